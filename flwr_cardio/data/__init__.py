@@ -1,0 +1,1 @@
+"""Studies, their readers, cohorts, patient-level splits and the phantom."""

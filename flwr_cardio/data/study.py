@@ -1,0 +1,115 @@
+"""A cine study's pixels and geometry, and the case that ties it to a patient."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flwr_cardio.errors import DataError
+
+Images = NDArray[np.float32]
+Masks = NDArray[np.uint8]
+
+# With fewer frames, filling cannot be told from emptying.
+MIN_FRAMES = 3
+
+
+class Structure(IntEnum):
+    """Mask values, as in the ACDC challenge."""
+
+    BACKGROUND = 0
+    RV = 1
+    MYOCARDIUM = 2
+    LV = 3
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """Voxel sizes in mm."""
+
+    row: float
+    column: float
+    slices: tuple[float, ...]
+    """The depth of tissue that each slice stands for. Depths differ where a stack is uneven or has a gap."""
+
+    def __post_init__(self) -> None:
+        if not all(0 < size < math.inf for size in (self.row, self.column, *self.slices)):
+            raise DataError("The voxel size is missing or not positive. Export the study again with its spacing.")
+
+    @property
+    def pixel_area(self) -> float:
+        return self.row * self.column
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """One short-axis cine: frames evenly spread over one heartbeat, which may start at any phase.
+
+    Slices may run from base to apex or the reverse. A study knows neither its patient nor its label, so that nothing
+    computed from it can depend on them.
+    """
+
+    images: Images
+    """(frame, slice, row, column), in the scanner's own intensity units."""
+    spacing: Spacing
+    masks: Mapping[int, Masks] = field(default_factory=dict)
+    """Reference contours, (slice, row, column), for the frames that have them."""
+    affine: NDArray[np.float64] | None = None
+    """Voxel index to RAS mm, in the axis order of `axes`; None where the source gives spacing only."""
+    axes: tuple[int, int, int] = (0, 1, 2)
+    """Which axis of the source runs along columns, rows and slices. Masks are written in the source's order."""
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.images.ndim != 4 or len(self.images) < MIN_FRAMES:
+            raise DataError(
+                f"The image is not a cine of at least {MIN_FRAMES} frames. Give the 4D series that covers a heartbeat."
+            )
+        if len(self.spacing.slices) != self.images.shape[1]:
+            raise ValueError("Spacing must give one depth for each slice.")
+        if not np.isfinite(self.images).all():
+            raise DataError("The image holds NaN or infinite pixels. Export it again.")
+        for frame, mask in self.masks.items():
+            if not 0 <= frame < len(self.images) or mask.shape != self.images.shape[1:]:
+                raise DataError(f"The mask of frame {frame + 1} does not fit the cine. Save it on the cine's grid.")
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """What is known of a patient besides the images."""
+
+    age: float | None = None
+    sex: Literal["F", "M"] | None = None
+    height_cm: float | None = None
+    weight_kg: float | None = None
+
+    @property
+    def body_surface_m2(self) -> float | None:
+        """Mosteller's formula."""
+        if self.height_cm is None or self.weight_kg is None:
+            return None
+        return math.sqrt(self.height_cm * self.weight_kg / 3600)
+
+
+class Source(Protocol):
+    """Where a study's pixels come from. It is small, so that a cohort of any size fits in memory."""
+
+    def fingerprint(self) -> str:
+        """A digest that changes whenever `read` would give another study, and costs much less than reading."""
+
+    def read(self) -> Study: ...
+
+
+@dataclass(frozen=True)
+class Case:
+    """A study of one patient, with its diagnosis where that is known."""
+
+    id: str
+    patient: str
+    source: Source
+    label: str | None = None
+    covariates: Covariates = Covariates()

@@ -1,0 +1,71 @@
+"""Failures that a user can act on.
+
+An error's message names the cause and the remedy, and may hold file names and patient values, so it stays on the
+machine that raised it. Its `public` wording is fixed, and is all that a site tells the server.
+"""
+
+from typing import ClassVar
+
+
+class CardioError(Exception):
+    """Base of every expected failure."""
+
+    public: ClassVar[str] = "The site failed; it keeps the details to itself."
+
+
+class SettingsError(CardioError):
+    """A setting is unknown, out of range or at odds with another."""
+
+    public = "The site does not accept the run's settings. Check that it runs the same version as the server."
+
+
+class DataError(CardioError):
+    """Input cannot be read, or cannot serve for what was asked."""
+
+    public = "The site found no usable labelled studies. `flwr-cardio inspect PATH` on its data shows why."
+
+
+class TooFewPatientsError(DataError):
+    """The cohort is too small for the number of sites or folds."""
+
+    public = "There are too few patients for this many sites and folds. Lower either, or add patients."
+
+
+class ModelError(CardioError):
+    """A model folder is missing, damaged or unsuited to the job."""
+
+    public = "The site cannot read or write the model folder. Check `out` and `init`."
+
+
+class TrainingError(CardioError):
+    """Local training diverged."""
+
+    public = "Training diverged: the loss is not finite. Lower `train.learning_rate`."
+
+
+class RangeError(CardioError):
+    """A value is not finite, or too large to be summed without overflow."""
+
+    public = "The update is not finite or too large to encrypt. Lower the learning rate, or raise `value_range`."
+
+
+class ProtocolError(CardioError):
+    """A message is malformed, out of order or from another version."""
+
+    public = "The site refused a message that is malformed, out of order or from another version."
+
+
+class IntegrityError(ProtocolError):
+    """A sum or a sealed key failed authentication."""
+
+    public = "A sum or key failed authentication, so the site retired the key. Start a new run."
+
+
+class PolicyError(CardioError):
+    """The run asks for less protection than the site allows."""
+
+    public = "The run asks for less protection than the site allows."
+
+
+class FederationError(CardioError):
+    """The run as a whole cannot go on, for instance without its quorum."""

@@ -1,0 +1,81 @@
+"""What a training report shows. Plain values, so that drawing knows nothing of tasks or federation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Results on unseen patients. Precision, recall, F1 and AUC are unweighted means over the classes."""
+
+    classes: Sequence[str]
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    """95%, Wilson's."""
+    precision: float
+    recall: float
+    f1: float
+    auc: float | None
+    """None where the unseen patients all have one class."""
+    confusion: Sequence[Sequence[int]]
+    """Rows are true classes, columns predicted ones."""
+    per_class: Mapping[str, Mapping[str, float | None]]
+    """Class to its precision, recall, f1, auc and support."""
+    roc: Mapping[str, tuple[Sequence[float], Sequence[float]]]
+    """Class to false and true positive rates, one class against the rest."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """One encrypted sum, all sites together."""
+
+    seconds: float
+    crypto_seconds: float
+    """The part of the work spent encrypting, adding, decrypting and authenticating."""
+    bytes_up: int
+    bytes_down: int
+
+
+@dataclass(frozen=True)
+class Training:
+    """One model trained from start to finish."""
+
+    task: str
+    """For instance "diagnosis" or "segmentation"."""
+    name: str
+    """For instance "fold 2" or "all patients"."""
+    curves: Mapping[str, Sequence[float]]
+    """A title, such as "Training loss" or "Accuracy on unseen patients", to its value after each round."""
+    rounds: Sequence[Round]
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """One slice with its contours. Masks are 1 RV, 2 myocardium, 3 LV cavity."""
+
+    caption: str
+    image: NDArray[np.float32]
+    """(row, column), from 0 to 1."""
+    mask: NDArray[np.uint8]
+    reference: NDArray[np.uint8] | None
+    pixel_aspect: float
+    """Row spacing over column spacing."""
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    facts: Mapping[str, str]
+    """Short statements for the head of the page, such as "Encryption": "CKKS" and "Segmenter": "adaptive k-means"."""
+    synthetic: bool
+    """Whether the data is the phantom."""
+    scores: Scores
+    segmentation: Mapping[str, float]
+    """Agreement with reference masks on unseen patients, such as "LV Dice": 0.9; empty where there are none."""
+    trainings: Sequence[Training]
+    overlays: Sequence[Overlay]
+    settings: Mapping[str, str]
+    """Every setting of the run, by dotted key."""
+    warnings: Sequence[str] = ()
