@@ -16,6 +16,14 @@ Masks = NDArray[np.uint8]
 
 # With fewer frames, filling cannot be told from emptying.
 MIN_FRAMES = 3
+# 1 GiB in memory. A large clinical stack, 512 x 512 pixels, 16 slices and 50 frames, has 210 million.
+MAX_VOXELS = 2**28
+
+
+def check_voxel_count(voxels: int) -> None:
+    """Readers call this on the header's word, before they decode anything."""
+    if voxels > MAX_VOXELS:
+        raise DataError(f"The study has {voxels:,} voxels, over the limit of {MAX_VOXELS:,}. Crop it to the chest.")
 
 
 class Structure(IntEnum):
