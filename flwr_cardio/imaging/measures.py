@@ -1,0 +1,93 @@
+"""Clinical measures of each frame, in physical units, from any segmenter's masks."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from flwr_cardio.data.study import Masks, Spacing, Structure
+
+SECTORS = 6
+MEASURES: tuple[str, ...] = (
+    "lv_volume_ml",
+    "rv_volume_ml",
+    "myocardial_mass_g",
+    *(f"wall_{sector + 1}_mm" for sector in range(SECTORS)),
+    "thinnest_wall_mm",
+    "thickest_wall_mm",
+    "lv_diameter_mm",
+)
+MYOCARDIAL_DENSITY_G_PER_ML = 1.05
+MM3_PER_ML = 1000.0
+
+Floats = NDArray[np.float64]
+
+
+def measure(masks: Masks, spacing: Spacing) -> Floats:
+    """Turn (frame, slice, row, column) masks into (frame, measure), in the order of `MEASURES`.
+
+    Sector 1 faces the right ventricle and sector 4 is the lateral wall. An absent structure measures 0.
+    """
+    occupied = ndimage.find_objects(masks.any(axis=(0, 1)).astype(np.uint8))
+    if not occupied:
+        return np.zeros((len(masks), len(MEASURES)))
+    masks = masks[:, :, *occupied[0]]
+    lv, rv, myocardium = (
+        np.count_nonzero(masks == structure, axis=(2, 3)) * spacing.pixel_area
+        for structure in (Structure.LV, Structure.RV, Structure.MYOCARDIUM)
+    )
+    ml_per_mm2 = np.array(spacing.slices) / MM3_PER_ML
+    walls = _wall_thickness(masks, spacing)
+    return np.column_stack(
+        [
+            lv @ ml_per_mm2,
+            rv @ ml_per_mm2,
+            myocardium @ ml_per_mm2 * MYOCARDIAL_DENSITY_G_PER_ML,
+            walls,
+            walls.min(axis=1),
+            walls.max(axis=1),
+            2 * np.sqrt(_ratio(np.square(lv) @ ml_per_mm2, lv @ ml_per_mm2) / np.pi),
+        ]
+    )
+
+
+def _wall_thickness(masks: Masks, spacing: Spacing) -> Floats:
+    """(frame, sector): the width of the ring that has the sector's areas, averaged over slices by their muscle."""
+    frames, slices, rows, columns = masks.shape
+    planes = masks.reshape(frames * slices, rows * columns)
+    # A position is a complex number in mm, so that a direction is an angle.
+    grid = (np.arange(columns) * spacing.column + 1j * np.arange(rows)[:, None] * spacing.row).ravel()
+
+    plane, pixel = np.nonzero((planes == Structure.LV) | (planes == Structure.MYOCARDIUM))
+    position, is_cavity = grid[pixel], planes[plane, pixel] == Structure.LV
+    centres = _centroids(plane, position, len(planes))
+    rv_plane, rv_pixel = np.nonzero(planes == Structure.RV)
+    towards_rv = (grid[rv_pixel] - centres[rv_plane])[np.isin(rv_plane, plane)].sum()
+
+    # A pixel that straddles two sectors is shared between them.
+    offset = (position - centres[plane]) * np.exp(-1j * np.angle(towards_rv))
+    turn = np.angle(offset) * SECTORS / (2 * np.pi)
+    before = np.floor(turn).astype(int)
+    sector_pixels = np.abs(offset) * (2 * np.pi / SECTORS) / np.sqrt(spacing.pixel_area)
+    share_after = np.clip(0.5 + (turn - before - 0.5) * sector_pixels, 0, 1)
+
+    def sector_radii(weight: NDArray[np.bool_] | float) -> Floats:
+        pixels = sum(
+            np.bincount(plane * SECTORS + sector % SECTORS, share * weight, len(planes) * SECTORS)
+            for sector, share in ((before, 1 - share_after), (before + 1, share_after))
+        )
+        return np.sqrt(np.reshape(pixels, (frames, slices, SECTORS)) * spacing.pixel_area * SECTORS / np.pi)
+
+    outer, inner = sector_radii(1.0), sector_radii(is_cavity)
+    # A slice that never shows a cavity cuts along the apex's wall, not across it.
+    muscle = (outer**2 - inner**2).sum(axis=2, keepdims=True) * inner.any(axis=(0, 2))[:, None]
+    weight = muscle * np.array(spacing.slices)[:, None]
+    return _ratio(((outer - inner) * weight).sum(axis=1), weight.sum(axis=1))
+
+
+def _centroids(plane: NDArray[np.intp], position: NDArray[np.complex128], planes: int) -> NDArray[np.complex128]:
+    total = np.bincount(plane, position.real, planes) + 1j * np.bincount(plane, position.imag, planes)
+    return np.asarray(total / np.bincount(plane, minlength=planes).clip(min=1))
+
+
+def _ratio(numerator: Floats, denominator: Floats) -> Floats:
+    return numerator / np.where(denominator > 0, denominator, 1)
