@@ -1,0 +1,1 @@
+"""One primitive, an authenticated encrypted sum of integer vectors, and the keys that it needs."""

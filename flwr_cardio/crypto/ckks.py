@@ -1,0 +1,162 @@
+"""Exact integer sums under CKKS, on stock SEAL objects.
+
+Sites weight their own values and the server only adds, so one prime suffices and no evaluation key exists. All sites
+hold the secret key, so they encrypt symmetrically, which lets SEAL replace half of each ciphertext with a seed.
+
+A ciphertext has 2048 complex slots, and each real or imaginary part holds two integers, as `high * 2^bits + low`.
+With B = 2^bits, a part is below B^2 / 2 and the scale is 2^59 / B^2. A coefficient is then below sqrt(2) * 2^58, which
+is under half the prime, so nothing wraps. Noise in a part has deviation 3.24 * sqrt(2048 * sites); half the scale is
+at least 9.8 of those, and the encoder's own rounding takes under one.
+"""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tenseal
+from tenseal import sealapi
+
+from flwr_cardio.crypto import framing
+from flwr_cardio.crypto.fixed_point import Integers, sum_bits
+from flwr_cardio.crypto.scheme import KeyPair
+from flwr_cardio.errors import ProtocolError
+
+DEGREE = 4096
+# Ciphertexts live under the first prime. TenSEAL, which unlike sealapi serialises a key without a file, demands a
+# second. SEAL checks that the 80 bits give 128-bit security; it allows 109.
+PRIME_BITS = (60, 20)
+VALUES_PER_CIPHERTEXT = 2 * DEGREE
+
+
+class Ckks:
+    def __init__(self, sites: int) -> None:
+        self._bits = sum_bits(sites)
+        self._scale = 2.0 ** (PRIME_BITS[0] - 1 - 2 * self._bits)
+
+    def generate_keys(self) -> KeyPair:
+        return KeyPair(
+            _new_context().serialize(
+                save_secret_key=True, save_public_key=False, save_galois_keys=False, save_relin_keys=False
+            )
+        )
+
+    def encrypt(self, secret: bytes, values: Integers) -> bytes:
+        key = tenseal.context_from(secret, n_threads=1)
+        encryptor = sealapi.Encryptor(_seal_context(), key.secret_key().data)
+        encoder, plaintext = sealapi.CKKSEncoder(_seal_context()), sealapi.Plaintext()
+        parts = []
+        with _ciphertext_file() as file:
+            for start in range(0, len(values), VALUES_PER_CIPHERTEXT):
+                chunk = values[start : start + VALUES_PER_CIPHERTEXT]
+                high, low = np.pad(chunk, (0, VALUES_PER_CIPHERTEXT - len(chunk))).reshape(2, DEGREE)
+                slots = ((high << self._bits) + low).astype(np.float64).view(np.complex128)
+                encoder.encode(slots.tolist(), self._scale, plaintext)
+                parts.append(file.dump(encryptor.encrypt_symmetric(plaintext)))
+        return framing.join(parts)
+
+    def adder(self, public: bytes, length: int) -> "_Adder":
+        return _Adder(length, self._scale)
+
+    def decrypt(self, secret: bytes, ciphertext: bytes, length: int) -> Integers:
+        """Rounds at once: a noisy decryption beside its ciphertext gives the key away, so none leaves here."""
+        key = tenseal.context_from(secret, n_threads=1)
+        decryptor = sealapi.Decryptor(_seal_context(), key.secret_key().data)
+        encoder, plaintext = sealapi.CKKSEncoder(_seal_context()), sealapi.Plaintext()
+        chunks = []
+        for part in _load_all(ciphertext, length, self._scale):
+            decryptor.decrypt(part, plaintext)
+            slots = np.array(encoder.decode_complex(plaintext), np.complex128)
+            pairs = np.rint(slots.view(np.float64)).astype(np.int64)
+            high = (pairs + (1 << (self._bits - 1))) >> self._bits
+            chunks += [high, pairs - (high << self._bits)]
+        return np.concatenate(chunks)[:length]
+
+
+class _Adder:
+    def __init__(self, length: int, scale: float) -> None:
+        self._length = length
+        self._scale = scale
+        self._total: list[Any] = []
+
+    def add(self, ciphertext: bytes) -> None:
+        parts = list(_load_all(ciphertext, self._length, self._scale))
+        if not self._total:
+            self._total = parts
+            return
+        evaluator = sealapi.Evaluator(_seal_context())
+        with _seal_errors():
+            for part, total in zip(parts, self._total, strict=True):
+                evaluator.add_inplace(part, total)
+        self._total = parts
+
+    def total(self) -> bytes:
+        with _ciphertext_file() as file:
+            return framing.join(file.dump(part) for part in self._total)
+
+
+class _CiphertextFile:
+    """sealapi saves and loads by path only. Ciphertexts are public, and nothing else passes through this file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def dump(self, ciphertext: Any) -> bytes:
+        ciphertext.save(str(self._path))
+        data = self._path.read_bytes()
+        self._path.unlink()  # ext4 flushes a file to disk when it is truncated and written again
+        return data
+
+    def load(self, data: bytes) -> Any:
+        self._path.write_bytes(data)
+        ciphertext = sealapi.Ciphertext()
+        with _seal_errors():
+            ciphertext.load(_seal_context(), str(self._path))
+        self._path.unlink()
+        return ciphertext
+
+
+@contextmanager
+def _ciphertext_file() -> Iterator[_CiphertextFile]:
+    with tempfile.TemporaryDirectory(prefix="flwr-cardio-") as folder:
+        yield _CiphertextFile(Path(folder) / "ciphertext")
+
+
+@contextmanager
+def _seal_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+        raise ProtocolError("SEAL refuses the ciphertext.") from error
+
+
+def _load_all(data: bytes, length: int, scale: float) -> Iterator[Any]:
+    with _ciphertext_file() as file:
+        for frame in framing.split(data, math.ceil(length / VALUES_PER_CIPHERTEXT)):
+            part = file.load(frame)
+            if (part.size(), part.scale, part.is_ntt_form(), part.is_transparent()) != (2, scale, True, False):
+                raise ProtocolError("The ciphertext was not made with this run's parameters.")
+            yield part
+
+
+def _new_context() -> Any:
+    return tenseal.context(
+        tenseal.SCHEME_TYPE.CKKS,
+        DEGREE,
+        coeff_mod_bit_sizes=list(PRIME_BITS),
+        encryption_type=tenseal.ENCRYPTION_TYPE.SYMMETRIC,
+        n_threads=1,
+    )
+
+
+@cache
+def _seal_context() -> Any:
+    """The public parameters alone."""
+    parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE.CKKS)
+    parameters.set_poly_modulus_degree(DEGREE)
+    parameters.set_coeff_modulus(sealapi.CoeffModulus.Create(DEGREE, list(PRIME_BITS)))
+    return sealapi.SEALContext(parameters, True, sealapi.SEC_LEVEL_TYPE.TC128)

@@ -1,0 +1,83 @@
+"""Real numbers as integers small enough to be summed exactly.
+
+Every scheme promises to add vectors whose sums stay within `sum_limit`. The limit depends on the number of sites and
+not on the scheme, which is why all schemes give the same result bit for bit.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flwr_cardio.errors import PolicyError, RangeError
+
+Integers = NDArray[np.int64]
+Reals = NDArray[np.float64]
+
+# Most sites, and the bits of a signed sum. CKKS sets these: 16 times the sites is 4 times the noise, which costs the
+# two values that share a coordinate one bit each.
+SUM_BITS = {8: 23, 128: 22, 2048: 21}
+MAX_SITES = max(SUM_BITS)
+
+WIDE_FRACTION_BITS = 40
+WIDE_WHOLE_BITS = 56
+
+
+def sum_bits(sites: int) -> int:
+    if not 1 <= sites <= MAX_SITES:
+        raise PolicyError(f"A run takes 1 to {MAX_SITES} sites, not {sites}.")
+    return next(bits for most, bits in SUM_BITS.items() if sites <= most)
+
+
+def sum_limit(sites: int) -> int:
+    return (1 << (sum_bits(sites) - 1)) - 1
+
+
+def narrow_step(value_range: float, sites: int) -> float:
+    return value_range / (sum_limit(sites) + 1)
+
+
+def to_narrow(values: Reals, step: float, allowance: int) -> Integers:
+    """One integer for each value. `allowance` is this site's part of `sum_limit`."""
+    steps = values / step
+    np.rint(steps, out=steps)
+    _check(steps, allowance)
+    return steps.astype(np.int64)
+
+
+def wide_digits(sites: int) -> int:
+    return math.ceil((WIDE_WHOLE_BITS + WIDE_FRACTION_BITS + 1) / _digit_bits(sites))
+
+
+def to_wide(values: Reals, sites: int) -> Integers:
+    """Signed digits, (digit, value) flattened, most significant first; they add without carrying."""
+    _check(values, 2.0**WIDE_WHOLE_BITS)
+    digits = []
+    rest = values
+    for place in _places(sites):
+        digits.append(np.rint(rest / place))
+        rest = rest - digits[-1] * place  # exact, since places are powers of two
+    return np.concatenate(digits).astype(np.int64)
+
+
+def from_wide(digits: Integers, sites: int) -> Reals:
+    places = _places(sites)
+    values = np.zeros(len(digits) // len(places))
+    for place, row in zip(places, digits.reshape(len(places), -1), strict=True):
+        values += place * row
+    return values
+
+
+def _digit_bits(sites: int) -> int:
+    """A digit reaches 2^(bits - 1), and `sites` of them must fit `sum_limit`."""
+    return (sum_limit(sites) // sites).bit_length()
+
+
+def _places(sites: int) -> list[float]:
+    return [2.0 ** (digit * _digit_bits(sites) - WIDE_FRACTION_BITS) for digit in reversed(range(wide_digits(sites)))]
+
+
+def _check(values: Reals, limit: float) -> None:
+    # Written so that NaN fails too.
+    if values.size and not (-limit <= values.min() and values.max() <= limit):
+        raise RangeError("A value is not finite, or too large to be summed without overflow.")

@@ -1,0 +1,37 @@
+"""What an additively homomorphic scheme must offer."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from flwr_cardio.crypto.fixed_point import Integers
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    secret: bytes = field(repr=False)
+    public: bytes = b""
+    """What the server needs in order to add."""
+
+
+class Adder(Protocol):
+    """A running sum of ciphertexts."""
+
+    def add(self, ciphertext: bytes) -> None:
+        """Raises ProtocolError for a malformed ciphertext, and then leaves the sum as it was."""
+
+    def total(self) -> bytes: ...
+
+
+class Scheme(Protocol):
+    """Exact addition of integer vectors, for sums within `fixed_point.sum_limit(sites)`."""
+
+    def __init__(self, sites: int) -> None: ...
+
+    def generate_keys(self) -> KeyPair: ...
+
+    def encrypt(self, secret: bytes, values: Integers) -> bytes: ...
+
+    def adder(self, public: bytes, length: int) -> Adder: ...
+
+    def decrypt(self, secret: bytes, ciphertext: bytes, length: int) -> Integers:
+        """The result is not yet authenticated. Raises ProtocolError for a malformed ciphertext."""

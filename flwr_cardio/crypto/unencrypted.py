@@ -1,0 +1,44 @@
+"""The same sum with no secrecy, as a simulation's baseline."""
+
+import numpy as np
+
+from flwr_cardio.crypto.fixed_point import Integers
+from flwr_cardio.crypto.scheme import KeyPair
+from flwr_cardio.errors import ProtocolError
+
+WORD = np.dtype("<i4")
+
+
+class Unencrypted:
+    def __init__(self, sites: int) -> None:
+        pass
+
+    def generate_keys(self) -> KeyPair:
+        return KeyPair(b"")
+
+    def encrypt(self, secret: bytes, values: Integers) -> bytes:
+        return values.astype(WORD).tobytes()
+
+    def adder(self, public: bytes, length: int) -> "_Adder":
+        return _Adder(length)
+
+    def decrypt(self, secret: bytes, ciphertext: bytes, length: int) -> Integers:
+        return _read(ciphertext, length)
+
+
+class _Adder:
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._total: Integers | int = 0
+
+    def add(self, ciphertext: bytes) -> None:
+        self._total += _read(ciphertext, self._length)
+
+    def total(self) -> bytes:
+        return np.asarray(self._total, WORD).tobytes()
+
+
+def _read(data: bytes, length: int) -> Integers:
+    if len(data) != length * WORD.itemsize:
+        raise ProtocolError("The vector has the wrong length.")
+    return np.frombuffer(data, WORD).astype(np.int64)

@@ -1,0 +1,41 @@
+import pytest
+
+from flwr_cardio.crypto.agreement import Terms, accept_key, deal_key, new_card
+from flwr_cardio.crypto.identity import Identity
+from flwr_cardio.crypto.schemes import SCHEMES
+from flwr_cardio.crypto.summation import RunningSum
+
+
+class Consortium:
+    """Sites that have agreed on a key, and a server that adds for them."""
+
+    def __init__(self, encryption, sites, min_contributors=3):
+        self.identities = [Identity.generate() for _ in range(sites)]
+        self.terms = Terms(encryption=encryption, members=tuple(map(new_card, self.identities)))
+        self.grants = deal_key(self.identities[0], self.terms)
+        self.keys = [
+            accept_key(identity, card, self.terms, grant, min_contributors=min_contributors)
+            for identity, card, grant in zip(self.identities, self.terms.members, self.grants, strict=True)
+        ]
+
+    def running_sum(self, like):
+        return RunningSum(self.terms.encryption, len(self.keys), self.grants[0].public_key, like)
+
+    def seal(self, vectors, number=1, subject=b"test"):
+        return [key.seal(number, subject, vector) for key, vector in zip(self.keys, vectors, strict=False)]
+
+    def add(self, uploads):
+        running = self.running_sum(uploads[0])
+        for upload in uploads:
+            running.add(upload)
+        return running.total()
+
+
+@pytest.fixture(scope="session")
+def consortium():
+    return Consortium
+
+
+@pytest.fixture(params=SCHEMES)
+def encryption(request):
+    return request.param

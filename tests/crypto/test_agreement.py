@@ -1,0 +1,53 @@
+import pytest
+
+from flwr_cardio.crypto.agreement import Terms, accept_key, deal_key, new_card
+from flwr_cardio.crypto.identity import Identity
+from flwr_cardio.errors import IntegrityError
+
+
+@pytest.fixture
+def group(consortium):
+    return consortium("ckks", 3)
+
+
+def accept(group, card=None, terms=None, grant=None):
+    card, terms, grant = card or group.terms.members[1], terms or group.terms, grant or group.grants[1]
+    return accept_key(group.identities[1], card, terms, grant, min_contributors=3)
+
+
+def test_members_share_one_key_that_is_new_for_each_run(group, consortium):
+    assert len({(key.cipher_secret, key.tag_secret) for key in group.keys}) == 1
+    other = consortium("ckks", 3).keys[0]
+    assert other.cipher_secret != group.keys[0].cipher_secret
+    assert other.tag_secret != group.keys[0].tag_secret
+
+
+def test_a_key_made_by_the_server_is_refused(group):
+    with pytest.raises(IntegrityError, match="not signed"):
+        accept(group, grant=deal_key(Identity.generate(), group.terms)[1])
+
+
+def test_another_members_copy_is_refused(group):
+    with pytest.raises(IntegrityError, match="not sealed"):
+        accept(group, grant=group.grants[2])
+
+
+def test_the_key_of_an_earlier_run_is_refused(group):
+    with pytest.raises(IntegrityError, match="another run"):
+        accept(group, card=new_card(group.identities[1]))
+
+
+def test_altered_terms_are_refused(group):
+    with pytest.raises(IntegrityError, match="not signed"):
+        accept(group, terms=Terms(encryption="none", members=group.terms.members))
+
+
+def test_one_identity_cannot_fill_two_places(group):
+    terms = Terms(encryption="ckks", members=(*group.terms.members, new_card(group.identities[0])))
+    with pytest.raises(IntegrityError, match="twice"):
+        accept(group, terms=terms, grant=deal_key(group.identities[0], terms)[1])
+
+
+def test_secrets_stay_out_of_reprs(group):
+    assert "secret" not in repr(group.keys[0])
+    assert repr(group.identities[0]) == "Identity()"

@@ -1,0 +1,81 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flwr_cardio.crypto import fixed_point
+from flwr_cardio.crypto.packing import Census, Contribution, pack, unpack
+from flwr_cardio.errors import RangeError
+
+
+def combine(contributions, present=None, value_range=8.0):
+    sites, total = len(contributions), sum(item.examples for item in contributions)
+    packed = [
+        pack(item, sites, value_range, Census(number=1, contributors=(), own=item.examples, total=total))
+        for item in contributions[:present]
+    ]
+    values = sum(vector for _, vector in packed)
+    assert np.abs(values).max() <= fixed_point.sum_limit(sites)
+    return unpack(packed[0][0], values, sites, len(packed))
+
+
+@given(st.lists(st.floats(-(2.0**56), 2.0**56), min_size=1, max_size=5), st.sampled_from([1, 2, 7, 8, 9, 100, 2048]))
+def test_wide_digits_add_without_overflow(values, sites):
+    digits = fixed_point.to_wide(np.array(values), sites) * sites
+    assert np.abs(digits).max() <= fixed_point.sum_limit(sites)
+    expected = [float(Fraction(value) * sites) for value in values]
+    assert fixed_point.from_wide(digits, sites) == pytest.approx(expected, rel=1e-15, abs=sites * 2.0**-40)
+
+
+@pytest.mark.parametrize(("sites", "present", "tolerance"), [(5, 5, 5e-6), (5, 3, 1e-5), (100, 100, 1e-4)])
+def test_weights_average_by_examples(sites, present, tolerance):
+    random = np.random.default_rng(0)
+    weights = random.normal(0, 0.1, (sites, 100, 200)).astype(np.float32)
+    counts = random.integers(200_000, 400_000, sites)
+    result = combine([Contribution(n, {"w": w}) for n, w in zip(counts, weights, strict=True)], present)
+    assert result.examples == counts[:present].sum()
+    assert np.abs(result.model["w"] - np.average(weights[:present], 0, counts[:present])).max() < tolerance
+
+
+def test_every_kind_of_array_keeps_its_type_and_shape():
+    def model(scale):
+        return {
+            "counter": np.array(10**12 * scale),
+            "variance": np.array([3e9 * scale, 1e-7], np.float32),
+            "half": np.full((30, 30), 0.25 * scale, np.float16),
+            "flag": np.array([True, False]),
+            "empty": np.zeros((0, 3), np.float32),
+        }
+
+    result = combine([Contribution(3, model(1)), Contribution(1, model(5))]).model
+    for name, expected in model(2).items():
+        assert (result[name].dtype, result[name].shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(result[name].astype(float), expected.astype(float), rtol=1e-7, atol=1e-12)
+
+
+def test_totals_add_exactly_whatever_the_weights():
+    counts = np.array([[200, 0], [1, 255]], np.uint8)
+    result = combine([Contribution(n, totals={"confusion": counts}) for n in (0, 1, 50)])
+    assert result.totals["confusion"].tolist() == [[600, 0], [3, 765]]
+
+
+def test_a_site_without_examples_does_not_count():
+    result = combine([Contribution(n, {"w": np.full((20, 20), value)}) for n, value in [(0, np.nan), (4, 0.5)]])
+    assert np.all(result.model["w"] == 0.5)
+
+
+def test_no_examples_at_all_gives_no_mean():
+    assert combine([Contribution(0, {"b": np.ones(2)})] * 2).model == {}
+
+
+@pytest.mark.parametrize("value", [8.5, -9.0, np.nan, np.inf])
+def test_a_weight_out_of_range_is_named(value):
+    with pytest.raises(RangeError, match=r"`layer`.*value_range"):
+        combine([Contribution(1, {"layer": np.full((20, 20), value)})] * 3)
+
+
+def test_a_wider_range_takes_larger_weights():
+    result = combine([Contribution(1, {"layer": np.full((20, 20), 100.0)})] * 3, value_range=128)
+    assert result.model["layer"] == pytest.approx(100, abs=1e-4)
