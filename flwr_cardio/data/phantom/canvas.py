@@ -1,16 +1,20 @@
 """Drawing with shapes given by their depth: the distance in mm from the outline, positive inside."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-Field = NDArray[np.float32]
+# Always float32, for speed, but NumPy's type stubs lose the width in arithmetic with Python floats.
+Field = NDArray[np.floating[Any]]
 Window = tuple[slice, slice]
 
 # tanh(0.8 x) follows erf(x / sqrt(2)), the profile of an edge under a unit Gaussian blur, and is much cheaper.
 EDGE_SLOPE = 0.8
+WARP_MM = 1.2
+WARP_RADIANS_PER_MM = 0.11
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,13 @@ class Plane:
 
     def crop(self, window: Window) -> "Plane":
         return Plane(self.lateral[window], self.inferior[window], self.from_base_mm)
+
+    def warp(self, rng: np.random.Generator) -> "Plane":
+        """Bend the anatomy so that nothing is a perfect circle. Two shears do it, since they preserve areas."""
+        first, second = rng.uniform(0, 2 * np.pi, 2).tolist()
+        lateral = self.lateral + WARP_MM * np.sin(self.inferior * WARP_RADIANS_PER_MM + first)
+        inferior = self.inferior + WARP_MM * np.sin(lateral * WARP_RADIANS_PER_MM + second)
+        return Plane(lateral, inferior, self.from_base_mm)
 
     def ellipse(self, centre: tuple[float, float], radii: tuple[float, float]) -> Field:
         """Depth in an ellipse: exact along the shorter axis, too small along the longer."""

@@ -13,7 +13,7 @@ MM3_PER_ML = 1000
 RV_WALL_MM = 2.5
 RV_TO_LV_LENGTH = 0.92
 # The RV's extent along the septum over its extent away from it.
-RV_ELONGATION = 1.3
+RV_ELONGATION = 1.38
 # The ventricle shortens as it empties, which pushes muscle into each slice.
 WALL_GAIN_PER_EJECTION = 0.3
 MOST_EMPTYING = 0.92
@@ -59,7 +59,8 @@ class Section:
 
     @property
     def outline(self) -> Field:
-        return np.maximum(self.epicardium, self.rv + RV_WALL_MM)
+        depth: Field = np.maximum(self.epicardium, self.rv + RV_WALL_MM)
+        return depth
 
     def masks(self) -> Masks:
         """Papillary muscles count as cavity, as is the clinical convention."""
@@ -81,7 +82,8 @@ def contraction(frames: int, systole: float) -> Field:
 
     early_filling, atrial_kick = rise(end_systole, end_systole + 0.32), rise(0.82, 1)
     filling = (1 - ATRIAL_SHARE_OF_FILLING) * early_filling + ATRIAL_SHARE_OF_FILLING * atrial_kick
-    return rise(0, end_systole) - filling
+    ejected: Field = rise(0, end_systole) - filling
+    return ejected
 
 
 def cut(patient: PhantomPatient, build: Build, plane: Plane, squeeze: Field, pixel_mm: float) -> Section:
@@ -143,7 +145,7 @@ def _right_ventricle(
     area_mm2 = base_mm2 * _taper(plane.from_base_mm, length_mm) * (1 - patient.rv_ejection_fraction * squeeze)
     pixels = np.rint(area_mm2 / pixel_mm**2).astype(np.intp)
 
-    centre_mm = 0.62 * np.maximum(epicardium.max(axis=(1, 2), keepdims=True), 0)
+    centre_mm = 0.88 * np.maximum(epicardium.max(axis=(1, 2), keepdims=True), 0)
     cos, sin = math.cos(build.rv_angle), math.sin(build.rv_angle)
     outward = plane.lateral * cos + plane.inferior * sin
     anterior = plane.inferior * cos - plane.lateral * sin
@@ -160,9 +162,9 @@ def _right_ventricle(
 def _papillary_muscles(patient: PhantomPatient, build: Build, plane: Plane, squeeze: Field, base_mm: float) -> Field:
     """Two spindles that stand clear of the wall at mid-ventricle and merge with it as the cavity closes."""
     level = plane.from_base_mm / patient.lv_length_mm
-    girth_mm = (2.2 + 0.28 * patient.wall_mm) * (1 - ((level - 0.5) / 0.32) ** 2)
+    girth_mm = (2.6 + 0.28 * patient.wall_mm) * (1 - ((level - 0.5) / 0.34) ** 2)
     remaining = _taper(plane.from_base_mm, patient.lv_length_mm) * (1 - patient.lv_ejection_fraction * squeeze)
-    orbit_mm = 0.76 * base_mm * np.sqrt(remaining)
+    orbit_mm = 0.8 * base_mm * np.sqrt(remaining)
     first, second = (
         (plane.lateral - orbit_mm * math.cos(angle)) ** 2 + (plane.inferior - orbit_mm * math.sin(angle)) ** 2
         for angle in build.papillary_angles

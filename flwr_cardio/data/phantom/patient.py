@@ -16,6 +16,7 @@ TYPICAL_LV_LENGTH_MM = 84.0
 # Women's ventricles are smaller than men's at the same body surface.
 FEMALE_HEART_SCALE = 0.92
 SEPTUM_DEGREES = 180.0
+WEAK_SEPTUM_SHARE_OF_DCM = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class PhantomPatient:
     systole: float
     """The fraction of the heartbeat from end-diastole to end-systole."""
     region: Region | None
-    """The infarct in MINF, the thick septum in HCM."""
+    """The infarct in MINF, the thick septum in HCM, and in some DCM a weak septum that mimics an infarct."""
     fat_mm: float
     """Depth of the fat on the heart."""
     seed: int
@@ -80,7 +81,7 @@ HEALTHY = Profile()
 # Each disease is centred beyond its clinical threshold and spreads across it, so mild cases resemble another class.
 PROFILES = {
     "DCM": Profile(
-        Range(122, 22), Range(0.29, 0.09), Range(7.4, 1.1), Range(0.76, 0.14), Range(0.44, 0.1), Range(54, 13)
+        Range(120, 22), Range(0.31, 0.09), Range(7.4, 1.1), Range(0.76, 0.14), Range(0.44, 0.1), Range(54, 13)
     ),
     "HCM": Profile(
         Range(70, 11), Range(0.66, 0.07), Range(11.2, 1.9), Range(1.0, 0.13), Range(0.58, 0.07), Range(50, 13)
@@ -141,8 +142,8 @@ def _draw_region(label: str, rng: np.random.Generator) -> Region | None:
         return Region(
             angle_degrees=rng.uniform(0, 360),
             width_degrees=rng.uniform(110, 200),
-            thickness=rng.uniform(0.5, 0.9),
-            motion=rng.uniform(0, 0.35),
+            thickness=rng.uniform(0.5, 0.95),
+            motion=rng.uniform(0, 0.45),
         )
     if label == "HCM":
         return Region(
@@ -150,5 +151,12 @@ def _draw_region(label: str, rng: np.random.Generator) -> Region | None:
             width_degrees=rng.uniform(140, 220),
             thickness=rng.uniform(1.05, 1.6),
             motion=rng.uniform(0.75, 1),
+        )
+    if label == "DCM" and rng.random() < WEAK_SEPTUM_SHARE_OF_DCM:
+        return Region(
+            angle_degrees=SEPTUM_DEGREES + rng.uniform(-30, 30),
+            width_degrees=rng.uniform(110, 180),
+            thickness=rng.uniform(0.8, 1),
+            motion=rng.uniform(0.2, 0.7),
         )
     return None

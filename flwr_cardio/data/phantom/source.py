@@ -17,8 +17,8 @@ from flwr_cardio.data.phantom.tissues import BLUR_MARGIN_MM, Chest, Textures, ad
 from flwr_cardio.data.study import Masks, Spacing, Study
 
 # The operator centres the whole heart, so the LV lies to one side.
-LV_OFFSET_MM = 10.0
-MOST_OFF_CENTRE_MM = 9.0
+LV_OFFSET_MM = 15.0
+MOST_OFF_CENTRE_MM = 8.0
 ROTATION_DEGREES = (-15.0, 45.0)
 BREATH_SHIFT_MM = 1.3
 COARSE_GRAIN_MM = 9.0
@@ -88,7 +88,7 @@ class PhantomSource:
         right, down = self.scanner.pixel_centres()
         lateral, inferior = right * cos + down * sin, down * cos - right * sin
         return build, [
-            Plane(lateral - axis[0], inferior - axis[1], (index + 0.5) * self.scanner.slice_mm)
+            Plane(lateral - axis[0], inferior - axis[1], (index + 0.5) * self.scanner.slice_mm).warp(rng)
             for index, axis in enumerate(axes)
         ]
 

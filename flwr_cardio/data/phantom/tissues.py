@@ -1,4 +1,7 @@
-"""The signal of each tissue, relative to blood's, and where the organs lie around the heart."""
+"""The signal of each tissue, relative to blood's, and where the organs lie around the heart.
+
+The numbers inside the functions are a drawing, chosen by eye: positions and radii in mm, and strengths of texture.
+"""
 
 from dataclasses import dataclass
 
@@ -8,9 +11,10 @@ from flwr_cardio.data.phantom.canvas import Field, Plane, paint, window_around
 from flwr_cardio.data.phantom.heart import RV_WALL_MM, Section
 from flwr_cardio.data.phantom.scanner import Scanner
 
-LUNG_SIGNAL = 0.04
+LUNG_SIGNAL = 0.06
 LIVER_SIGNAL = 0.34
 STOMACH_SIGNAL = 0.75
+RIB_RADIANS_PER_MM = 0.18
 AORTA_RADIUS_MM = 10.5
 AORTA_WALL_MM = 2.5
 # Relative gain in radius at the peak of the pulse.
@@ -48,7 +52,7 @@ def draw_chest(chest: Chest, plane: Plane, textures: Textures, scanner: Scanner)
     fat = scanner.fat_signal * (0.88 + 0.05 * coarse + 0.05 * fine)
     muscle = scanner.muscle_signal * (0.85 + 0.1 * fine)
     vessels = np.maximum(fine + 0.3 * coarse - 1.3, 0)
-    image = LUNG_SIGNAL + 0.012 * coarse + 0.22 * vessels
+    image = LUNG_SIGNAL + 0.018 * coarse + 0.16 * vessels
 
     # The diaphragm rises into the slices nearer the apex.
     dome_mm = chest.floor_mm - 8 - 0.16 * plane.from_base_mm
@@ -56,18 +60,17 @@ def draw_chest(chest: Chest, plane: Plane, textures: Textures, scanner: Scanner)
     paint(image, abdomen, muscle, blur_mm)
     paint(image, abdomen - 3, 0.75 * fat, blur_mm)
     liver = plane.ellipse((-52, dome_mm + 62), (80, 72)) + 2 * coarse
-    paint(image, np.minimum(liver, abdomen - 2), LIVER_SIGNAL + 0.018 * (coarse + fine) + 0.25 * vessels, blur_mm)
+    paint(image, np.minimum(liver, abdomen - 2), LIVER_SIGNAL + 0.018 * (coarse + fine) + 0.16 * vessels, blur_mm)
     stomach = plane.ellipse((48, dome_mm + 44), (22 + 0.12 * plane.from_base_mm, 22)) + 2.5 * coarse
     paint(image, stomach, 1.2 * muscle, blur_mm)
     paint(image, stomach - 6 + fine, STOMACH_SIGNAL + 0.1 * coarse, 1.5 * blur_mm)
 
     front_mm = chest.front_mm - 0.12 * plane.from_base_mm
     wall = 0.8 * coarse - plane.ellipse((105 - front_mm, 22), (108, 140))
-    beside_heart = np.minimum(wall + 16 + 4 * coarse, abdomen + 45)
-    paint(image, np.minimum(beside_heart, 2 - abdomen), 0.8 * fat, 1.5 * blur_mm)
+    fat_pad = plane.ellipse((-chest.front_mm, 22), (0.8 * chest.front_mm, 46)) + 2.5 * coarse
+    paint(image, np.minimum(fat_pad, -abdomen), fat * (0.68 + 0.06 * fine), 1.5 * blur_mm)
     paint(image, wall, muscle, blur_mm)
-    rib_spacing_mm = 5.5
-    ribs = 4 * np.cos((plane.inferior + 0.4 * plane.from_base_mm) / rib_spacing_mm) - (wall - 6) ** 2 / 3
+    ribs = 4 * np.cos((plane.inferior + 0.4 * plane.from_base_mm) * RIB_RADIANS_PER_MM) - (wall - 6) ** 2 / 3
     paint(image, ribs, 0.45 * fat, 1.5 * blur_mm)
     paint(image, wall - 14 + coarse, fat, blur_mm)
     paint(image, wall - 27, 0, blur_mm)
@@ -89,7 +92,7 @@ def add_aorta(frames: Field, chest: Chest, plane: Plane, squeeze: Field, scanner
 def add_heart(frames: Field, heart: Section, fat_mm: float, textures: Textures, scanner: Scanner) -> None:
     coarse, fine, blur_mm = textures.coarse, textures.fine, scanner.blur_mm
     muscle = scanner.muscle_signal * (1 + 0.05 * fine)
-    blood = 0.97 + 0.035 * coarse + 0.02 * fine
+    blood = 0.97 + 0.05 * coarse + 0.03 * fine
     # Trabeculae roughen the blood's edge, and only inwards: contours are drawn around them.
     trabeculae_mm = np.maximum(fine, 0)
 
@@ -98,6 +101,6 @@ def add_heart(frames: Field, heart: Section, fat_mm: float, textures: Textures, 
     paint(frames, outline + fat_depth_mm - 1, scanner.fat_signal * (0.85 + 0.06 * fine), blur_mm)
     paint(frames, outline, muscle, blur_mm)
     rv_blood = np.minimum(heart.rv - 0.4 * RV_WALL_MM * trabeculae_mm, -heart.epicardium)
-    paint(frames, rv_blood, 0.93 * blood - 0.07 * trabeculae_mm, blur_mm)
-    lv_blood = np.minimum(heart.cavity - 0.7 * trabeculae_mm, 0.5 * fine - heart.papillary)
+    paint(frames, rv_blood, 0.93 * blood - 0.09 * trabeculae_mm, blur_mm)
+    lv_blood = np.minimum(heart.cavity - 1.1 * trabeculae_mm, 0.9 * fine - heart.papillary)
     paint(frames, lv_blood, blood, blur_mm)

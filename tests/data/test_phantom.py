@@ -1,0 +1,135 @@
+"""The phantom, measured from its pixels and masks as a reader of real studies would measure it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage, stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from flwr_cardio.data.phantom import CLASSES, PhantomSource, draw_patient, draw_scanner
+from flwr_cardio.data.phantom import source as source_module
+from flwr_cardio.data.study import Structure
+
+SECTORS = 8
+
+
+def phantom(index, seed=0):
+    return PhantomSource(draw_patient(seed, index), draw_scanner(seed, index % 7))
+
+
+def volume_ml(masks, structure, scanner):
+    return (masks == structure).sum(axis=(-3, -2, -1)) * scanner.pixel_mm**2 * scanner.slice_mm / 1000
+
+
+def wall_by_sector_mm(mask, pixel_mm):
+    """Wall thickness in one slice, from each sector's areas. Sector 0 faces away from the RV."""
+    centre = np.array(ndimage.center_of_mass(mask == Structure.LV))
+    away_from_rv = np.arctan2(*(centre - ndimage.center_of_mass(mask == Structure.RV)))
+    angle = np.arctan2(*(np.indices(mask.shape) - centre[:, None, None])) - away_from_rv
+    sector = np.rint(angle * SECTORS / (2 * np.pi)).astype(int) % SECTORS
+    inner, outer = (
+        np.sqrt(np.bincount(sector[inside], minlength=SECTORS) * SECTORS / np.pi)
+        for inside in (mask == Structure.LV, mask >= Structure.MYOCARDIUM)
+    )
+    return (outer - inner) * pixel_mm
+
+
+def clinical_measures(source):
+    masks, scanner = np.stack(list(source.read().masks.values())), source.scanner
+    lv, rv, muscle = (volume_ml(masks, part, scanner) for part in (Structure.LV, Structure.RV, Structure.MYOCARDIUM))
+    relaxed, contracted = (wall_by_sector_mm(mask[2], scanner.pixel_mm) for mask in masks)
+    sizes = np.array([lv[0], rv[0], muscle[0]]) / source.patient.covariates.body_surface_m2
+    walls = [relaxed.max(), relaxed.min(), contracted.max(), contracted.min(), np.std(contracted - relaxed)]
+    return [*np.log(sizes), lv[1] / lv[0], rv[1] / rv[0], np.log(rv[0] / lv[0]), *walls]
+
+
+def test_any_five_patients_in_a_row_hold_each_class_once():
+    labels = [draw_patient(3, index).label for index in range(30)]
+    assert all(tuple(sorted(labels[start : start + 5])) == CLASSES for start in range(26))
+
+
+def test_reading_is_deterministic():
+    assert np.array_equal(phantom(1).read().images, phantom(1).read().images)
+    assert draw_patient(0, 1) != draw_patient(1, 1)
+
+
+def test_fingerprint_follows_parameters_and_code(monkeypatch):
+    source = phantom(0)
+    thicker = replace(source, patient=replace(source.patient, wall_mm=source.patient.wall_mm + 1e-9))
+    noisier = replace(source, scanner=replace(source.scanner, noise=0.2))
+    before = source.fingerprint()
+    assert before == phantom(0).fingerprint()
+    monkeypatch.setattr(source_module, "_code_digest", lambda: b"edited")
+    assert source.fingerprint() != before
+    assert len({source.fingerprint(), thicker.fingerprint(), noisier.fingerprint()}) == 3
+
+
+@pytest.mark.parametrize("index", range(10))
+def test_masks_have_the_drawn_physiology(index):
+    source = phantom(index)
+    patient, masks = source.patient, source.true_masks()
+    lv, rv = (volume_ml(masks, part, source.scanner) for part in (Structure.LV, Structure.RV))
+    # A long ventricle's apex lies beyond the stack.
+    assert 0.88 < lv.max() / patient.lv_volume_ml < 1.03
+    assert 0.88 < rv.max() / patient.rv_volume_ml < 1.03
+    assert 1 - lv.min() / lv.max() == pytest.approx(patient.lv_ejection_fraction, abs=0.03)
+    assert 1 - rv.min() / rv.max() == pytest.approx(patient.rv_ejection_fraction, abs=0.01)
+
+    references = source.read().masks
+    assert list(references) == [lv.argmax(), lv.argmin()]
+    assert all(np.array_equal(mask, masks[frame]) for frame, mask in references.items())
+
+
+@pytest.mark.parametrize("index", range(5))
+def test_pixels_show_bright_blood_where_the_masks_say(index):
+    source = phantom(index)
+    study = source.read()
+    assert study.images.dtype == np.float32
+    for frame, mask in study.masks.items():
+        rv, muscle, lv = ndimage.median(study.images[frame], mask, [Structure.RV, Structure.MYOCARDIUM, Structure.LV])
+        assert min(lv, rv) > 1.7 * muscle
+    cavity = (study.masks[source.scanner.end_diastole] == Structure.LV).sum(axis=(1, 2))
+    assert (np.diff(cavity) < 0).all()
+
+
+def test_an_infarct_lies_where_it_was_planted():
+    infarcted = [source for source in map(phantom, range(50)) if source.patient.label == "MINF"]
+    for source in infarcted:
+        contracted = list(source.read().masks.values())[1]
+        thinnest_degrees = wall_by_sector_mm(contracted[2], source.scanner.pixel_mm).argmin() * 360 / SECTORS
+        region = source.patient.region
+        assert abs((thinnest_degrees - region.angle_degrees + 180) % 360 - 180) < region.width_degrees / 2
+
+
+def test_noise_is_rician():
+    scanner = replace(draw_scanner(0, 0), shading=0, blood_level=1e4, noise=0.1)
+    signal = np.full((2, scanner.rows, scanner.columns), 0.15, np.float32)
+    stored = scanner.acquire(signal, np.random.default_rng(0))
+    assert stats.kstest(stored[0].ravel(), stats.rice(1.5, scale=1e3).cdf).pvalue > 0.01
+
+
+def test_acquisition_depends_on_the_hospital_and_not_on_the_patient():
+    def acquisition(index, hospital):
+        study = PhantomSource(draw_patient(0, index), draw_scanner(0, hospital)).read()
+        return study.images.shape, study.spacing
+
+    assert len({acquisition(index, 0) for index in range(5)}) == 1
+    assert len({acquisition(0, hospital) for hospital in range(5)}) == 5
+
+
+def test_larger_bodies_have_larger_hearts():
+    healthy = [patient for index in range(1000) if (patient := draw_patient(0, index)).label == "NOR"]
+    sizes = [(patient.covariates.body_surface_m2, patient.lv_volume_ml) for patient in healthy]
+    assert np.corrcoef(np.transpose(sizes))[0, 1] > 0.5
+
+
+def test_classes_can_be_learnt_but_overlap():
+    # Measures need only the two annotated frames, so few are rendered.
+    sources = [replace(source, scanner=replace(source.scanner, frames=5)) for source in map(phantom, range(250))]
+    measures, labels = [clinical_measures(source) for source in sources], [source.patient.label for source in sources]
+    accuracy = cross_val_score(make_pipeline(StandardScaler(), LogisticRegression(C=3)), measures, labels).mean()
+    assert 0.82 < accuracy < 0.94
