@@ -1,0 +1,50 @@
+"""Turns a template into a self-contained page, and numbers into text."""
+
+import math
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+MISSING = "\N{EN DASH}"
+BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
+
+
+def render_page(template: str, *, synthetic: bool, **values: object) -> str:
+    """Fill a template that extends `base.html`. Every page must say whether its data is synthetic."""
+    return _environment().get_template(template).render(synthetic=synthetic, **values)
+
+
+def score(value: float | None) -> str:
+    return f"{value:.2f}" if value is not None and math.isfinite(value) else MISSING
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def byte_unit(count: float) -> tuple[str, int]:
+    """The unit that suits a number of bytes, and its size."""
+    power = min(int(math.log10(max(count, 1))) // 3, len(BYTE_UNITS) - 1)
+    return BYTE_UNITS[power], 1000**power
+
+
+def size(count: float) -> str:
+    unit, unit_bytes = byte_unit(count)
+    return f"{count:.0f} {unit}" if unit_bytes == 1 else f"{count / unit_bytes:.1f} {unit}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("flwr_cardio.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(score=score, duration=duration, size=size)
+    return environment
