@@ -7,15 +7,16 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from flwr_cardio.data.study import Images
+from flwr_cardio.imaging.window import PIXEL_MM, Floats
 
 CLUSTERS = 3
 ROUNDS = 10
 MAX_RESEEDINGS = 3
 HISTOGRAM_BINS = 128
-MIN_OBJECT_PIXELS = 12
+MIN_OBJECT_MM2 = 36.0
+# Papillary muscles are holes in the blood pool, and would spoil its circularity.
+MAX_HOLE_MM2 = 200.0
 IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Objects:
 
 
 def find_objects(foreground: NDArray[np.bool_]) -> Objects:
-    """Describe the regions in each plane of (plane, row, column)."""
+    """Describe the regions in each plane of (plane, row, column), with their small holes filled."""
+    gaps, _ = ndimage.label(~foreground, IN_PLANE)
+    foreground = foreground | (np.bincount(gaps.ravel()) * PIXEL_MM**2 < MAX_HOLE_MM2)[gaps]
     labels, count = ndimage.label(foreground, IN_PLANE)
     plane, row, column = np.nonzero(foreground)
     label = labels[foreground] - 1
@@ -46,7 +49,7 @@ def find_objects(foreground: NDArray[np.bool_]) -> Objects:
     # Crofton's formula: averaged over directions, a staircase is 4 / pi times as long as the curve that it follows.
     perimeter = np.bincount(label, 4 - neighbours[foreground], count) * np.pi / 4
     means = np.column_stack([np.bincount(label, index, count) / area for index in (plane, row, column)])
-    kept = area >= MIN_OBJECT_PIXELS
+    kept = area * PIXEL_MM**2 >= MIN_OBJECT_MM2
     circularity = np.minimum(4 * np.pi * area / perimeter**2, 1)
     return Objects(np.rint(means[kept, 0]).astype(np.intp), means[kept, 1:], area[kept], circularity[kept])
 
@@ -66,12 +69,13 @@ def kmeans(values: Images, seeds: Floats) -> Floats:
 def adaptive_kmeans(images: Images, region: NDArray[np.bool_]) -> list[Objects]:
     """Cluster the pixels of (plane, row, column) that lie in `region`; give the bright objects of each clustering.
 
-    Each re-seeding puts a new centre between the two brightest, which parts blood pools that had run together. It stops
-    once goodness no longer rises.
+    The first clustering gives the objects of its two brightest clusters together, then of its brightest alone. Each
+    re-seeding adds a centre between the two brightest, which parts pools that had run together, until goodness stops
+    rising.
     """
     values = images[:, region]
     centres = kmeans(values, np.quantile(values, (np.arange(CLUSTERS) + 0.5) / CLUSTERS))
-    found = [find_objects(images > centres[-3:-1].mean()), find_objects(images > centres[-2:].mean())]
+    found = [find_objects(images > centres[:2].mean()), find_objects(images > centres[-2:].mean())]
     for _ in range(MAX_RESEEDINGS):
         centres = kmeans(values, np.append(centres, centres[-2:].mean()))
         found.append(find_objects(images > centres[-2:].mean()))

@@ -28,4 +28,4 @@ def equalise(images: Images, *, mask_size: int = 3) -> Images:
     histogram = np.cumsum(steps[:-1]).clip(min=0)
     cumulative = np.cumsum(histogram)
     transfer: Images = (cumulative / cumulative[-1]).astype(np.float32)
-    return transfer[levels]
+    return np.asarray(transfer[levels])

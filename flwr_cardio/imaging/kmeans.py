@@ -3,13 +3,18 @@
 import numpy as np
 
 from flwr_cardio.data.study import Masks, Structure, Study
+from flwr_cardio.errors import DataError
 from flwr_cardio.imaging import polar
-from flwr_cardio.imaging.axis import find_lv_axis, key_frames
-from flwr_cardio.imaging.equalise import equalise
+from flwr_cardio.imaging.axis import find_lv_axis
 from flwr_cardio.imaging.left_ventricle import trace_left_ventricle
 from flwr_cardio.imaging.localise import locate_heart
-from flwr_cardio.imaging.right_ventricle import find_right_ventricle
-from flwr_cardio.imaging.window import SIDE, cut_window
+from flwr_cardio.imaging.right_ventricle import trace_right_ventricle
+from flwr_cardio.imaging.window import cut_window
+
+NO_VENTRICLE = (
+    "No left ventricle was found: no round pool of blood in a darker wall lies where the cine moves. "
+    "Give a bright-blood short-axis cine."
+)
 
 
 def segment_kmeans(study: Study, *, equalised: bool = True) -> Masks:
@@ -19,22 +24,24 @@ def segment_kmeans(study: Study, *, equalised: bool = True) -> Masks:
     scanner's own intensities, since equalising moves the midpoint of an edge.
     """
     window = cut_window(study, locate_heart(study))
-    samples = key_frames(window.images)
-    axis = find_lv_axis(window, equalise(samples) if equalised else samples)
+    axis = find_lv_axis(window, equalised=equalised)
+    if axis is None:
+        raise DataError(NO_VENTRICLE)
     lv = trace_left_ventricle(window.images, axis)
-    rv = find_right_ventricle(window, lv)
+    present = lv.present
+    if not present.any():
+        raise DataError(NO_VENTRICLE)
 
-    rows, columns = _covered(window.study_rows), _covered(window.study_columns)
-    at_rows, at_columns = window.study_rows[rows], window.study_columns[columns]
-    cavity, ventricle = polar.fill(lv.centres, [lv.endocardium_mm, lv.epicardium_mm], at_rows, at_columns)
+    # From the outside in, since each is painted over the one before.
+    contours = {
+        Structure.RV: trace_right_ventricle(lv),
+        Structure.MYOCARDIUM: lv.epicardium_mm,
+        Structure.LV: lv.endocardium_mm,
+    }
+    rows, columns = window.footprint
+    insides = polar.fill(lv.centres, list(contours.values()), window.study_rows[rows], window.study_columns[columns])
     masks = np.zeros(study.images.shape, np.uint8)
-    inside = masks[..., rows, columns]
-    inside[rv.take(np.rint(at_rows).astype(int), axis=2).take(np.rint(at_columns).astype(int), axis=3)] = Structure.RV
-    inside[ventricle] = Structure.MYOCARDIUM
-    inside[cavity] = Structure.LV
+    for structure, inside in zip(contours, insides, strict=True):
+        masks[..., rows, columns][inside] = structure
+    masks[:, ~present] = Structure.BACKGROUND
     return masks
-
-
-def _covered(positions: np.ndarray) -> slice:
-    """The study's rows or columns that lie in the window."""
-    return slice(*np.searchsorted(positions, (0, SIDE - 1)))

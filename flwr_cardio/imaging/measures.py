@@ -75,11 +75,12 @@ def _wall_thickness(masks: Masks, spacing: Spacing) -> Floats:
             np.bincount(plane * SECTORS + sector % SECTORS, share * weight, len(planes) * SECTORS)
             for sector, share in ((before, 1 - share_after), (before + 1, share_after))
         )
-        return np.sqrt(np.reshape(pixels, (frames, slices, SECTORS)) * spacing.pixel_area * SECTORS / np.pi)
+        areas: Floats = np.reshape(pixels, (frames, slices, SECTORS)) * spacing.pixel_area
+        return np.sqrt(areas * SECTORS / np.pi)
 
     outer, inner = sector_radii(1.0), sector_radii(is_cavity)
     # A slice that never shows a cavity cuts along the apex's wall, not across it.
-    muscle = (outer**2 - inner**2).sum(axis=2, keepdims=True) * inner.any(axis=(0, 2))[:, None]
+    muscle = (outer**2 - inner**2).sum(axis=2, keepdims=True) * inner.any(axis=(0, 2), keepdims=True)
     weight = muscle * np.array(spacing.slices)[:, None]
     return _ratio(((outer - inner) * weight).sum(axis=1), weight.sum(axis=1))
 

@@ -1,49 +1,60 @@
-"""The right ventricle: the beating blood pool that lies against the left ventricle's wall."""
+"""The right ventricle: the crescent of blood that lies against the left ventricle's wall and empties with it."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
 from flwr_cardio.imaging import polar
-from flwr_cardio.imaging.clustering import IN_PLANE
 from flwr_cardio.imaging.left_ventricle import LeftVentricle
-from flwr_cardio.imaging.localise import beat_amplitude
-from flwr_cardio.imaging.window import PIXEL_MM, SIDE, Window
+from flwr_cardio.imaging.window import Floats
 
-R = dict(thr=0.5, arc=0.5, mot=1.0)
+DEPTHS_MM = np.arange(23) * 2.5
+NEAR_DEPTHS_MM = np.arange(2.0, 30.0, 2.0)
+DIRECTION_BLUR_RAYS = 3.0
+# Rays further than this from the ventricle's middle pay for each step, and those beyond the limit are left out.
+HALF_ARC_DEGREES = 60.0
+COST_PER_DEGREE = 0.01
+ARC_LIMIT_DEGREES = 110.0
 
+# The ventricle's blood has a level of its own, since it is nearer the coil and flows differently.
+LEVEL_ARC_DEGREES = 35.0
+LEVEL_DEPTHS_MM = (2.5, 12.5)
+LEVEL_QUANTILE = 0.75
+LEVEL_RANGE = (0.4, 2.0)
+# On the scale where that level is 1.
+BLOOD_THRESHOLD = 0.43
+FULL_BLOOD = 0.7
+FAT = 1.5
 
-def find_right_ventricle(window: Window, lv: LeftVentricle) -> NDArray[np.bool_]:
-    """(frame, slice, row, column) on the window's grid."""
-    pixels = np.arange(SIDE, dtype=np.float64)
-    outside = lv.epicardium_mm[..., None] + np.arange(3, 25, 3.0)
-    centres = lv.centres
-    brightness = polar.sample_rays(lv.bloodness, centres, outside).clip(0, 1).mean(axis=(0, 1, 3))
-    motion = polar.sample_rays(beat_amplitude(lv.bloodness)[None], centres.mean(0)[None], outside.mean(0)[None]).mean(axis=(0, 1, 3))
-    ray = ndimage.gaussian_filter1d(brightness * motion ** R["mot"], 3, mode="wrap").argmax()
-    direction = polar.DIRECTIONS[ray]
-    near, = polar.fill(centres, [lv.epicardium_mm + 1], pixels, pixels)
-    offset = np.indices((SIDE, SIDE)).transpose(1, 2, 0) - centres.mean(0)[:, None, None]
-    distance = np.linalg.norm(offset, axis=-1) + 1e-6
-    cosine = offset @ direction / distance
-    beyond = distance * PIXEL_MM - lv.epicardium_mm.mean(axis=(0, 2))[:, None, None]
-    blood = (lv.bloodness > R["thr"]) & ~near & window.in_view & (cosine > -0.1) & (beyond < 50)
-    core = _erode(blood)
-    labels, count = ndimage.label(core.reshape(-1, SIDE, SIDE), IN_PLANE)
-    labels = labels.reshape(core.shape)
-    seeds = labels * ((cosine > R["arc"]) & (beyond < 12))
-    chosen = np.zeros(count + 1, bool)
-    for plane in seeds.reshape(-1, SIDE * SIDE):
-        found = plane[plane > 0]
-        if found.size:
-            chosen[np.bincount(found).argmax()] = True
-    return ~_erode(_erode(~chosen[labels])) & (blood | ~_erode(~chosen[labels])) & window.in_view
+BEND_COST = 0.02
+MAX_JUMP = 4
+MARGIN_MM = 1.5
 
 
-def _erode(m):
-    out = m.copy()
-    out[..., 1:, :] &= m[..., :-1, :]
-    out[..., :-1, :] &= m[..., 1:, :]
-    out[..., 1:] &= m[..., :-1]
-    out[..., :-1] &= m[..., 1:]
-    return out
+def trace_right_ventricle(lv: LeftVentricle) -> Floats:
+    """(frame, slice, ray): the free wall's distance in mm from `lv.centres`; the epicardium's if there is none."""
+    cavity = np.square(lv.endocardium_mm).sum(axis=(1, 2))
+    fullest, emptiest = int(cavity.argmax()), int(cavity.argmin())
+    away = np.abs(np.angle(np.exp(1j * (polar.ANGLES - _direction(lv, fullest, emptiest))), deg=True))
+
+    rays = polar.sample_rays(lv.bloodness, lv.centres, lv.epicardium_mm[..., None] + DEPTHS_MM)
+    core = rays[fullest][:, away < LEVEL_ARC_DEGREES, slice(*np.searchsorted(DEPTHS_MM, LEVEL_DEPTHS_MM))]
+    rays /= np.clip(np.quantile(core, LEVEL_QUANTILE), *LEVEL_RANGE)
+    rays = np.where(rays > FAT, 0, rays.clip(0, FULL_BLOOD))
+    # The first sample straddles the epicardium, and says nothing either way.
+    rays[..., 0] = BLOOD_THRESHOLD
+
+    scores = polar.blood_gathered(rays, BLOOD_THRESHOLD) - np.gradient(rays, axis=-1)
+    scores -= np.outer(COST_PER_DEGREE * (away - HALF_ARC_DEGREES).clip(min=0), np.arange(len(DEPTHS_MM)))
+    depth = DEPTHS_MM[polar.best_loop(polar.with_neighbours(scores), bend_cost=BEND_COST, max_jump=MAX_JUMP)]
+    return lv.epicardium_mm + np.where((depth > DEPTHS_MM[1]) & (away < ARC_LIMIT_DEGREES), depth + MARGIN_MM, 0)
+
+
+def _direction(lv: LeftVentricle, fullest: int, emptiest: int) -> float:
+    """The angle at which the wall's surroundings are bright in diastole and darken in systole, as fat does not."""
+    near_mm = lv.epicardium_mm[[fullest], ..., None] + NEAR_DEPTHS_MM
+    full, empty = (
+        polar.sample_rays(lv.bloodness[[frame]], lv.centres[[fullest]], near_mm).clip(0, 1).mean(axis=(0, 1, 3))
+        for frame in (fullest, emptiest)
+    )
+    evidence = full * np.sqrt((full - empty).clip(min=0))
+    return float(polar.ANGLES[ndimage.gaussian_filter1d(evidence, DIRECTION_BLUR_RAYS, mode="wrap").argmax()])

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from flwr_cardio.data.study import Images, Study
 
 PIXEL_MM = 1.75
-SIDE = 88
+SIDE = 96
+
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -17,29 +19,41 @@ class Window:
 
     images: Images
     """(frame, slice, row, column); beyond the study's edge, the edge is repeated."""
-    in_view: NDArray[np.bool_]
-    """(row, column): the pixels that the study covers."""
-    study_rows: NDArray[np.float64]
+    study_rows: Floats
     """Where each of the study's rows lies, in the window's pixels."""
-    study_columns: NDArray[np.float64]
+    study_columns: Floats
+
+    @property
+    def in_view(self) -> NDArray[np.bool_]:
+        """(row, column): the pixels that the study covers."""
+        pixels = np.arange(SIDE)
+        rows, columns = (np.abs(pixels - at.mean()) <= np.ptp(at) / 2 + 1 for at in self._positions)
+        return np.outer(rows, columns)
+
+    @property
+    def footprint(self) -> tuple[slice, slice]:
+        """The study's rows and columns that the window covers."""
+        rows, columns = (slice(*np.searchsorted(at, (0, SIDE - 1))) for at in self._positions)
+        return rows, columns
+
+    @property
+    def _positions(self) -> tuple[Floats, Floats]:
+        return self.study_rows, self.study_columns
 
 
 def cut_window(study: Study, centre: tuple[float, float]) -> Window:
     """Resample the study around `centre`, a (row, column) in its own pixels."""
+    sizes_mm = study.spacing.row, study.spacing.column
     rows, columns = (
         (np.arange(count) - middle) * size_mm / PIXEL_MM + (SIDE - 1) / 2
-        for count, middle, size_mm in zip(
-            study.images.shape[2:], centre, (study.spacing.row, study.spacing.column), strict=True
-        )
+        for count, middle, size_mm in zip(study.images.shape[2:], centre, sizes_mm, strict=True)
     )
     row_weights, row_span = _interpolation(rows, study.spacing.row)
     column_weights, column_span = _interpolation(columns, study.spacing.column)
-    images = row_weights @ study.images[..., row_span, column_span] @ column_weights.T
-    in_rows, in_columns = (np.abs(np.arange(SIDE) - at.mean()) <= np.ptp(at) / 2 + 0.5 for at in (rows, columns))
-    return Window(images, np.outer(in_rows, in_columns), rows, columns)
+    return Window(row_weights @ study.images[..., row_span, column_span] @ column_weights.T, rows, columns)
 
 
-def _interpolation(positions: NDArray[np.float64], size_mm: float) -> tuple[Images, slice]:
+def _interpolation(positions: Floats, size_mm: float) -> tuple[Images, slice]:
     """Linear weights, (window pixel, study pixel), widened against aliasing; and the study pixels that they use."""
     targets = np.arange(SIDE).clip(positions[0], positions[-1])
     weights = (1 - np.abs(targets[:, None] - positions) / max(1, size_mm / PIXEL_MM)).clip(min=0)
