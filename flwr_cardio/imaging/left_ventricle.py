@@ -21,16 +21,16 @@ CORE_RADIUS_MM = 6.5
 BLOOD_QUANTILE = 0.75
 MUSCLE_REACH_MM = 40.0
 # Of each ray's darkest sample within reach; the darker ones are lung.
-MUSCLE_QUANTILE = 0.7
+MUSCLE_QUANTILE = 0.8
 # A slice's levels may stray only so far from the stack's, as shares of the stack's contrast.
-MAX_MUSCLE_EXCESS = 0.1
+MAX_MUSCLE_EXCESS = 0.25
 MIN_SLICE_CONTRAST = 0.5
 
 # Blood among trabeculae is grey, and belongs to the cavity: all that is brighter than this counts alike.
-FULL_BLOOD = 0.5
+FULL_BLOOD = 0.6
 BLOOD_THRESHOLD = 0.35
 POOL_WEIGHT = 0.6
-CAVITY_BEND_COST = 0.12
+CAVITY_BEND_COST = 0.16
 CAVITY_MARGIN_MM = 0.5
 # Trabeculae pack together in systole and look like wall; they make up this share of the apparent contraction.
 TRABECULAR_SHARE = 0.1
@@ -40,11 +40,15 @@ WALL_CORE_MM = (2.5, 5.0)
 WALL_TOLERANCE = 0.1
 MAX_WALL_DEVIATION = 0.6
 WALL_WEIGHT = 0.3
-WALL_BEND_COST = 0.1
+WALL_BEND_COST = 0.05
 CONSERVATION_WEIGHT = 0.2
 # The strongest edge lies this far outside the muscle.
 WALL_MARGIN_MM = 0.7
-MIN_WALL_CONTRAST = 0.25
+
+MIN_WALL_CONTRAST = 0.2
+# Shares. The outflow tract opens the ring at the base, and the apex may close in systole.
+MIN_WALLED_RAYS = 0.6
+MIN_WALLED_FRAMES = 0.25
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,14 @@ class LeftVentricle:
 
     @property
     def present(self) -> NDArray[np.bool_]:
-        """(slice,): whether the cavity is clearly brighter than the wall when full. Beyond the apex it is not."""
+        """(slice,): whether a darker wall surrounds the cavity. Beyond the apex none does."""
         cavity_mm = self.endocardium_mm[..., None] * np.array([0.25, 0.5, 0.75])
         wall_mm = (self.endocardium_mm + self.epicardium_mm)[..., None] / 2
         cavity, wall = (
-            polar.sample_rays(self.bloodness, self.centres, radii).mean(axis=(2, 3)) for radii in (cavity_mm, wall_mm)
+            polar.sample_rays(self.bloodness, self.centres, radii).mean(axis=3) for radii in (cavity_mm, wall_mm)
         )
-        return np.asarray(np.quantile(cavity - wall, 0.75, axis=0) > MIN_WALL_CONTRAST)
+        walled = np.mean(cavity - wall > MIN_WALL_CONTRAST, axis=2) > MIN_WALLED_RAYS
+        return np.asarray(walled.mean(axis=0) >= MIN_WALLED_FRAMES)
 
 
 def trace_left_ventricle(images: Images, axis: Floats) -> LeftVentricle:

@@ -17,6 +17,9 @@ VESSEL_AREA_MM2 = 1500.0
 HEART_SCALE_MM = 20.0
 CENTRING_WINDOW_MM = 35.0
 CENTRING_STEPS = 5
+# Noise has a ratio of 1.
+MIN_BEAT_TO_NOISE = 1.5
+NO_BEAT = "Nothing in the cine beats, so the heart cannot be found. Give a series whose frames cover one heartbeat."
 
 
 def locate_heart(study: Study) -> tuple[float, float]:
@@ -24,11 +27,12 @@ def locate_heart(study: Study) -> tuple[float, float]:
     pixel_mm = np.array([study.spacing.row, study.spacing.column])
     stride = np.maximum(np.rint(SAMPLING_MM / pixel_mm), 1).astype(int)
     step_mm = stride * pixel_mm
-    motion = beat_strength(study.images[..., :: stride[0], :: stride[1]], step_mm)
+    images = study.images[..., :: stride[0], :: stride[1]]
+    motion = beat_strength(images, step_mm)
     motion = (motion - np.median(motion, axis=(1, 2), keepdims=True)).clip(min=0)
     moving = motion[motion > 0]
     if not moving.size:
-        raise DataError("Nothing moves in the cine, so the heart cannot be found. Give a series that covers a beat.")
+        raise DataError(NO_BEAT)
 
     vessel_share = min(len(motion) * VESSEL_AREA_MM2 / step_mm.prod() / moving.size, 0.5)
     energy = np.square(motion.clip(max=np.quantile(moving, 1 - vessel_share))).mean(axis=0)
@@ -38,6 +42,9 @@ def locate_heart(study: Study) -> tuple[float, float]:
     for _ in range(CENTRING_STEPS):
         nearness = np.exp(-0.5 * np.square((positions - centre) * step_mm / CENTRING_WINDOW_MM).sum(axis=1))
         centre = np.average(positions, axis=0, weights=nearness * energy.ravel())
+    near = np.hypot(*((positions - centre) * step_mm).T) < CENTRING_WINDOW_MM
+    if _is_noise(images[..., near.reshape(energy.shape)]):
+        raise DataError(NO_BEAT)
     row, column = centre * stride
     return float(row), float(column)
 
@@ -56,3 +63,10 @@ def beat_strength(images: Images, pixel_mm: NDArray[np.float64] | float) -> NDAr
     brightness = images.mean(axis=(0, 1), dtype=np.float64) - images.min()
     shading = ndimage.gaussian_filter(brightness, SHADING_SCALE_MM / pixel_mm)
     return np.asarray(amplitude / (shading + SHADING_FLOOR * shading.mean()))
+
+
+def _is_noise(samples: Images) -> bool:
+    """Whether the first harmonic of (frame, ...) samples is barely stronger than the higher ones, if there are any."""
+    spectrum = np.fft.rfft(samples.reshape(len(samples), -1).astype(np.float64), axis=0)
+    first, *higher = np.square(np.abs(spectrum[1:])).sum(axis=1)
+    return bool(higher) and bool(first < MIN_BEAT_TO_NOISE * np.mean(higher))

@@ -72,7 +72,8 @@ def best_loop(scores: Images, *, bend_cost: float, max_jump: int = 2) -> NDArray
     for total in totals[-2 : lead - 1 : -1]:
         options = np.take_along_axis(total, path[-1] + jumps[:, None], axis=0) - costs[:, None]
         path.append(path[-1] + jumps[options.argmax(axis=0)])
-    return np.stack(path[::-1][:RAYS], axis=-1).reshape(scores.shape[:-1]) - max_jump
+    loops: NDArray[np.intp] = np.stack(path[::-1][:RAYS], axis=-1) - max_jump
+    return loops.reshape(scores.shape[:-1])
 
 
 def over_time(values: NDArray[Real]) -> NDArray[Real]:
