@@ -10,7 +10,9 @@ from typing import ClassVar
 class CardioError(Exception):
     """Base of every expected failure."""
 
-    public: ClassVar[str] = "The site failed; it keeps the details to itself."
+    public: ClassVar[str] = (
+        "The site failed, and keeps the details to itself. In simulation, `engine=local` shows them."
+    )
 
 
 class SettingsError(CardioError):
@@ -31,10 +33,22 @@ class TooFewPatientsError(DataError):
     public = "There are too few patients for this many sites and folds. Lower either, or add patients."
 
 
+class NoExamplesError(DataError):
+    """Every patient was left out."""
+
+    public = "No site has a usable study to train on. `flwr-cardio inspect PATH` shows why."
+
+
+class OutputError(CardioError):
+    """Results cannot be written."""
+
+    public = "The site cannot write its results. Set `out` to a folder that it may write to, with room on its disk."
+
+
 class ModelError(CardioError):
     """A model folder is missing, damaged or unsuited to the job."""
 
-    public = "The site cannot read or write the model folder. Check `out` and `init`."
+    public = "The site cannot read the model folder."
 
 
 class TrainingError(CardioError):
@@ -65,6 +79,12 @@ class PolicyError(CardioError):
     """The run asks for less protection than the site allows."""
 
     public = "The run asks for less protection than the site allows."
+
+
+class NotASiteError(PolicyError):
+    """The ClientApp runs outside a simulator."""
+
+    public = "This node is not a simulated site and has no policy of its own, so it takes part in nothing."
 
 
 class FederationError(CardioError):

@@ -8,6 +8,7 @@ from pathlib import Path
 from flwr_cardio.data import acdc, nifti
 from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.errors import DataError
+from flwr_cardio.progress import log
 
 REASONS_SHOWN = 3
 
@@ -56,6 +57,14 @@ def nothing_usable(path: Path | str, skipped: Sequence[Skipped]) -> DataError:
     return DataError(f"{path} holds no usable cine study.{reasons}{more}")
 
 
+def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
+    """For commands that a user runs on their own data. A site in a federation reports the count alone."""
+    for item in skipped:
+        log.warning("Left out %s: %s", item.path, item.reason)
+    if skipped:
+        log.warning("Left out in all: %d", len(skipped))
+
+
 def _search_folder(files: list[Path], found: dict[Path, Case], skipped: dict[Path, str]) -> None:
     images = [file for file in files if nifti.SUFFIX.search(file.name)]
     frame_files = [file for file in images if acdc.FRAME_FILE.fullmatch(nifti.stem(file))]
@@ -84,9 +93,15 @@ def _search_folder(files: list[Path], found: dict[Path, Case], skipped: dict[Pat
 
 
 def _name_uniquely(found: dict[Path, Case], root: Path) -> list[Case]:
-    """Studies that share a name take their path as their id, since ids name output files."""
+    """Studies that share a name take their path as their id, since ids name output files.
+
+    Two folders of one name are one patient, scanned twice; two files of one name, such as `cine.nii`, are not.
+    """
     uses = Counter(case.id.casefold() for case in found.values())
-    return [
-        case if uses[case.id.casefold()] == 1 else replace(case, id="_".join(file.relative_to(root).parts))
-        for file, case in found.items()
-    ]
+    cases = []
+    for file, case in found.items():
+        if uses[case.id.casefold()] > 1:
+            by_path = "_".join([*file.parent.relative_to(root).parts, file.name])
+            case = replace(case, id=by_path, patient=case.patient if case.id == file.parent.name else by_path)
+        cases.append(case)
+    return cases

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+# Where the system allows it, tests have loopback as their only network. Elsewhere those that start Ray are skipped.
+OFFLINE = $(shell $(BIN)/python tools/offline.py true 2>/dev/null && echo $(BIN)/python tools/offline.py)
+
+.PHONY: run test lint generated lock
+
+run: .venv/installed
+	$(BIN)/flwr-cardio simulate $(ARGS)
+
+test: lint
+	$(OFFLINE) $(BIN)/pytest $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generated: .venv/installed-dev
+	$(BIN)/python tools/generate.py
+
+# Records the versions in .venv, without local build tags, so that the lock suits any platform.
+lock:
+	{ echo "# The tested versions, for pip's --constraint. Written by \`make lock\`."; \
+	  $(BIN)/pip list --format=freeze --exclude flwr-cardio --exclude pip | sed 's/+.*//'; } > requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@

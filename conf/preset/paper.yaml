@@ -1,0 +1,11 @@
+# @package _global_
+# The sizes in Table 1 of the MF-LSTM paper: 2 layers of 256 units, dropout 0.2, batches of 16, 50 to 100 epochs.
+rounds: 50
+lstm:
+  hidden: 256
+  layers: 2
+  dropout: 0.2
+train:
+  epochs: 2
+  batch_size: 16
+  learning_rate: 0.001

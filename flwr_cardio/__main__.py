@@ -1,0 +1,3 @@
+from flwr_cardio.cli.main import main
+
+main()

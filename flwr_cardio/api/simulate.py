@@ -1,0 +1,59 @@
+"""Train across simulated hospitals."""
+
+import json
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flwr_cardio.data.cohort import Skipped, nothing_usable, warn_of_skipped
+from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.federation import client_app, server_app
+from flwr_cardio.federation.flower_engine import run_on_flower
+from flwr_cardio.federation.local_engine import LocalGrid, run_locally
+from flwr_cardio.federation.output import prepare_output
+from flwr_cardio.imaging.cache import Cache
+from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Preprocessor
+from flwr_cardio.settings import DEFAULT_SITES, Settings
+
+OUTPUTS = Path("outputs")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    """Holds `model/`, `report.html` and `metrics.json`."""
+    metrics: dict[str, Any]
+    """The content of `metrics.json`."""
+
+
+def simulate(settings: Settings) -> Outcome:
+    """Relative paths start at the working directory."""
+    settings = settings.replace({"sites": settings.sites or DEFAULT_SITES}).with_absolute_paths()
+    if settings.out:
+        prepare_output(Path(settings.out))
+    _preprocess(settings)
+    settings = settings.replace({"out": settings.out or str(_new_folder())})
+    if settings.engine == "flower":
+        run_on_flower(settings)
+    else:
+        run_locally(server_app.app, LocalGrid(client_app.app, settings.sites, settings.flatten()))
+    return Outcome(Path(settings.out), json.loads(Path(settings.out, "metrics.json").read_bytes()))
+
+
+def _preprocess(settings: Settings) -> None:
+    """Fill the cache for all sites at once, on all cores. Unlike a site's, these messages can name files."""
+    sites = deal_cohort(settings, settings.sites)
+    cases = [case for site in sites for case in site.cases]
+    preprocessor = Preprocessor(AdaptiveKMeans(settings.imaging.equalise), Cache.at(settings.data.cache))
+    failed = [result for result in preprocessor.measure_all(cases) if isinstance(result, Skipped)]
+    skipped = [*(item for site in sites for item in site.skipped), *failed]
+    if len(failed) == len(cases):
+        raise nothing_usable(settings.data.path, skipped)
+    warn_of_skipped(skipped)
+
+
+def _new_folder() -> Path:
+    prepare_output(OUTPUTS)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=OUTPUTS)).resolve()

@@ -1,0 +1,52 @@
+"""The `flwr-cardio` command."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from flwr_cardio import __version__
+from flwr_cardio.cli import simulate, studies
+from flwr_cardio.errors import CardioError
+from flwr_cardio.progress import console, log
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command(epilog=simulate.settings_help())(simulate.simulate)
+app.command()(studies.inspect)
+app.command()(studies.segment)
+app.command()(studies.predict)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Federated, encrypted learning on cardiac cine MRI. Research software, not a medical device."""
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints above a progress bar, and takes nothing in a message for markup."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "red" if record.levelno >= logging.ERROR else "yellow" if record.levelno >= logging.WARNING else ""
+        console.print(Text(record.getMessage(), style), soft_wrap=True)
+
+
+def main() -> None:
+    # Flower reads these when it is imported.
+    os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+    log.handlers = [_ConsoleHandler()]
+    try:
+        app()
+    except CardioError as error:
+        log.error("Error: %s", error)
+        sys.exit(1)

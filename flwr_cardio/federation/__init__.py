@@ -1,0 +1,1 @@
+"""Flower: the encrypted strategy and client mod, and the two apps built from them."""

@@ -1,0 +1,161 @@
+"""A site's side of the protocol."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from pydantic import ConfigDict
+
+from flwr_cardio.crypto.agreement import Card, accept_key, deal_key, new_card
+from flwr_cardio.crypto.identity import Identity
+from flwr_cardio.crypto.packing import Census, Contribution, Layout, pack, unpack
+from flwr_cardio.crypto.summation import Sealed, SiteKey
+from flwr_cardio.crypto.wire import WireModel
+from flwr_cardio.errors import IntegrityError, NoExamplesError, ProtocolError
+from flwr_cardio.federation.policy import Policy
+from flwr_cardio.federation.protocol import ARRAYS, ENVELOPE, TOTALS, Release, Reply, Request
+from flwr_cardio.federation.records import read_reply, to_record
+
+# Keys in the site's `context.state`, which Flower keeps at the site.
+MEMORY = "flwr-cardio.memory"
+MODEL = "flwr-cardio.model"
+LATEST_TOTALS = "flwr-cardio.totals"
+HELD = "flwr-cardio.held."
+
+
+class Memory(WireModel):
+    """What a site keeps between messages, each of which may meet a new process."""
+
+    model_config = ConfigDict(frozen=False)
+
+    identity: Identity
+    card: Card
+    key: SiteKey | None = None
+    counted: tuple[int, float] | None = None
+    """The census that this site last joined, and its number of examples in it."""
+    census: Census | None = None
+    model: int = 0
+
+
+class Member:
+    """Serves one request."""
+
+    def __init__(self, state: RecordDict, policy: Policy) -> None:
+        self._state = state
+        self._policy = policy
+        stored = state.config_records.get(MEMORY)
+        self._memory = Memory.from_bytes(bytes(stored["json"])) if stored else None  # type: ignore[arg-type]
+
+    def serve(
+        self, request: Request, sums: Sequence[bytes], content: RecordDict, handler: Callable[[RecordDict], RecordDict]
+    ) -> tuple[Reply, list[bytes]]:
+        try:
+            if self._memory and self._memory.key and self._memory.key.retired:
+                raise IntegrityError("The key was retired after a sum failed authentication. Start a new run.")
+            if request.action == "hello":
+                return self._hello(), []
+            if self._memory is None:
+                raise ProtocolError("This site has not shown its card, or has lost its state since.")
+            if request.action == "deal":
+                return self._deal(self._memory, request), []
+            return self._contribute(self._memory, request, sums, content, handler)
+        finally:
+            # After a failure above all: a used pad and a retired key must not be forgotten.
+            if self._memory:
+                self._state[MEMORY] = ConfigRecord({"json": self._memory.to_bytes()})
+
+    def _hello(self) -> Reply:
+        identity = Identity.generate()
+        self._memory = Memory(identity=identity, card=new_card(identity))
+        return Reply(card=self._memory.card, expected_sites=self._policy.sites)
+
+    def _deal(self, memory: Memory, request: Request) -> Reply:
+        if request.terms is None or request.terms.position_of(memory.card) != 0:
+            raise ProtocolError("Only the first member may make the key.")
+        self._policy.check(request.terms)
+        return Reply(grants=deal_key(memory.identity, request.terms))
+
+    def _contribute(
+        self,
+        memory: Memory,
+        request: Request,
+        sums: Sequence[bytes],
+        content: RecordDict,
+        handler: Callable[[RecordDict], RecordDict],
+    ) -> tuple[Reply, list[bytes]]:
+        started = time.perf_counter()
+        key = memory.key = memory.key or self._accept_key(memory, request)
+        releases = [release for total in sums if (release := self._open(memory, key, Sealed.from_bytes(total)))]
+        crypto_seconds = time.perf_counter() - started
+
+        reply = self._take_held() if request.action == "release" else handler(self._decrypted(memory, request, content))
+        started = time.perf_counter()
+        contribution = read_reply(reply)
+        if request.action == "hold":
+            self._hold(reply)
+            memory.counted = request.number, float(contribution.examples)
+            contribution = Contribution(contribution.examples)
+        layout, values = pack(contribution, key.sites, request.value_range, memory.census)
+        upload = key.seal(request.number, layout.to_bytes(), values).to_bytes()
+        crypto_seconds += time.perf_counter() - started
+        return Reply(releases=tuple(releases), crypto_seconds=crypto_seconds), [upload]
+
+    def _accept_key(self, memory: Memory, request: Request) -> SiteKey:
+        if request.terms is None or request.grant is None:
+            raise ProtocolError("This site has not been given the run's key.")
+        self._policy.check(request.terms)
+        least = self._policy.min_contributors
+        return accept_key(memory.identity, memory.card, request.terms, request.grant, min_contributors=least)
+
+    def _open(self, memory: Memory, key: SiteKey, total: Sealed) -> Release | None:
+        header = total.header
+        # The server sends a sum again when the reply to it was lost. It is never decrypted twice.
+        if header.number <= key.last_opened:
+            return None
+        values = key.open(total)
+        layout = Layout.from_bytes(total.subject)
+        opened = unpack(layout, values, key.sites, len(header.contributors))
+        if memory.counted and memory.counted[0] == header.number and key.position in header.contributors:
+            own = memory.counted[1]
+            memory.census = Census(
+                number=header.number, contributors=header.contributors, own=own, total=opened.examples
+            )
+            if not opened.examples:
+                raise NoExamplesError(NoExamplesError.public)
+            return None
+        if opened.model:
+            memory.model = header.number
+            self._state[MODEL] = to_record(opened.model)
+        self._state[LATEST_TOTALS] = to_record(opened.totals)
+        if not self._policy.releases_totals:
+            return None
+        metrics, totals = (
+            {name: array.astype(float).ravel().tolist() for name, array in arrays.items()}
+            for arrays in (opened.metrics, opened.totals)
+        )
+        return Release(number=header.number, metrics=metrics, totals=totals)
+
+    def _decrypted(self, memory: Memory, request: Request, content: RecordDict) -> RecordDict:
+        """The message as the handler expects it. Once there is a summed model, the server cannot swap in another."""
+        if request.model != memory.model:
+            raise ProtocolError("The server names a global model other than the latest that this site has opened.")
+        records = {name: record for name, record in content.items() if name not in (ENVELOPE, TOTALS)}
+        if memory.model:
+            records[ARRAYS] = ArrayRecord(dict(self._state.array_records[MODEL]))
+        if LATEST_TOTALS in self._state:
+            records[TOTALS] = self._state[LATEST_TOTALS]
+        return RecordDict(records)
+
+    def _hold(self, reply: RecordDict) -> None:
+        self._drop_held()
+        self._state.update({HELD + name: record for name, record in reply.items()})
+
+    def _take_held(self) -> RecordDict:
+        held = self._drop_held()
+        if not held:
+            raise ProtocolError("This site holds no update to release.")
+        return held
+
+    def _drop_held(self) -> RecordDict:
+        names = [name for name in self._state if name.startswith(HELD)]
+        return RecordDict({name.removeprefix(HELD): self._state.pop(name) for name in names})

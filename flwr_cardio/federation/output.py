@@ -1,0 +1,40 @@
+"""The folder that a run's results go to."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from flwr_cardio.errors import OutputError
+
+RESULTS = ("model", "report.html", "metrics.json")
+
+
+def prepare_output(out: Path) -> None:
+    """Fail before the training rather than after it."""
+    with _writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+
+
+@contextmanager
+def new_results(out: Path) -> Iterator[Path]:
+    """Yields a folder to fill, whose files then move into `out`. Results already there move to `earlier-N`."""
+    with _writing(out), tempfile.TemporaryDirectory(dir=out, prefix=".draft-") as draft:
+        yield Path(draft)
+        earlier = next(folder for n in itertools.count(1) if not (folder := out / f"earlier-{n}").exists())
+        for name in RESULTS:
+            if (out / name).exists():
+                earlier.mkdir(exist_ok=True)
+                (out / name).rename(earlier / name)
+        for name in RESULTS:
+            Path(draft, name).rename(out / name)
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"Cannot write to {out} ({error.strerror}). Set `out` to another folder.") from error

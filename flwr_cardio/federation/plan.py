@@ -1,0 +1,38 @@
+"""The course of a run, which the server and every site work out alike from the settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from flwr.app import Context
+
+from flwr_cardio.errors import SettingsError
+from flwr_cardio.settings import PATH_KEYS, Settings, parse_settings
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One model, trained from start to finish. The last stage's model is the run's result."""
+
+    task: str
+    name: str
+    fold: int | None
+    """Whose patients are kept out of training, to test on."""
+    rounds: int
+
+
+def plan_stages(settings: Settings) -> list[Stage]:
+    folds: dict[str, int | None] = {"hold-out": 0}
+    if settings.folds > 1:
+        folds = {f"fold {fold + 1}": fold for fold in range(settings.folds)} | {"all patients": None}
+    return [Stage("diagnosis", name, fold, settings.rounds) for name, fold in folds.items()]
+
+
+def run_settings(context: Context) -> Settings:
+    """Flower's daemon keeps the working directory of whichever command first started it, so paths must be absolute."""
+    settings = parse_settings(context.run_config)
+    values = settings.flatten()
+    for key in PATH_KEYS:
+        if values[key] and not Path(str(values[key])).expanduser().is_absolute():
+            raise SettingsError(f'`{key}` must be an absolute path under `flwr run`, such as "$PWD/{values[key]}".')
+    out = settings.out or f"~/flwr-cardio/run-{context.run_id}"
+    return settings.replace({"out": out}).with_absolute_paths()

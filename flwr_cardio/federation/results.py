@@ -1,0 +1,83 @@
+"""At the end of a run, a site writes the model, the report and the metrics."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flwr_cardio.federation.journal import Journal
+from flwr_cardio.federation.output import new_results
+from flwr_cardio.federation.site import Site
+from flwr_cardio.files import write_atomically
+from flwr_cardio.models.weights import Weights
+from flwr_cardio.report.content import Round, Training, TrainingReport
+from flwr_cardio.report.training import render_training_report
+from flwr_cardio.settings import HOLD_OUT_PARTS
+
+METRICS_FORMAT = 1
+ENCRYPTION_NAMES = {"ckks": "CKKS", "none": "none (a baseline)"}
+
+
+def write_results(site: Site, weights: Weights, journal: Journal, costs: Sequence[Sequence[Mapping[str, Any]]]) -> None:
+    last = len(site.stages) - 1
+    task = site.tasks[site.stages[last].task]
+    cohort = {name: int(count) for name, count in journal.latest("cohort", last).items()}
+    # Every patient is tested in one fold, so the folds' counts add up as the sites' do.
+    folds = [journal.latest("evaluation", n) for n, stage in enumerate(site.stages) if site.tasks[stage.task] is task]
+    findings = task.findings({name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]})
+    report = TrainingReport(
+        facts=_facts(site, cohort["studies"]),
+        synthetic=not site.settings.data.path,
+        scores=findings.scores,
+        segmentation=findings.segmentation,
+        trainings=[
+            Training(stage.task, stage.name, journal.curves(n, stage.rounds), [Round(**cost) for cost in costs[n]])
+            for n, stage in enumerate(site.stages)
+        ],
+        overlays=task.overlays(site.data.cases),
+        settings={key: str(value) for key, value in site.settings.flatten().items()},
+        warnings=[f"Studies left out as unusable: {cohort['left out']}."] if cohort["left out"] else [],
+    )
+    with new_results(Path(site.settings.out)) as folder:
+        task.save(site.load_model(last, weights), folder / "model")
+        write_atomically(folder / "metrics.json", json.dumps(_metrics(site, report, cohort), indent=1).encode())
+        write_atomically(folder / "report.html", render_training_report(report).encode())
+
+
+def _facts(site: Site, studies: int) -> dict[str, str]:
+    settings = site.settings
+    alpha = settings.data.dirichlet_alpha
+    return {
+        "Data": f"{studies} studies" if settings.data.path else f"{studies} phantom studies",
+        "Sites": f"{site.sites}, simulated, " + (f"label skew (alpha {alpha:g})" if alpha else "dealt evenly"),
+        "Tested on": (
+            f"every patient, in {settings.folds} folds" if settings.folds > 1 else f"one patient in {HOLD_OUT_PARTS}"
+        ),
+        "Encryption": ENCRYPTION_NAMES[settings.encryption],
+        "Segmenter": "adaptive k-means",
+        "Model": f"MF-LSTM, {settings.rounds} rounds",
+    }
+
+
+def _metrics(site: Site, report: TrainingReport, cohort: Mapping[str, int]) -> dict[str, Any]:
+    return {
+        "format": METRICS_FORMAT,
+        **{name: value for name, value in asdict(report.scores).items() if name != "roc"},
+        "segmentation": report.segmentation,
+        "synthetic": report.synthetic,
+        "sites": site.sites,
+        "studies": cohort["studies"],
+        "left_out": cohort["left out"],
+        "trainings": [
+            {
+                **asdict(training),
+                "curves": {t: [None if math.isnan(v) else v for v in values] for t, values in training.curves.items()},
+            }
+            for training in report.trainings
+        ],
+        "settings": site.settings.flatten(),
+    }

@@ -1,0 +1,74 @@
+"""The ServerApp: it walks through the plan and adds ciphertexts. It imports no torch and reads no data."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from flwr.app import ArrayRecord, ConfigRecord, Context, MessageType
+from flwr.serverapp import Grid, ServerApp
+
+from flwr_cardio.errors import SettingsError
+from flwr_cardio.federation.coordinator import Coordinator, Cost
+from flwr_cardio.federation.journal import Journal
+from flwr_cardio.federation.plan import Stage, plan_stages, run_settings
+from flwr_cardio.federation.strategy import EncryptedFedAvg
+from flwr_cardio.progress import log, progress
+
+app = ServerApp()
+
+
+@app.lifespan()
+def quieter(context: Context) -> Iterator[None]:
+    """Flower's strategy loop logs several lines a round, with results that are empty here."""
+    flower_log = logging.getLogger("flwr")
+    level = flower_log.level
+    flower_log.setLevel(logging.WARNING)
+    yield
+    flower_log.setLevel(level)
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    settings = run_settings(context)
+    strategy = EncryptedFedAvg(
+        encryption=settings.encryption,
+        quorum=settings.quorum,
+        value_range=settings.value_range,
+        timeout=settings.timeout,
+    )
+    sites = len(strategy.connect(grid).membership.positions)
+    if settings.sites not in (0, sites):
+        raise SettingsError(
+            f"`sites` is {settings.sites}, but Flower runs {sites} nodes, and an app cannot change that. "
+            f'Add --federation-config "num-supernodes={settings.sites}" to `flwr run`.'
+        )
+    log.info("%d sites agreed on a key; encryption: %s", sites, settings.encryption)
+
+    costs = [_train(strategy, grid, index, stage) for index, stage in enumerate(plan_stages(settings))]
+    config = ConfigRecord({"costs": json.dumps([[asdict(cost) for cost in rounds] for rounds in costs])})
+    strategy.collect(grid, f"{MessageType.QUERY}.finish", config)
+    log.info("The first site wrote the model, report.html and metrics.json to %s", settings.out)
+
+
+def _train(strategy: EncryptedFedAvg, grid: Grid, index: int, stage: Stage) -> list[Cost]:
+    coordinator, config = strategy.connect(grid), ConfigRecord({"stage": index})
+    strategy.collect(grid, f"{MessageType.QUERY}.describe", config)
+    coordinator.take_cost()
+    costs = []
+    with progress(f"{stage.task.capitalize()}, {stage.name}: round", stage.rounds) as advance:
+
+        def after_round() -> None:
+            costs.append(coordinator.take_cost())
+            advance(_latest_totals(coordinator, index))
+
+        strategy.after_round = after_round
+        strategy.start(grid, ArrayRecord(), stage.rounds, train_config=config)
+    strategy.collect(grid, MessageType.EVALUATE, config)
+    return costs
+
+
+def _latest_totals(coordinator: Coordinator, stage: int) -> str:
+    """Simulated sites release each sum's pooled totals once they have opened it, so these lag the round."""
+    releases = coordinator.releases
+    return Journal(releases[max(releases)].totals).summarise(stage) if releases else ""

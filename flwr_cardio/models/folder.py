@@ -1,0 +1,68 @@
+"""The model folder: weights in safetensors, and in JSON all else that diagnosing a new study needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from flwr_cardio import __version__
+from flwr_cardio.errors import ModelError
+from flwr_cardio.files import write_atomically
+from flwr_cardio.imaging.features import FEATURES
+from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Segmenter
+from flwr_cardio.models.classifier import Classifier
+from flwr_cardio.models.weights import best_device, get_weights, set_weights
+from flwr_cardio.settings import ImagingSettings, LstmSettings
+
+CARD_NAME = "model.json"
+WEIGHTS_NAME = "diagnosis.safetensors"
+
+
+class ModelCard(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: Literal[1] = 1
+    written_by: str = __version__
+    classes: tuple[str, ...]
+    synthetic: bool
+    """Whether it was trained on the phantom."""
+    features: tuple[str, ...] = FEATURES
+    imaging: ImagingSettings
+    lstm: LstmSettings
+
+    def build_classifier(self) -> Classifier:
+        return Classifier(len(self.features), len(self.classes), self.lstm)
+
+    def build_segmenter(self) -> Segmenter:
+        return AdaptiveKMeans(self.imaging.equalise)
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    card: ModelCard
+    classifier: Classifier
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / WEIGHTS_NAME, safetensors.numpy.save(dict(get_weights(self.classifier))))
+        write_atomically(folder / CARD_NAME, self.card.model_dump_json(indent=2).encode())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """`folder` is a model folder, or the run's folder around it."""
+        if (folder / "model" / CARD_NAME).is_file():
+            folder /= "model"
+        if not (folder / CARD_NAME).is_file():
+            raise ModelError(f"{folder} holds no {CARD_NAME}. Give the `model` folder that a training run wrote.")
+        try:
+            card = ModelCard.model_validate_json((folder / CARD_NAME).read_bytes())
+            if card.features != FEATURES:
+                raise ModelError(f"The model in {folder} takes other measures than this version makes. Upgrade.")
+            classifier = card.build_classifier()
+            set_weights(classifier, safetensors.numpy.load_file(folder / WEIGHTS_NAME))
+        except (OSError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
+            raise ModelError(
+                f"The model in {folder} is damaged, or from a later version. Copy it again, or upgrade flwr-cardio."
+            ) from error
+        return cls(card, classifier.to(best_device()))

@@ -1,0 +1,158 @@
+"""Every setting, with its default and its meaning, whether it arrives from Hydra or from Flower's run config.
+
+Flower's run config has no lists and no nulls, so an empty text or 0 stands for "not given".
+"""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.dataclasses import dataclass
+
+from flwr_cardio.crypto.fixed_point import MAX_SITES
+from flwr_cardio.crypto.schemes import Encryption
+from flwr_cardio.errors import SettingsError
+
+Value = bool | int | float | str
+
+CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+DEFAULT_SITES = 4
+HOLD_OUT_PARTS = 5
+PATH_KEYS = ("data.path", "data.cache", "out")
+
+
+@dataclass(frozen=True, config=CHECKS)
+class DataSettings:
+    path: str = Field(default="", description="Folder of studies. Empty: the built-in phantom.")
+    patients: int = Field(default=150, ge=1, le=100_000, description="Size of the phantom cohort.")
+    dirichlet_alpha: float = Field(
+        default=0.0, ge=0, description="Label skew between sites: 0.1 is severe, 10 is mild. 0: deal patients evenly."
+    )
+    cache: str = Field(default="", description="Folder for preprocessing results. Empty: the user's cache folder.")
+
+
+@dataclass(frozen=True, config=CHECKS)
+class ImagingSettings:
+    equalise: bool = Field(default=True, description="Generalised histogram equalisation before k-means.")
+    phases: int = Field(default=20, ge=2, le=200, description="Steps to which each heartbeat is resampled.")
+
+
+@dataclass(frozen=True, config=CHECKS)
+class LstmSettings:
+    segments: int = Field(default=4, ge=1, le=200, description="Parallel LSTMs; must divide `imaging.phases`.")
+    hidden: int = Field(
+        default=32, ge=1, le=2048, description="Hidden size of every LSTM and of the first dense layer."
+    )
+    layers: int = Field(default=1, ge=1, le=8, description="Stacked layers in each parallel LSTM.")
+    dropout: float = Field(default=0.2, ge=0, lt=1, description="Dropout after each LSTM layer.")
+
+
+@dataclass(frozen=True, config=CHECKS)
+class TrainSettings:
+    epochs: int = Field(default=2, ge=1, le=1000, description="Passes over a site's patients in each round.")
+    batch_size: int = Field(default=16, ge=1, description="Examples in a step.")
+    learning_rate: float = Field(default=0.003, gt=0, description="AdamW's first step size; it decays over the rounds.")
+    weight_decay: float = Field(default=0.01, ge=0, description="AdamW's weight decay.")
+
+
+@dataclass(frozen=True, config=CHECKS)
+class Settings:
+    task: Literal["cine"] = Field(default="cine", description="What to learn.")
+    segmenter: Literal["kmeans"] = Field(default="kmeans", description="How the heart is outlined.")
+    model: Literal["mf_lstm"] = Field(default="mf_lstm", description="The diagnostic model.")
+    sites: int = Field(
+        default=0,
+        ge=0,
+        le=MAX_SITES,
+        description=f"Hospitals. 0: {DEFAULT_SITES}, or under `flwr run` one for each node.",
+    )
+    rounds: int = Field(default=30, ge=1, le=10_000, description="Rounds of training and averaging.")
+    folds: int = Field(
+        default=1,
+        ge=1,
+        le=100,
+        description=f"1: test on one patient in {HOLD_OUT_PARTS}. More: cross-validate, then train on all patients.",
+    )
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="Fixes the phantom, the splits and training; never the keys."
+    )
+    encryption: Encryption = Field(default="ckks", description="`none` is a baseline that only simulated sites accept.")
+    value_range: float = Field(
+        default=8.0, gt=0, description="Bound on the model's weights. Doubling it doubles rounding."
+    )
+    quorum: int = Field(default=0, ge=0, description="Fewest sites with which a round may go on. 0: all.")
+    timeout: float = Field(default=3600.0, gt=0, description="Seconds to wait for the sites' replies.")
+    engine: Literal["local", "flower"] = Field(
+        default="local", description="For `simulate`: in this process, or on Flower's simulation runtime."
+    )
+    out: str = Field(
+        default="", description="Folder for the model, report and metrics. Empty: a new one, named in the log."
+    )
+    data: DataSettings = DataSettings()
+    imaging: ImagingSettings = ImagingSettings()
+    lstm: LstmSettings = LstmSettings()
+    train: TrainSettings = TrainSettings()
+
+    def __post_init__(self) -> None:
+        if self.imaging.phases % self.lstm.segments:
+            raise SettingsError(
+                f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "
+                "that segments are equal. Change either."
+            )
+
+    def flatten(self) -> dict[str, Value]:
+        return flatten(dataclasses.asdict(self))
+
+    def replace(self, changes: Mapping[str, Any]) -> "Settings":
+        """A checked copy with the given dotted keys changed."""
+        return parse_settings({**self.flatten(), **changes})
+
+    def with_absolute_paths(self) -> "Settings":
+        values = self.flatten()
+        return self.replace({k: str(Path(str(values[k])).expanduser().resolve()) for k in PATH_KEYS if values[k]})
+
+
+def parse_settings(values: Mapping[str, Any]) -> Settings:
+    """Settings from dotted keys, such as `{"train.epochs": 3}`. Keys left out keep their defaults."""
+    check_keys(values)
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        group, _, name = key.rpartition(".")
+        (nested.setdefault(group, {}) if group else nested)[name] = value
+    try:
+        return TypeAdapter(Settings).validate_python(nested)
+    except ValidationError as error:
+        problems = (f"`{'.'.join(map(str, e['loc']))}={e['input']}`: {e['msg']}." for e in error.errors())
+        raise SettingsError(f"Bad setting {' '.join(problems)}") from error
+
+
+def check_keys(keys: Iterable[str]) -> None:
+    known = list(Settings().flatten())
+    for key in keys:
+        if key not in known:
+            in_a_group = [name for name in known if name.endswith(f".{key}")]
+            guesses = in_a_group or difflib.get_close_matches(key.lower(), known, n=1)
+            guess = f" Did you mean `{guesses[0]}`?" if guesses else ""
+            raise SettingsError(f"There is no setting `{key}`.{guess} `flwr-cardio simulate --help` lists them all.")
+
+
+def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in nested.items():
+        flat.update(flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value})
+    return flat
+
+
+def describe_settings(group: Any = Settings, prefix: str = "") -> Iterator[tuple[str, str, str]]:
+    """Each dotted key with its default, as a user would type it, and its meaning."""
+    for name, field in group.__pydantic_fields__.items():
+        if dataclasses.is_dataclass(field.default):
+            yield from describe_settings(type(field.default), f"{prefix}{name}.")
+            continue
+        choices = getattr(field.annotation, "__args__", ())
+        listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
+        default = str(field.default).lower() if isinstance(field.default, bool) else str(field.default)
+        yield f"{prefix}{name}", default, f"{field.description}{listed}"

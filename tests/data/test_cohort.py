@@ -1,0 +1,105 @@
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+
+from flwr_cardio.data import nifti
+from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.errors import DataError
+
+
+def save(path, array, sizes=(1.5, 1.25, 8.0)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(array, np.diag([*sizes, 1])), path)
+    return path
+
+
+@pytest.fixture
+def cine():
+    """(column, row, slice, frame)"""
+    return np.random.default_rng(0).integers(0, 900, (12, 10, 4, 6)).astype(np.int16)
+
+
+def test_an_acdc_folder_gives_pixels_masks_label_and_body_size(tmp_path, cine):
+    folder = tmp_path / "patient007"
+    mask = (cine[..., 0] % 4).astype(np.uint8)
+    save(folder / "patient007_4d.nii.gz", cine)
+    save(folder / "patient007_frame03.nii.gz", cine[..., 2])
+    save(folder / "patient007_frame03_gt.nii.gz", mask)
+    (folder / "Info.cfg").write_bytes(b"\xef\xbb\xbfED: 3\r\ngroup : HCM\r\n\r\nHeight: 180,0\r\nWeight: 80\r\n")
+
+    cohort = open_cohort(tmp_path)
+    (case,) = cohort.cases
+    study = case.source.read()
+    assert (case.id, case.label, case.covariates.body_surface_m2, cohort.skipped) == ("patient007", "HCM", 2.0, [])
+    assert (study.spacing.column, study.spacing.row, study.spacing.slices) == (1.5, 1.25, (8.0,) * 4)
+    assert np.array_equal(study.images, cine.T)
+    assert list(study.masks) == [2]
+    assert np.array_equal(study.masks[2], mask.T)
+    assert open_cohort(folder).cases == open_cohort(folder / "patient007_4d.nii.gz").cases == [case]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (0, 2, 1)])
+def test_slices_are_found_on_any_axis_and_masks_go_back_in_that_order(tmp_path, cine, order):
+    stored = cine.transpose(*order, 3)
+    path = save(tmp_path / "scan.nii", stored, np.take([1.5, 1.25, 8.0], order))
+    study = open_cohort(path).cases[0].source.read()
+    assert np.array_equal(study.images, cine.T)
+
+    nifti.write_masks(tmp_path / "masks.nii.gz", (study.images % 4).astype(np.uint8), study)
+    written = nibabel.load(tmp_path / "masks.nii.gz")
+    assert np.array_equal(written.dataobj, stored % 4)
+    assert np.array_equal(written.affine, nibabel.load(path).affine)
+
+
+def test_metres_become_millimetres(tmp_path, cine):
+    image = nibabel.Nifti1Image(cine, np.diag([0.002, 0.002, 0.01, 1]))
+    image.header.set_xyzt_units("meter")
+    nibabel.save(image, tmp_path / "scan.nii")
+    assert open_cohort(tmp_path).cases[0].source.read().spacing.row == pytest.approx(2)
+
+
+def test_studies_of_one_name_get_different_ids(tmp_path, cine):
+    save(tmp_path / "a/cine.nii", cine)
+    save(tmp_path / "b/cine.nii", cine + 1)
+    cases = open_cohort(tmp_path).cases
+    assert len({case.id for case in cases}) == len({case.patient for case in cases}) == 2
+
+
+def test_the_fingerprint_follows_content_and_not_place(tmp_path, cine):
+    shutil.copy(save(tmp_path / "a.nii", cine), tmp_path / "b.nii")
+    save(tmp_path / "c.nii", cine + 1)
+    a, b, c = (case.source.fingerprint() for case in open_cohort(tmp_path).cases)
+    assert a == b != c
+
+
+def test_a_bad_file_is_set_aside_with_its_reason(tmp_path, cine):
+    save(tmp_path / "good.nii.gz", cine)
+    save(tmp_path / "still.nii.gz", cine[..., 0])
+    (tmp_path / "broken.nii.gz").write_bytes(b"not an image")
+    cohort = open_cohort(tmp_path)
+    assert [case.id for case in cohort.cases] == ["good"]
+    assert ["damaged" in item.reason for item in cohort.skipped] == [True, False]
+    assert "not a cine" in cohort.skipped[1].reason
+
+
+def test_a_truncated_file_fails_when_read(tmp_path):
+    path = save(tmp_path / "scan.nii.gz", np.random.default_rng(0).random((64, 64, 4, 6), np.float32))
+    path.write_bytes(path.read_bytes()[:-5000])
+    with pytest.raises(DataError, match=r"scan\.nii\.gz is damaged"):
+        open_cohort(path).cases[0].source.read()
+
+
+def test_a_header_that_claims_too_many_voxels_is_refused_unread(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((30_000, 30_000, 10, 30))
+    (tmp_path / "huge.nii").write_bytes(header.binaryblock + bytes(4))
+    with pytest.raises(DataError, match="over the limit"):
+        open_cohort(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "message"), [(".", "holds no cine study"), ("absent", "does not exist")])
+def test_nothing_to_read_is_an_error(tmp_path, name, message):
+    with pytest.raises(DataError, match=message):
+        open_cohort(tmp_path / name)

@@ -1,0 +1,96 @@
+"""Records every message of a real run, and looks in them for what the sites keep secret."""
+
+import base64
+import struct
+
+import numpy as np
+import pytest
+
+from flwr_cardio.crypto.summation import Sealed
+from flwr_cardio.federation import client_app, server_app
+from flwr_cardio.federation.local_engine import LocalGrid, run_locally
+from flwr_cardio.federation.member import MEMORY, Memory
+from flwr_cardio.federation.protocol import ENVELOPE, Reply, disclose
+from flwr_cardio.federation.site import Site
+
+
+class RecordedRun(LocalGrid):
+    def __init__(self, settings, monkeypatch):
+        super().__init__(client_app.app, settings.sites, settings.flatten())
+        self.requests, self.replies, self.updates = [], [], []
+        train = Site.train
+        monkeypatch.setattr(Site, "train", lambda *args: self.updates.append(train(*args)) or self.updates[-1])
+        run_locally(server_app.app, self)
+        self.wire = b"".join(self._bytes(message) for message in self.requests + self.replies)
+
+    def deliver(self, message):
+        self.requests.append(message)
+        self.replies.append(super().deliver(message))
+        return self.replies[-1]
+
+    @staticmethod
+    def _bytes(message):
+        arrays = (array.data for record in message.content.array_records.values() for array in record.values())
+        return b"".join([*arrays, repr(message.content.config_records).encode()])
+
+    def shows_weights(self):
+        """In any plain encoding of 2, 4 or 8 bytes a value, the top bits would spell out the signs of the weights."""
+        top_bits = (np.frombuffer(self.wire, np.int8) < 0).tobytes()
+        streams = [top_bits[start::width] for width in (2, 4, 8) for start in range(width)]
+        signs = [(update.model["network.merging.weight_hh_l0"].ravel()[:64] < 0).tobytes() for update in self.updates]
+        return any(pattern in stream for pattern in signs for stream in streams)
+
+
+@pytest.fixture
+def run(small_run, monkeypatch):
+    return RecordedRun(small_run, monkeypatch)
+
+
+def test_no_key(run):
+    for context in run.contexts.values():
+        memory = Memory.from_bytes(context.state[MEMORY]["json"])
+        key = memory.key.cipher_secret
+        for secret in (key[5000:5030], memory.key.tag_secret, memory.identity.signing, memory.identity.sealing):
+            assert secret not in run.wire
+            assert secret.hex().encode() not in run.wire
+            assert not any(base64.urlsafe_b64encode(secret[n : n + 24]) in run.wire for n in range(3))
+    # The search would find a key in the form that messages use.
+    assert base64.urlsafe_b64encode(memory.card.nonce[:24]) in run.wire
+
+
+def test_no_weights(run):
+    assert not run.shows_weights()
+
+
+def test_the_search_finds_weights_that_are_not_encrypted(small_run, monkeypatch):
+    assert RecordedRun(small_run.replace({"encryption": "none"}), monkeypatch).shows_weights()
+
+
+def test_no_figure_of_a_single_site(run):
+    assert all(list(reply.content) == [ENVELOPE] for reply in run.replies)
+    losses = [pair[0] for update in run.updates for name, pair in update.totals.items() if name.endswith("loss")]
+    assert len(losses) == 9
+    for loss in losses:
+        assert struct.pack("<d", loss) not in run.wire
+        assert f"{loss:.12f}"[:10].encode() not in run.wire
+
+    # What sites do release is the total over all of them, and the same from each.
+    releases = {}
+    for reply in run.replies:
+        for release in disclose(reply.content, Reply)[0].releases:
+            assert releases.setdefault(release.number, release) == release
+    released = [pair for r in releases.values() for name, pair in r.totals.items() if name.endswith("loss")]
+    assert [total for total, _ in released] == pytest.approx(np.reshape(losses, (3, 3)).sum(axis=1))
+    assert [patients for _, patients in released] == [12] * 3
+
+
+def test_uploads_of_one_round_look_alike(run):
+    shapes = {}
+    for reply in run.replies:
+        for upload in map(Sealed.from_bytes, disclose(reply.content, Reply)[1]):
+            shapes.setdefault(upload.header.number, set()).add((upload.header.length, upload.subject))
+    assert {len(distinct) for distinct in shapes.values()} == {1}
+
+
+def test_no_patient_or_file_name(run):
+    assert b"patient0" not in run.wire

@@ -1,0 +1,65 @@
+import shutil
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from flwr_cardio.data import phantom
+from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.data.study import Covariates
+from flwr_cardio.imaging.cache import Cache
+from flwr_cardio.imaging.features import FEATURES, cycle_features
+from flwr_cardio.imaging.measures import measure
+from flwr_cardio.imaging.preprocess import Preprocessor
+
+
+@dataclass
+class Threshold:
+    """A segmenter that counts its calls."""
+
+    percentile: int = 90
+    calls: list = field(default_factory=list)
+
+    def fingerprint(self):
+        return str(self.percentile)
+
+    def __call__(self, study):
+        self.calls.append(study)
+        return (3 * (study.images > np.percentile(study.images, self.percentile))).astype(np.uint8)
+
+
+def test_the_cache_goes_by_content_and_settings(tmp_path, write_patient):
+    first = write_patient(tmp_path / "a", 0)
+    cache = Cache(tmp_path / "cache")
+
+    def calls(folder, percentile=90):
+        segmenter = Threshold(percentile)
+        (result,) = Preprocessor(segmenter, cache).measure_all(open_cohort(folder).cases)
+        return len(segmenter.calls), result.curves.tolist()
+
+    fresh, curves = calls(first)
+    assert fresh == 1
+    assert calls(shutil.copytree(first, tmp_path / "moved")) == (0, curves)
+    assert calls(first, percentile=80)[0] == 1
+    for entry in cache.folder.rglob("*.npz"):
+        assert entry.stat().st_mode & 0o077 == 0
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert calls(first) == (1, curves)
+    shutil.copy(next(write_patient(tmp_path / "b", 2).glob("*_4d.nii.gz")), next(first.glob("*_4d.nii.gz")))
+    assert calls(first)[0] == 1
+
+
+@pytest.fixture(scope="module")
+def curves():
+    source = phantom.PhantomSource(phantom.draw_patient(0, 0), phantom.draw_scanner(0, 0))
+    return measure(source.true_masks(), source.read().spacing)
+
+
+def test_features_do_not_depend_on_the_starting_phase(curves):
+    features = cycle_features(curves, Covariates(), 20)
+    assert features.shape == (20, len(FEATURES))
+    np.testing.assert_allclose(cycle_features(np.roll(curves, 5, axis=0), Covariates(), 20), features, atol=1e-6)
+
+
+def test_features_stay_finite_when_nothing_was_found(curves):
+    assert np.isfinite(cycle_features(np.zeros_like(curves), Covariates(), 20)).all()

@@ -1,0 +1,68 @@
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+from flwr.cli.build import build_fab_from_disk
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from flwr_cardio import __version__
+from flwr_cardio.federation.fab import write_thin_app
+from flwr_cardio.settings import Settings
+from tools.generate import generated_files
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def test_generated_tables_match_the_dataclasses():
+    for path, text in generated_files().items():
+        assert path.read_text(encoding="utf-8") == text, "run `make generated`"
+
+
+def test_the_version_is_the_projects():
+    assert PROJECT["version"] == __version__
+
+
+def test_the_lock_pins_every_dependency_within_its_range():
+    pins = (line.split("==") for line in (ROOT / "requirements.lock").read_text().splitlines()[1:])
+    locked = {canonicalize_name(name): version for name, version in pins}
+    for requirement in map(Requirement, sum(PROJECT["optional-dependencies"].values(), PROJECT["dependencies"])):
+        assert locked[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_the_fab_holds_the_whole_package_and_no_stray_file(tmp_path):
+    for folder in ("flwr_cardio", "conf"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__", "py.typed"))
+    for file in ("pyproject.toml", "LICENSE"):
+        shutil.copy(ROOT / file, tmp_path)
+    wanted = {str(file.relative_to(tmp_path)) for file in tmp_path.rglob("*") if file.is_file()}
+    for stray in ("keys/site.json", "notes.md", "run/metrics.json", "flwr_cardio/patients.json", "old/conf/a.yaml"):
+        (tmp_path / stray).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / stray).write_text("secret")
+    assert set(zipfile.ZipFile(io.BytesIO(build_fab_from_disk(tmp_path))).namelist()) == wanted | {".info/CONTENT"}
+
+
+def test_the_thin_fab_is_reproducible(tmp_path):
+    write_thin_app(tmp_path / "a", Settings())
+    write_thin_app(tmp_path / "b", Settings())
+    assert build_fab_from_disk(tmp_path / "a") == build_fab_from_disk(tmp_path / "b")
+
+
+def test_the_wheel_runs_outside_the_checkout(command, cohort_folder, tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    installed = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")}}
+    where = [sys.executable, "-c", "from flwr_cardio.cli.simulate import CONF; print(CONF)"]
+    assert Path(subprocess.check_output(where, text=True, **installed).strip()).is_relative_to(tmp_path)
+
+    result = command("simulate", f"data.path={cohort_folder}", "preset=paper", "rounds=1", "out=run", **installed)
+    assert result.returncode == 0, result.stderr
+    assert json.loads((tmp_path / "run/model/model.json").read_text())["lstm"]["hidden"] == 256
