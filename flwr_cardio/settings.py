@@ -27,7 +27,7 @@ PATH_KEYS = ("data.path", "data.cache", "out")
 @dataclass(frozen=True, config=CHECKS)
 class DataSettings:
     path: str = Field(default="", description="Folder of studies. Empty: the built-in phantom.")
-    patients: int = Field(default=150, ge=1, le=100_000, description="Size of the phantom cohort.")
+    patients: int = Field(default=120, ge=1, le=100_000, description="Size of the phantom cohort.")
     dirichlet_alpha: float = Field(
         default=0.0, ge=0, description="Label skew between sites: 0.1 is severe, 10 is mild. 0: deal patients evenly."
     )
@@ -52,9 +52,9 @@ class LstmSettings:
 
 @dataclass(frozen=True, config=CHECKS)
 class TrainSettings:
-    epochs: int = Field(default=2, ge=1, le=1000, description="Passes over a site's patients in each round.")
+    epochs: int = Field(default=3, ge=1, le=1000, description="Passes over a site's patients in each round.")
     batch_size: int = Field(default=16, ge=1, description="Examples in a step.")
-    learning_rate: float = Field(default=0.003, gt=0, description="AdamW's first step size; it decays over the rounds.")
+    learning_rate: float = Field(default=0.02, gt=0, description="AdamW's first step size; it decays over the rounds.")
     weight_decay: float = Field(default=0.01, ge=0, description="AdamW's weight decay.")
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from rich.text import Text
 
 from flwr_cardio import __version__
 from flwr_cardio.cli import simulate, studies
-from flwr_cardio.errors import CardioError
+from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.progress import console, log
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -45,8 +44,5 @@ def main() -> None:
     # Flower reads these when it is imported.
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
     log.handlers = [_ConsoleHandler()]
-    try:
+    with exit_on_failure():
         app()
-    except CardioError as error:
-        log.error("Error: %s", error)
-        sys.exit(1)

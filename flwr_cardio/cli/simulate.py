@@ -10,6 +10,7 @@ from unittest.mock import patch
 import typer
 
 import flwr_cardio
+from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.settings import Settings, check_keys, describe_settings, flatten, parse_settings
 
@@ -57,6 +58,12 @@ def simulate(
 
 
 def _run_job(config: "DictConfig") -> None:
+    """Exits by itself on an expected failure, to which Hydra would add a message of its own."""
+    with exit_on_failure():
+        _simulate(config)
+
+
+def _simulate(config: "DictConfig") -> None:
     from hydra.core.hydra_config import HydraConfig
     from hydra.types import RunMode
     from omegaconf import OmegaConf

@@ -13,7 +13,7 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +46,7 @@ class Ckks:
         )
 
     def encrypt(self, secret: bytes, values: Integers) -> bytes:
-        key = tenseal.context_from(secret, n_threads=1)
-        encryptor = sealapi.Encryptor(_seal_context(), key.secret_key().data)
+        encryptor = sealapi.Encryptor(_seal_context(), _key_holder(secret).secret_key().data)
         encoder, plaintext = sealapi.CKKSEncoder(_seal_context()), sealapi.Plaintext()
         parts = []
         with _ciphertext_file() as file:
@@ -64,8 +63,7 @@ class Ckks:
 
     def decrypt(self, secret: bytes, ciphertext: bytes, length: int) -> Integers:
         """Rounds at once: a noisy decryption beside its ciphertext gives the key away, so none leaves here."""
-        key = tenseal.context_from(secret, n_threads=1)
-        decryptor = sealapi.Decryptor(_seal_context(), key.secret_key().data)
+        decryptor = sealapi.Decryptor(_seal_context(), _key_holder(secret).secret_key().data)
         encoder, plaintext = sealapi.CKKSEncoder(_seal_context()), sealapi.Plaintext()
         chunks = []
         for part in _load_all(ciphertext, length, self._scale):
@@ -151,6 +149,12 @@ def _new_context() -> Any:
         encryption_type=tenseal.ENCRYPTION_TYPE.SYMMETRIC,
         n_threads=1,
     )
+
+
+@lru_cache(maxsize=1)
+def _key_holder(secret: bytes) -> Any:
+    """Loading a key takes as long as encrypting 30,000 values."""
+    return tenseal.context_from(secret, n_threads=1)
 
 
 @cache

@@ -8,9 +8,10 @@ import tomli_w
 from flwr_cardio import __version__
 from flwr_cardio.settings import Settings
 
+# Flower looks for an assignment to `app` in the source, so an import alone will not do.
 THIN_MODULES = {
-    "cardio_server.py": "from flwr_cardio.federation.server_app import app\n",
-    "cardio_client.py": "from flwr_cardio.federation.client_app import app\n",
+    "cardio_server.py": "from flwr_cardio.federation import server_app\n\napp = server_app.app\n",
+    "cardio_client.py": "from flwr_cardio.federation import client_app\n\napp = client_app.app\n",
 }
 
 
