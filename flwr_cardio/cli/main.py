@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from flwr_cardio import __version__
-from flwr_cardio.cli import simulate, studies
+from flwr_cardio.cli import predict, simulate, studies
 from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.progress import console, log
 
@@ -16,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command(epilog=simulate.settings_help())(simulate.simulate)
 app.command()(studies.inspect)
 app.command()(studies.segment)
-app.command()(studies.predict)
+app.command()(predict.predict)
 
 
 def _show_version(wanted: bool) -> None:

@@ -25,7 +25,7 @@ def inspect(path: Studies, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps(asdict(found), indent=1))
         return
-    _print_table(
+    print_table(
         ["Study", "Patient", "Label", "Slices", "Frames", "Warnings"],
         ([s.id, s.patient, s.label or "", s.slices, s.frames, "\n".join(s.warnings)] for s in found.studies),
     )
@@ -43,25 +43,7 @@ def segment(
     print(*segment(path, out, model), sep="\n")
 
 
-def predict(
-    path: Studies,
-    model: Annotated[Path, typer.Option(metavar="DIR", help="The model folder that a training run wrote.")],
-    as_json: AsJson = False,
-) -> None:
-    """Diagnose each study under PATH."""
-    from flwr_cardio.api.predict import predict
-
-    predictions = predict(path, model)
-    if as_json:
-        print(json.dumps([asdict(prediction) for prediction in predictions], indent=1))
-        return
-    _print_table(
-        ["Study", "Diagnosis", *predictions[0].probabilities],
-        ([p.id, p.label, *(f"{value:.2f}" for value in p.probabilities.values())] for p in predictions),
-    )
-
-
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(*(Column(Text(heading), overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))

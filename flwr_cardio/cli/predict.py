@@ -1,0 +1,28 @@
+"""The `predict` command."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flwr_cardio.cli.studies import AsJson, Studies, print_table
+
+
+def predict(
+    path: Studies,
+    model: Annotated[Path, typer.Option(metavar="DIR", help="The model folder that a training run wrote.")],
+    as_json: AsJson = False,
+) -> None:
+    """Diagnose each study under PATH."""
+    from flwr_cardio.api.predict import predict
+
+    predictions = predict(path, model)
+    if as_json:
+        print(json.dumps([asdict(prediction) for prediction in predictions], indent=1))
+        return
+    print_table(
+        ["Study", "Diagnosis", *predictions[0].probabilities],
+        ([p.id, p.label, *(f"{value:.2f}" for value in p.probabilities.values())] for p in predictions),
+    )
