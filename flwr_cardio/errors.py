@@ -33,6 +33,12 @@ class TooFewPatientsError(DataError):
     public = "There are too few patients for this many sites and folds. Lower either, or add patients."
 
 
+class LeakError(DataError):
+    """A split would test the model on a patient or an image that it was trained on."""
+
+    public = "The same patient or image would be both trained and tested on. `flwr-cardio inspect PATH` shows which."
+
+
 class NoExamplesError(DataError):
     """Every patient was left out."""
 

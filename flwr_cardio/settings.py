@@ -21,7 +21,7 @@ Value = bool | int | float | str
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
-PATH_KEYS = ("data.path", "data.cache", "out")
+PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "out")
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -31,6 +31,13 @@ class DataSettings:
     dirichlet_alpha: float = Field(
         default=0.0, ge=0, description="Label skew between sites: 0.1 is severe, 10 is mild. 0: deal patients evenly."
     )
+    split_seed: int = Field(
+        default=-1, ge=-1, lt=2**32, description="Fixes the folds alone, whatever `seed` is. -1: follow `seed`."
+    )
+    labels: str = Field(default="", description="CSV or Excel sheet of labels and covariates, or a manifest.")
+    masks: str = Field(default="", description="Folder of your own contours, as NIfTI or DICOM SEG.")
+    label_map: str = Field(default="", description="Mask values, such as `lv:1 myocardium:2 rv:3`. Empty: ACDC's.")
+    spacing: str = Field(default="", description="For PNG or JPEG frames: row, column and slice mm, as `1.4x1.4x8`.")
     cache: str = Field(default="", description="Folder for preprocessing results. Empty: the user's cache folder.")
 
 

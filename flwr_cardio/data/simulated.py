@@ -39,7 +39,8 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
         patients = {f"phantom{n:05}": phantom.draw_patient(settings.seed, n) for n in range(settings.data.patients)}
         labels, skipped = {name: patient.label for name, patient in patients.items()}, []
     homes = deal_to_sites(labels, sites, settings.seed, alpha=settings.data.dirichlet_alpha)
-    folds = assign_folds(labels, settings.folds if settings.folds > 1 else HOLD_OUT_PARTS, settings.seed)
+    split_seed = settings.seed if settings.data.split_seed < 0 else settings.data.split_seed
+    folds = assign_folds(labels, settings.folds if settings.folds > 1 else HOLD_OUT_PARTS, split_seed)
     if not settings.data.path:
         scanners = [phantom.draw_scanner(settings.seed, site) for site in range(sites)]
         cases = [
