@@ -1,12 +1,14 @@
-"""Progress on standard error: a bar on a terminal, and log lines anywhere else."""
+"""Progress on standard error: bars on a terminal, and log lines anywhere else."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
 console = Console(stderr=True)
 
@@ -19,29 +21,42 @@ log.handlers[0].setFormatter(logging.Formatter("[flwr-cardio] %(message)s"))
 
 QUIET_SECONDS = 5.0
 
+# One display for all bars, since simulated sites may work in threads.
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(bar_width=12),
+    MofNCompleteColumn(),
+    TimeRemainingColumn(compact=True),
+    TextColumn("{task.fields[note]}", markup=False, table_column=Column(ratio=1)),
+    console=console,
+    transient=True,
+    expand=True,
+    redirect_stdout=False,
+)
+_bars_lock = threading.Lock()
+
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[str], None]]:
     """Yields a function to call after each step. Without a bar, a step with a note is always logged."""
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    task = bar.add_task(title, total=total, note="")
-    last_logged = time.monotonic()
+    with _bars_lock:
+        task = _bars.add_task(title, total=total, note="")
+        if console.is_terminal:
+            _bars.start()
+    done, last_logged = 0, time.monotonic()
 
     def advance(note: str) -> None:
-        nonlocal last_logged
-        bar.update(task, advance=1, note=note)
-        if bar.disable and (note or time.monotonic() - last_logged > QUIET_SECONDS):
-            log.info("%s %d/%d%s", title, bar.tasks[0].completed, total, note and f": {note}")
+        nonlocal done, last_logged
+        done += 1
+        _bars.update(task, completed=done, note=note)
+        if not console.is_terminal and (note or time.monotonic() - last_logged > QUIET_SECONDS):
+            log.info("%s %d/%d%s", title, done, total, note and f": {note}")
             last_logged = time.monotonic()
 
-    with bar:
+    try:
         yield advance
+    finally:
+        with _bars_lock:
+            _bars.remove_task(task)
+            if console.is_terminal and not _bars.tasks:
+                _bars.stop()

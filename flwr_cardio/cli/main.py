@@ -9,7 +9,7 @@ from rich.text import Text
 
 from flwr_cardio import __version__
 from flwr_cardio.cli import predict, simulate, studies
-from flwr_cardio.cli.failure import exit_on_failure
+from flwr_cardio.cli.failure import exit_on_failure, unwind_on_signals
 from flwr_cardio.progress import console, log
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -44,5 +44,6 @@ def main() -> None:
     # Flower reads these when it is imported.
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
     log.handlers = [_ConsoleHandler()]
+    unwind_on_signals()
     with exit_on_failure():
         app()

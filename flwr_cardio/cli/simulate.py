@@ -12,7 +12,7 @@ import typer
 import flwr_cardio
 from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.settings import Settings, check_keys, describe_settings, flatten, parse_settings
+from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, describe_settings, flatten, parse_settings
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
@@ -39,7 +39,7 @@ def simulate(
     from hydra.errors import HydraException
     from omegaconf.errors import OmegaConfBaseException
 
-    overrides = overrides or []
+    overrides = [_quote_path(override, multirun) for override in overrides or []]
     ConfigStore.instance().store("settings", dataclasses.asdict(Settings()))
     try:
         parsed = OverridesParser.create().parse_overrides(overrides)
@@ -53,8 +53,19 @@ def simulate(
     except (HydraException, OmegaConfBaseException) as error:
         raise SettingsError(
             f"{str(error).partition('Config search path')[0].partition('See https')[0].strip()}\n"
-            "Settings are written key=value. Quote a value that holds a comma, bracket or the like: \"out='a, b'\"."
+            "Settings are written key=value."
         ) from error
+
+
+def _quote_path(override: str, multirun: bool) -> str:
+    """Unquoted, Hydra reads the folder 2024_01 as a number, and refuses ~ and letters beyond ASCII."""
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    key, _, value = override.partition("=")
+    if key not in PATH_KEYS or value.startswith(("'", '"')):
+        return override
+    paths = value.split(",") if multirun else [value]
+    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
 
 
 def _run_job(config: "DictConfig") -> None:

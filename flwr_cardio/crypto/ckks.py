@@ -6,7 +6,8 @@ hold the secret key, so they encrypt symmetrically, which lets SEAL replace half
 A ciphertext has 2048 complex slots, and each real or imaginary part holds two integers, as `high * 2^bits + low`.
 With B = 2^bits, a part is below B^2 / 2 and the scale is 2^59 / B^2. A coefficient is then below sqrt(2) * 2^58, which
 is under half the prime, so nothing wraps. Noise in a part has deviation 3.24 * sqrt(2048 * sites); half the scale is
-at least 9.8 of those, and the encoder's own rounding takes under one.
+at least 9.8 of those, and the encoder's own rounding takes under one. SEAL encodes only coefficients below 2^58, which
+one site passes only if it fills over 70% of the whole range with a regular pattern; that is refused.
 """
 
 import math
@@ -24,7 +25,7 @@ from tenseal import sealapi
 from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.fixed_point import Integers, sum_bits
 from flwr_cardio.crypto.scheme import KeyPair
-from flwr_cardio.errors import ProtocolError
+from flwr_cardio.errors import ProtocolError, RangeError
 
 DEGREE = 4096
 # Ciphertexts live under the first prime. TenSEAL, which unlike sealapi serialises a key without a file, demands a
@@ -54,7 +55,12 @@ class Ckks:
                 chunk = values[start : start + VALUES_PER_CIPHERTEXT]
                 high, low = np.pad(chunk, (0, VALUES_PER_CIPHERTEXT - len(chunk))).reshape(2, DEGREE)
                 slots = ((high << self._bits) + low).astype(np.float64).view(np.complex128)
-                encoder.encode(slots.tolist(), self._scale, plaintext)
+                try:
+                    encoder.encode(slots.tolist(), self._scale, plaintext)
+                except ValueError as error:
+                    raise RangeError(
+                        "Nearly all values lie at the ends of their range. Raise `value_range`."
+                    ) from error
                 parts.append(file.dump(encryptor.encrypt_symmetric(plaintext)))
         return framing.join(parts)
 

@@ -3,9 +3,10 @@
 import json
 from typing import TYPE_CHECKING
 
-from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
+from flwr_cardio.errors import ProtocolError
 from flwr_cardio.federation.journal import Journal
 from flwr_cardio.federation.mod import encryption_mod
 from flwr_cardio.federation.protocol import ARRAYS, EXAMPLES, TOTALS
@@ -15,21 +16,25 @@ if TYPE_CHECKING:
     from flwr_cardio.federation.site import Site
 
 JOURNAL = "flwr-cardio.journal"
+POSITION = "flwr-cardio.position"
+# A stage's steps in order; its rounds lie between the first two.
+DESCRIBE, EVALUATE, FINISH = 0, 2**31, 2**31 + 1
 
 app = ClientApp(mods=[encryption_mod])
 
 
 @app.query("describe")
 def describe(message: Message, context: Context) -> Message:
-    totals = _site(message, context).describe(_number(message, "stage"))
+    totals = _site(message, context, DESCRIBE).describe(_number(message, "stage"))
     return Message(RecordDict({TOTALS: to_record(totals)}), reply_to=message)
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    site, stage, round_ = _site(message, context), _number(message, "stage"), _number(message, "server-round")
+    stage, round_ = _number(message, "stage"), _number(message, "server-round")
+    site = _site(message, context, round_)
     if round_ == 1:
-        model = site.new_model(stage, Journal(to_arrays(message.content.array_records[TOTALS])))
+        model = site.new_model(stage, Journal(to_arrays(context.state.array_records[JOURNAL])))
     else:
         model = site.load_model(stage, to_arrays(message.content.array_records[ARRAYS]))
     update = site.train(stage, round_, model)
@@ -43,14 +48,14 @@ def train(message: Message, context: Context) -> Message:
 
 @app.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    site, stage = _site(message, context), _number(message, "stage")
+    site, stage = _site(message, context, EVALUATE), _number(message, "stage")
     totals = site.evaluate(stage, site.load_model(stage, to_arrays(message.content.array_records[ARRAYS])))
     return Message(RecordDict({TOTALS: to_record(totals)}), reply_to=message)
 
 
 @app.query("finish")
 def finish(message: Message, context: Context) -> Message:
-    site = _site(message, context)
+    site = _site(message, context, FINISH)
     if site.index == 0:
         from flwr_cardio.federation.results import write_results
 
@@ -63,10 +68,15 @@ def finish(message: Message, context: Context) -> Message:
     return Message(RecordDict(), reply_to=message)
 
 
-def _site(message: Message, context: Context) -> "Site":
+def _site(message: Message, context: Context, step: int) -> "Site":
     """Files the totals that came with the message. Imports torch only now, so that the handshake is quick."""
     from flwr_cardio.federation.site import site_of
 
+    # A step repeated with other sites would give two sums that differ by one site's update.
+    position = [_number(message, "stage"), step]
+    if POSITION in context.state and position <= context.state[POSITION]["last"]:  # type: ignore[operator]
+        raise ProtocolError("The server asks for a step that this site has already passed.")
+    context.state[POSITION] = ConfigRecord({"last": position})
     if JOURNAL not in context.state:
         context.state[JOURNAL] = ArrayRecord()
     context.state.array_records[JOURNAL].update(message.content.array_records.get(TOTALS, {}))

@@ -4,11 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from logging import WARNING
 
 from flwr.app import Message, RecordDict
-from flwr.common.logger import log
 
+from flwr_cardio.crypto.packing import Layout
 from flwr_cardio.crypto.summation import RunningSum, Sealed
 from flwr_cardio.errors import FederationError, ProtocolError
 from flwr_cardio.federation.handshake import Membership
@@ -23,6 +22,7 @@ from flwr_cardio.federation.protocol import (
     enclose,
     size_of,
 )
+from flwr_cardio.progress import log
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Cost:
     crypto_seconds: float = 0.0
     bytes_up: int = 0
     bytes_down: int = 0
+    absent_sites: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Total:
     number: int
     nodes: frozenset[int]
     data: bytes
+    names: frozenset[str]
+    """Of the arrays in it, which are public."""
 
 
 class Coordinator:
@@ -48,6 +51,8 @@ class Coordinator:
         self.quorum = quorum
         self.model: Total | None = None
         self.census: Total | None = None
+        self.kept: list[Total] = []
+        """Small sums that every site must see, however late. Of the others, only the latest is sent again."""
         self.releases: dict[int, Release] = {}
         self._value_range = value_range
         self._latest: Total | None = None
@@ -61,7 +66,7 @@ class Coordinator:
         """Begin the next sum."""
         self._number += 1
         self._started = time.perf_counter()
-        current = sorted({t.number: t.data for t in (self.model, self.census, self._latest) if t}.items())
+        current = sorted({t.number: t.data for t in (*self.kept, self.model, self.census, self._latest) if t}.items())
         messages = []
         for node in nodes:
             has_key = node in self._opened
@@ -104,12 +109,15 @@ class Coordinator:
         if best is None or len(positions) < self.quorum:
             remedy = reasons or " The others did not reply in time. Check them, raise `timeout`, or lower `quorum`."
             raise FederationError(f"No quorum: {turnout}, and {self.quorum} must.{remedy}")
-        if problems:
-            log(WARNING, "%s.%s", turnout, reasons)
+        if absent := len(self.membership.positions) - len(positions):
+            log.warning("Only %s to sum %d.%s", turnout, self._number, reasons)
+            self._cost.absent_sites = max(self._cost.absent_sites, absent)
 
         started = time.perf_counter()
         nodes = frozenset(node for node, position in self.membership.positions.items() if position in positions)
-        self._latest = Total(self._number, nodes, best.total().to_bytes())
+        total = best.total()
+        names = frozenset(entry.name for entry in Layout.from_bytes(total.subject).entries)
+        self._latest = Total(self._number, nodes, total.to_bytes(), names)
         self._cost.crypto_seconds += time.perf_counter() - started
         self._cost.seconds += time.perf_counter() - self._started
         return self._latest

@@ -3,12 +3,10 @@
 import json
 import os
 import re
-import signal
 import socket
 import subprocess
 import sysconfig
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,7 +28,7 @@ NOTHING_CALLS_HOME = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
 START_SECONDS = 60
-STOP_SECONDS = 5
+POLL_SECONDS = 0.1
 OUR_LOG_LINE = re.compile(r"\[flwr-cardio\] (.*)")
 FAILURE_PREFIX = "Simulation failed with exception: "
 
@@ -76,16 +74,19 @@ def _superlink(home: Path) -> Iterator[dict[str, str]]:
         **os.environ,
         **NOTHING_CALLS_HOME,
         "FLWR_HOME": str(home),
+        # Flower would send its loopback traffic to a proxy too.
+        **dict.fromkeys(("no_proxy", "NO_PROXY"), "*"),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
     }
     command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", str(port)]
-    with _exiting_on_sigterm(), (home / "superlink.log").open("wb") as output:
+    with (home / "superlink.log").open("wb") as output:
         superlink = subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True)
         try:
             _wait_until_listening(superlink, port, home / "superlink.log")
             yield environment
         finally:
             end_processes(home)
+            superlink.wait()
 
 
 def _wait_until_listening(superlink: "subprocess.Popen[bytes]", port: int, log_file: Path) -> None:
@@ -93,32 +94,21 @@ def _wait_until_listening(superlink: "subprocess.Popen[bytes]", port: int, log_f
     while superlink.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
             return
-        time.sleep(0.1)
+        time.sleep(POLL_SECONDS)
     raise FederationError(f"Flower's SuperLink did not start:\n{log_file.read_text(errors='replace')[-1000:]}")
 
 
 def end_processes(home: Path) -> None:
     """Flower and Ray detach their children, which are then known by the private FLWR_HOME that they inherited."""
-    descendants = set(psutil.Process().children(recursive=True))
-    marked = {p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("FLWR_HOME") == str(home)}
-    # Ray's workers overwrite their environment with their title, so they are found through their parents.
-    for process in list(marked):
-        with suppress(psutil.NoSuchProcess):
-            marked.update(process.children(recursive=True))
-    for process in marked:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(marked & descendants, timeout=STOP_SECONDS)
-
-
-@contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """By default SIGTERM ends Python without running `finally`, which would leave the services behind."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    # Again until none is left, since one may start another just before it ends.
+    while ours := {
+        p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("FLWR_HOME") == str(home)
+    }:
+        # Ray's workers overwrite their environment with their title, so they are found through their parents.
+        for process in list(ours):
+            with suppress(psutil.NoSuchProcess):
+                ours.update(process.children(recursive=True))
+        for process in ours:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(POLL_SECONDS)

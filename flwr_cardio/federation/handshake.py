@@ -24,11 +24,14 @@ class Membership:
     positions: Mapping[int, int]
     """Flower's node id to the position among the members."""
     grants: tuple[Grant, ...]
+    keepers: frozenset[int]
+    """The nodes that will write the results."""
 
 
 def agree_on_key(grid: Grid, encryption: Encryption, *, min_sites: int, wait: float, timeout: float) -> Membership:
     """`wait` bounds the seconds for the nodes to connect, `timeout` those for a reply."""
     cards: dict[int, Card] = {}
+    keepers = set()
     # Flower may start the ServerApp before any node is known, and only the sites can say how many they are.
     expected = min_sites
     while len(cards) < expected:
@@ -37,6 +40,8 @@ def agree_on_key(grid: Grid, encryption: Encryption, *, min_sites: int, wait: fl
             if reply.card is None:
                 raise FederationError(f"Node {node} showed no identity.")
             cards[node] = reply.card
+            if reply.keeps_results:
+                keepers.add(node)
             expected = max(expected, reply.expected_sites)
 
     nodes = sorted(cards)
@@ -44,7 +49,7 @@ def agree_on_key(grid: Grid, encryption: Encryption, *, min_sites: int, wait: fl
     grants = _ask(grid, nodes[:1], Request(action="deal", terms=terms), timeout)[nodes[0]].grants
     if len(grants) != len(nodes):
         raise FederationError(f"Node {nodes[0]} did not seal the key to every site.")
-    return Membership(terms, {node: position for position, node in enumerate(nodes)}, grants)
+    return Membership(terms, {node: position for position, node in enumerate(nodes)}, grants, frozenset(keepers))
 
 
 def _wait_for_nodes(grid: Grid, count: int, seconds: float) -> set[int]:

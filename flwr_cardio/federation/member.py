@@ -19,7 +19,7 @@ from flwr_cardio.federation.records import read_reply, to_record
 # Keys in the site's `context.state`, which Flower keeps at the site.
 MEMORY = "flwr-cardio.memory"
 MODEL = "flwr-cardio.model"
-LATEST_TOTALS = "flwr-cardio.totals"
+UNREAD_TOTALS = "flwr-cardio.totals"
 HELD = "flwr-cardio.held."
 
 
@@ -65,9 +65,13 @@ class Member:
                 self._state[MEMORY] = ConfigRecord({"json": self._memory.to_bytes()})
 
     def _hello(self) -> Reply:
-        identity = Identity.generate()
-        self._memory = Memory(identity=identity, card=new_card(identity))
-        return Reply(card=self._memory.card, expected_sites=self._policy.sites)
+        if self._memory is None:
+            identity = Identity.generate()
+            self._memory = Memory(identity=identity, card=new_card(identity))
+        if self._memory.key is not None:
+            raise ProtocolError("This site already has the run's key. Use one strategy object for the whole run.")
+        policy = self._policy
+        return Reply(card=self._memory.card, expected_sites=policy.sites, keeps_results=policy.keeps_results)
 
     def _deal(self, memory: Memory, request: Request) -> Reply:
         if request.terms is None or request.terms.position_of(memory.card) != 0:
@@ -89,6 +93,7 @@ class Member:
         crypto_seconds = time.perf_counter() - started
 
         reply = self._take_held() if request.action == "release" else handler(self._decrypted(memory, request, content))
+        self._state.pop(UNREAD_TOTALS, None)
         started = time.perf_counter()
         contribution = read_reply(reply)
         if request.action == "hold":
@@ -126,7 +131,7 @@ class Member:
         if opened.model:
             memory.model = header.number
             self._state[MODEL] = to_record(opened.model)
-        self._state[LATEST_TOTALS] = to_record(opened.totals)
+        self._state[UNREAD_TOTALS] = ArrayRecord({**self._unread_totals(), **to_record(opened.totals)})
         if not self._policy.releases_totals:
             return None
         metrics, totals = (
@@ -142,9 +147,11 @@ class Member:
         records = {name: record for name, record in content.items() if name not in (ENVELOPE, TOTALS)}
         if memory.model:
             records[ARRAYS] = ArrayRecord(dict(self._state.array_records[MODEL]))
-        if LATEST_TOTALS in self._state:
-            records[TOTALS] = self._state[LATEST_TOTALS]
+        records[TOTALS] = self._unread_totals()
         return RecordDict(records)
+
+    def _unread_totals(self) -> ArrayRecord:
+        return self._state.array_records.get(UNREAD_TOTALS, ArrayRecord())
 
     def _hold(self, reply: RecordDict) -> None:
         self._drop_held()

@@ -22,6 +22,7 @@ class Policy:
     """With two, each site can subtract its own update and read the other's."""
     allows_unencrypted: bool = False
     releases_totals: bool = False
+    keeps_results: bool = True
 
     def check(self, terms: Terms) -> None:
         if terms.encryption == "none" and not self.allows_unencrypted:
@@ -31,8 +32,10 @@ class Policy:
 
 
 def policy_of(context: Context) -> Policy:
-    _, sites = simulated_position(context)
-    return Policy(sites, min_contributors=min(2, sites), allows_unencrypted=True, releases_totals=True)
+    index, sites = simulated_position(context)
+    return Policy(
+        sites, min_contributors=min(2, sites), allows_unencrypted=True, releases_totals=True, keeps_results=index == 0
+    )
 
 
 def simulated_position(context: Context) -> tuple[int, int]:

@@ -57,6 +57,7 @@ class Reply(WireModel):
     version: str = __version__
     card: Card | None = None
     expected_sites: int = 0
+    keeps_results: bool = False
     grants: tuple[Grant, ...] = ()
     releases: tuple[Release, ...] = ()
     crypto_seconds: float = 0.0

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -40,12 +40,22 @@ def write_results(site: Site, weights: Weights, journal: Journal, costs: Sequenc
         ],
         overlays=task.overlays(site.data.cases),
         settings={key: str(value) for key, value in site.settings.flatten().items()},
-        warnings=[f"Studies left out as unusable: {cohort['left out']}."] if cohort["left out"] else [],
+        warnings=list(_warnings(site, journal, costs)),
     )
     with new_results(Path(site.settings.out)) as folder:
         task.save(site.load_model(last, weights), folder / "model")
         write_atomically(folder / "metrics.json", json.dumps(_metrics(site, report, cohort), indent=1).encode())
         write_atomically(folder / "report.html", render_training_report(report).encode())
+
+
+def _warnings(site: Site, journal: Journal, costs: Sequence[Sequence[Mapping[str, Any]]]) -> Iterator[str]:
+    cohorts = [journal.latest("cohort", stage) for stage in range(len(site.stages))]
+    if left_out := cohorts[-1]["left out"]:
+        yield f"Studies left out as unusable: {left_out}."
+    if short := sum(bool(cost["absent_sites"]) for rounds in costs for cost in rounds):
+        yield f"Rounds that went on without every site: {short}."
+    if any(cohort.get("sites tested", site.sites) < site.sites for cohort in cohorts):
+        yield "A site missed an evaluation, so some of its patients are missing from the scores."
 
 
 def _facts(site: Site, studies: int) -> dict[str, str]:
@@ -72,6 +82,7 @@ def _metrics(site: Site, report: TrainingReport, cohort: Mapping[str, int]) -> d
         "sites": site.sites,
         "studies": cohort["studies"],
         "left_out": cohort["left out"],
+        "warnings": report.warnings,
         "trainings": [
             {
                 **asdict(training),

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from flwr.app import ArrayRecord, ConfigRecord, Context, MessageType
 from flwr.serverapp import Grid, ServerApp
 
-from flwr_cardio.errors import SettingsError
+from flwr_cardio.errors import FederationError, SettingsError
 from flwr_cardio.federation.coordinator import Coordinator, Cost
 from flwr_cardio.federation.journal import Journal
 from flwr_cardio.federation.plan import Stage, plan_stages, run_settings
@@ -46,8 +46,13 @@ def main(grid: Grid, context: Context) -> None:
     log.info("%d sites agreed on a key; encryption: %s", sites, settings.encryption)
 
     costs = [_train(strategy, grid, index, stage) for index, stage in enumerate(plan_stages(settings))]
-    config = ConfigRecord({"costs": json.dumps([[asdict(cost) for cost in rounds] for rounds in costs])})
-    strategy.collect(grid, f"{MessageType.QUERY}.finish", config)
+    record = json.dumps([[asdict(cost) for cost in rounds] for rounds in costs])
+    config = ConfigRecord({"stage": len(costs) - 1, "costs": record})
+    if (
+        not strategy.connect(grid).membership.keepers
+        <= strategy.collect(grid, f"{MessageType.QUERY}.finish", config).nodes
+    ):
+        raise FederationError("The site that keeps the results failed to write them. Check it, and run again.")
     log.info("The first site wrote the model, report.html and metrics.json to %s", settings.out)
 
 

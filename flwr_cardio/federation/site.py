@@ -72,7 +72,8 @@ class Site:
         _, unseen = self.data.split(plan.fold)
         with reproducible(self.settings.seed, stage):
             curves = file_under("curve", stage, task.monitor(model, task.examples(unseen)), plan.rounds)
-            return curves | file_under("evaluation", stage, task.evaluate(model, unseen))
+            totals = curves | file_under("evaluation", stage, task.evaluate(model, unseen))
+        return totals | file_under("cohort", stage, {"sites tested": np.array(1)})
 
 
 def site_of(context: Context) -> Site:

@@ -10,7 +10,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from flwr_cardio.crypto.schemes import Encryption
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.federation.coordinator import Coordinator
+from flwr_cardio.federation.coordinator import Coordinator, Total
 from flwr_cardio.federation.handshake import agree_on_key
 from flwr_cardio.federation.protocol import ARRAYS
 
@@ -73,11 +73,12 @@ class EncryptedFedAvg(Strategy):
         self.connect(grid).census = None
         return super().start(grid, initial_arrays, num_rounds, self._timeout, train_config, evaluate_config)
 
-    def collect(self, grid: Grid, message_type: str, config: ConfigRecord) -> None:
+    def collect(self, grid: Grid, message_type: str, config: ConfigRecord) -> Total:
         """One more sum, outside the rounds. The sites' next handler finds its totals in the message."""
         coordinator = self.connect(grid)
         messages = coordinator.messages(self._present(grid), message_type, "contribute", RecordDict({"config": config}))
-        coordinator.add(grid.send_and_receive(messages, timeout=self._timeout))
+        coordinator.kept.append(coordinator.add(grid.send_and_receive(messages, timeout=self._timeout)))
+        return coordinator.kept[-1]
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -51,6 +51,7 @@ class TrainedModel:
     @classmethod
     def load(cls, folder: Path) -> Self:
         """`folder` is a model folder, or the run's folder around it."""
+        folder = folder.expanduser()
         if (folder / "model" / CARD_NAME).is_file():
             folder /= "model"
         if not (folder / CARD_NAME).is_file():

@@ -37,6 +37,7 @@ class Round:
     """The part of the work spent encrypting, adding, decrypting and authenticating."""
     bytes_up: int
     bytes_down: int
+    absent_sites: int = 0
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ def bad_input(tmp_path_factory):
         ("segment corrupt --out masks", "scan.nii.gz is damaged"),
         ("inspect still", "8 x 8 x 4, so it is not a cine"),
         ("predict still --model empty", "holds no model.json"),
+        ("simulate data.path=~/Zürich(1)", "/Zürich(1) does not exist"),
+        ("simulate data.path=2024_10", "/2024_10 does not exist"),
         ("simulate ronds=3", "Did you mean `rounds`?"),
         ("simulate +epochs=3", "Did you mean `train.epochs`?"),
         ("simulate encryption=rot13", "`encryption=rot13`: Input should be 'ckks'"),

@@ -48,6 +48,12 @@ def test_ckks_is_exact_at_the_ends_of_its_range(sites, pattern):
     assert np.array_equal(scheme.decrypt(secret, adder.total(), len(direction)), direction * sum_limit(sites))
 
 
+def test_ckks_refuses_the_pattern_that_seal_cannot_encode():
+    scheme = Ckks(1)
+    with pytest.raises(RangeError):
+        scheme.encrypt(scheme.generate_keys().secret, np.tile([1, 1, -1, 1], 2048) * sum_limit(1))
+
+
 def test_ckks_keys_and_ciphertexts_are_fresh():
     scheme, values = Ckks(3), np.zeros(10, np.int64)
     first, second = scheme.generate_keys().secret, scheme.generate_keys().secret

@@ -111,9 +111,9 @@ def test_one_altered_sum_ends_the_run_even_with_a_quorum():
     with pytest.raises(FederationError, match="failed authentication"):
         network.train(quorum=2)
     assert (2, 2) not in network.received
-    network.meddle = lambda message, deliver: deliver(message)
-    with pytest.raises(FederationError, match="retired"):
-        network.train()
+    with simulating_locally():
+        reply = network.deliver(Message(RecordDict({ENVELOPE: enclose(Request(action="hello"))}), 4, "train"))
+    assert "retired" in reply.error.reason
 
 
 def test_the_server_cannot_swap_in_a_model_of_its_own():
@@ -130,6 +130,13 @@ def test_replies_hold_the_envelope_and_nothing_else():
     replies = []
     Network(lambda message, deliver: replies.append(deliver(message)) or replies[-1]).train()
     assert {name for reply in replies for name in reply.content} == {ENVELOPE}
+
+
+def test_a_site_takes_one_key_a_run():
+    network = Network()
+    network.train(rounds=1)
+    with pytest.raises(FederationError, match="out of order"):
+        network.train(rounds=1)
 
 
 def test_a_plain_strategy_gets_no_answer():
