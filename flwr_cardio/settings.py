@@ -7,7 +7,7 @@ import dataclasses
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
@@ -21,7 +21,7 @@ Value = bool | int | float | str
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
-PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "out")
+PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "init", "out")
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -57,31 +57,63 @@ class LstmSettings:
     dropout: float = Field(default=0.2, ge=0, lt=1, description="Dropout after each LSTM layer.")
 
 
+Epochs = Annotated[int, Field(ge=1, le=1000, description="Passes over a site's examples in each round.")]
+BatchSize = Annotated[int, Field(ge=1, description="Examples in a step.")]
+Optimiser = Annotated[Literal["adamw", "muon"], Field(description="What takes a site's own steps.")]
+LearningRate = Annotated[float, Field(gt=0, description="The first round's step size; it then decays.")]
+Method = Annotated[
+    Literal["fedavg", "fedprox", "fedavgm", "fedadam"],
+    Field(description="How a round's updates become the next model."),
+]
+
+
 @dataclass(frozen=True, config=CHECKS)
 class TrainSettings:
-    epochs: int = Field(default=3, ge=1, le=1000, description="Passes over a site's patients in each round.")
-    batch_size: int = Field(default=16, ge=1, description="Examples in a step.")
-    learning_rate: float = Field(default=0.02, gt=0, description="AdamW's first step size; it decays over the rounds.")
-    weight_decay: float = Field(default=0.01, ge=0, description="AdamW's weight decay.")
+    epochs: Epochs = 3
+    batch_size: BatchSize = 16
+    optimiser: Optimiser = "adamw"
+    learning_rate: LearningRate = 0.02
+    weight_decay: float = Field(default=0.01, ge=0, description="Decoupled weight decay.")
+    method: Method = "fedavg"
+    proximal_mu: float = Field(default=0.01, ge=0, description="`fedprox`: the pull back to the round's model.")
+    server_momentum: float = Field(default=0.6, ge=0, lt=1, description="`fedavgm` and `fedadam`: momentum.")
+    server_learning_rate: float = Field(default=0.03, gt=0, description="`fedadam`: the first round's step size.")
+
+
+@dataclass(frozen=True, config=CHECKS)
+class UnetSettings(TrainSettings):
+    epochs: Epochs = 1
+    batch_size: BatchSize = 4
+    optimiser: Optimiser = "muon"
+    learning_rate: LearningRate = 0.008
+    method: Method = "fedavgm"
+    rounds: int = Field(default=45, ge=1, le=10_000, description="Rounds of training the segmenter.")
 
 
 @dataclass(frozen=True, config=CHECKS)
 class Settings:
-    task: Literal["cine"] = Field(default="cine", description="What to learn.")
-    segmenter: Literal["kmeans"] = Field(default="kmeans", description="How the heart is outlined.")
-    model: Literal["mf_lstm"] = Field(default="mf_lstm", description="The diagnostic model.")
+    task: str = Field(default="cine", description="What to learn: `cine`, or a task that another package adds.")
+    segmenter: Literal["auto", "kmeans", "unet"] = Field(
+        default="auto", description="`unet` trains one first; `auto` takes that of `init` as it is, or else k-means."
+    )
+    model: str = Field(default="mf_lstm", description="`mf_lstm`, a plain `lstm`, or one that another package adds.")
+    init: str = Field(default="", description="An earlier run's `model` or `folds` folder to start from.")
+    init_classifier: bool = Field(default=True, description="`false`: take only the segmenter from `init`.")
     sites: int = Field(
         default=0,
         ge=0,
         le=MAX_SITES,
         description=f"Hospitals. 0: {DEFAULT_SITES}, or under `flwr run` one for each node.",
     )
-    rounds: int = Field(default=30, ge=1, le=10_000, description="Rounds of training and averaging.")
+    rounds: int = Field(default=30, ge=1, le=10_000, description="Rounds of training the diagnostic model.")
     folds: int = Field(
         default=1,
         ge=1,
         le=100,
-        description=f"1: test on one patient in {HOLD_OUT_PARTS}. More: cross-validate, then train on all patients.",
+        description=f"1: test on one patient in {HOLD_OUT_PARTS}. More: cross-validate.",
+    )
+    refit: bool = Field(
+        default=True, description="After cross-validation, train on all patients; else keep the last fold's model."
     )
     seed: int = Field(
         default=0, ge=0, lt=2**32, description="Fixes the phantom, the splits and training; never the keys."
@@ -102,6 +134,7 @@ class Settings:
     imaging: ImagingSettings = ImagingSettings()
     lstm: LstmSettings = LstmSettings()
     train: TrainSettings = TrainSettings()
+    unet: UnetSettings = UnetSettings()
 
     def __post_init__(self) -> None:
         if self.imaging.phases % self.lstm.segments:
