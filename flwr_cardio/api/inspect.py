@@ -1,12 +1,18 @@
 """See what a folder holds, as training would see it."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from flwr_cardio.data import views
+from flwr_cardio.data.audit import Audited, audit
 from flwr_cardio.data.cohort import Skipped, nothing_usable, open_cohort
-from flwr_cardio.data.study import Case
-from flwr_cardio.errors import DataError
+from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.study import Case, View
+from flwr_cardio.errors import DataError, OutputError
+from flwr_cardio.files import write_atomically
 from flwr_cardio.parallel import map_on_all_cores
+from flwr_cardio.report.contact_sheet import contact_sheet, thumbnails
 
 
 @dataclass(frozen=True)
@@ -14,8 +20,10 @@ class StudySummary:
     id: str
     patient: str
     label: str | None
+    view: View
     slices: int
     frames: int
+    contoured_frames: int
     warnings: list[str]
 
 
@@ -23,23 +31,38 @@ class StudySummary:
 class Inspection:
     studies: list[StudySummary]
     skipped: list[Skipped]
+    """Studies that cannot be used, then the series and files that are no short-axis cine."""
+    warnings: list[str]
+    """About the cohort as a whole."""
 
 
-def inspect(path: Path) -> Inspection:
-    """Reads every study in full, so that a damaged one shows."""
-    cohort = open_cohort(path)
-    results = list(map_on_all_cores(_summarise, cohort.cases, "Reading"))
-    studies = [result for result in results if isinstance(result, StudySummary)]
-    skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped))]
-    if not studies:
+def inspect(path: Path, options: ReadingOptions | None = None, report: Path | None = None) -> Inspection:
+    """Reads every study in full, so that a damaged one shows. `report` is where to write a contact sheet."""
+    cohort = open_cohort(path, options, any_view=True)
+    results = list(map_on_all_cores(partial(_examine, pictured=report is not None), cohort.cases, "Reading"))
+    skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped)), *cohort.set_aside]
+    read = [result for result in results if not isinstance(result, Skipped)]
+    if not read:
         raise nothing_usable(path, skipped)
-    return Inspection(studies, skipped)
+    studies, audited, pictures = map(list, zip(*read, strict=True))
+    found = Inspection(studies, skipped, [*cohort.warnings, *audit(audited)])
+    if report is not None:
+        page = contact_sheet(list(zip(studies, pictures, strict=True)), skipped, found.warnings)
+        try:
+            write_atomically(report, page.encode(errors="replace"))
+        except OSError as error:
+            raise OutputError(f"Cannot write {report} ({error.strerror}). Give another `--report`.") from error
+    return found
 
 
-def _summarise(case: Case) -> StudySummary | Skipped:
+def _examine(case: Case, *, pictured: bool) -> tuple[StudySummary, Audited, list[str]] | Skipped:
     try:
         study = case.source.read()
     except DataError as error:
         return Skipped(case.id, str(error))
     frames, slices = study.images.shape[:2]
-    return StudySummary(case.id, case.patient, case.label, slices, frames, list(study.warnings))
+    warnings = [*case.warnings, *study.warnings]
+    if case.view in views.REFUSALS:
+        warnings.insert(0, views.REFUSALS[case.view])
+    summary = StudySummary(case.id, case.patient, case.label, case.view, slices, frames, len(study.masks), warnings)
+    return summary, Audited.of(case, study), thumbnails(study) if pictured else []

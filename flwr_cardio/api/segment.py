@@ -3,40 +3,53 @@
 from functools import partial
 from pathlib import Path
 
-from flwr_cardio.data.cohort import Skipped, nothing_usable, open_cohort, warn_of_skipped
-from flwr_cardio.data.nifti import write_masks
+from flwr_cardio.data.cohort import (
+    Skipped,
+    nothing_usable,
+    open_cohort,
+    warn_of_cohort,
+    warn_of_skipped,
+    warn_of_studies,
+)
+from flwr_cardio.data.contours import without_contours
+from flwr_cardio.data.nifti import is_written_mask, write_masks
+from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError, OutputError
 from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Segmenter
 from flwr_cardio.parallel import map_on_all_cores
 
 
-def segment(path: Path, out: Path, model: Path | None = None) -> list[Path]:
+def segment(path: Path, out: Path, model: Path | None = None, options: ReadingOptions | None = None) -> list[Path]:
     """Write `out/<id>.nii.gz` for each usable study under `path`: 1 RV, 2 myocardium, 3 LV cavity."""
     segmenter: Segmenter = AdaptiveKMeans()
     if model is not None:
         from flwr_cardio.models.folder import TrainedModel  # k-means alone needs no torch
 
         segmenter = TrainedModel.load(model).card.build_segmenter()
-    cohort = open_cohort(path)
+    cohort = open_cohort(path, options)
+    warn_of_cohort(cohort)
     results = list(map_on_all_cores(partial(_segment_case, segmenter, out), cohort.cases, "Segmenting"))
     skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped))]
-    written = [result for result in results if isinstance(result, Path)]
+    written = [result for result in results if not isinstance(result, Skipped)]
     if not written:
         raise nothing_usable(path, skipped)
+    warn_of_studies((file.name, warnings) for file, warnings in written)
     warn_of_skipped(skipped)
-    return written
+    return [file for file, _ in written]
 
 
-def _segment_case(segmenter: Segmenter, out: Path, case: Case) -> Path | Skipped:
+def _segment_case(segmenter: Segmenter, out: Path, case: Case) -> tuple[Path, tuple[str, ...]] | Skipped:
     try:
-        study = case.source.read()
+        study = without_contours(case.source).read()
         masks = segmenter(study)
     except DataError as error:
         return Skipped(case.id, str(error))
     file = out / f"{case.id}.nii.gz"
+    if file.exists() and not is_written_mask(file):
+        raise OutputError(f"{file} exists and was not written by `segment`. Give another `--out`.")
     try:
         write_masks(file, masks, study)
     except OSError as error:
         raise OutputError(f"Cannot write to {out} ({error.strerror}). Give another `--out`.") from error
-    return file
+    return file, study.warnings

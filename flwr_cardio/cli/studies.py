@@ -12,35 +12,59 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
+from flwr_cardio.progress import log
+
 Studies = Annotated[Path, typer.Argument(metavar="PATH", help="A study, or a folder of studies.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 
-def inspect(path: Studies, as_json: AsJson = False) -> None:
-    """List the studies under PATH, and what was left out and why."""
+def inspect(
+    path: Studies,
+    as_json: AsJson = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a contact sheet: an .html file, or a folder for it.")
+    ] = None,
+    labels: Labels = None,
+    masks: MasksFolder = None,
+    label_map: LabelMapText = "",
+    spacing: SpacingText = "",
+) -> None:
+    """List the studies under PATH, what was left out and why, and what would mislead training."""
     from flwr_cardio.api.inspect import inspect
-    from flwr_cardio.data.cohort import warn_of_skipped
+    from flwr_cardio.data.cohort import warn_of_skipped, warn_of_studies
+    from flwr_cardio.data.options import ReadingOptions
 
-    found = inspect(path)
+    if report is not None and report.suffix.casefold() not in (".html", ".htm"):
+        report /= "contact-sheet.html"
+    found = inspect(path, ReadingOptions.parse(labels, masks, label_map, spacing), report)
     if as_json:
         print(json.dumps(asdict(found), indent=1))
-        return
-    print_table(
-        ["Study", "Patient", "Label", "Slices", "Frames", "Warnings"],
-        ([s.id, s.patient, s.label or "", s.slices, s.frames, "\n".join(s.warnings)] for s in found.studies),
-    )
-    warn_of_skipped(found.skipped)
+    else:
+        print_table(
+            ["Study", "Patient", "Label", "View", "Slices", "Frames", "With contours"],
+            ([s.id, s.patient, s.label or "", s.view, s.slices, s.frames, s.contoured_frames] for s in found.studies),
+        )
+        warn_of_studies((study.id, study.warnings) for study in found.studies)
+        warn_of_skipped(found.skipped)
+    for warning in found.warnings:
+        log.warning("%s", warning)
+    if report is not None:
+        log.info("Contact sheet: %s", report)
 
 
 def segment(
     path: Studies,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write <id>.nii.gz for each study.")],
     model: Annotated[Path | None, typer.Option(metavar="DIR", help="Segment as this model does.")] = None,
+    labels: Labels = None,
+    spacing: SpacingText = "",
 ) -> None:
     """Outline both ventricles and the myocardium in every frame."""
     from flwr_cardio.api.segment import segment
+    from flwr_cardio.data.options import ReadingOptions
 
-    print(*segment(path, out, model), sep="\n")
+    print(*segment(path, out, model, ReadingOptions.parse(labels, spacing=spacing)), sep="\n")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,37 +1,67 @@
-"""The ACDC challenge's layout: a folder for each patient, with a 4D cine, masks by frame and `Info.cfg`."""
+"""Folders of NIfTI files, and the ACDC challenge's layout of them: a 4D cine, masks by frame and `Info.cfg`."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-from flwr_cardio.data.nifti import stem
-from flwr_cardio.data.study import Covariates
+from flwr_cardio.data import nifti
+from flwr_cardio.data.contours import MaskFiles, mask_name
+from flwr_cardio.data.findings import Findings, Found
+from flwr_cardio.data.options import LabelMap
+from flwr_cardio.data.study import Case, Covariates, Skipped
+from flwr_cardio.data.tree import File, group_by
 from flwr_cardio.errors import DataError
 
 INFO_NAME = "info.cfg"
-CINE_SUFFIX = re.compile(r"_4d$", re.IGNORECASE)
-FRAME_FILE = re.compile(r"(?P<cine>.+)_frame(?P<number>\d+)(?P<mask>_gt)?", re.IGNORECASE)
+_CINE_SUFFIX = re.compile(r"_4d$", re.IGNORECASE)
+_BIDS_SUBJECT = re.compile(r"sub-[a-zA-Z0-9]+(?=_)")
 
 
-def cine_name(path: Path) -> str:
-    return CINE_SUFFIX.sub("", stem(path))
+def find_studies(files: Sequence[File], infos: Mapping[str, File], label_map: LabelMap, findings: Findings) -> None:
+    """`infos` has the `Info.cfg` of each folder with one."""
+    for folder, own in group_by(files, lambda file: file.folder).items():
+        _search_folder(own, infos.get(folder), label_map, findings)
 
 
-def frame_files(cine: Path, neighbours: Iterable[Path]) -> tuple[dict[int, Path], list[Path]]:
-    """The cine's masks by frame, from 0, and all its single-frame files, which are no studies of their own."""
-    masks, files = {}, []
-    for path in neighbours:
-        match = FRAME_FILE.fullmatch(stem(path))
-        if match and match["cine"].casefold() == cine_name(cine).casefold():
-            files.append(path)
-            if match["mask"]:
-                masks[int(match["number"]) - 1] = path
-    return masks, files
+def _search_folder(files: Sequence[File], info: File | None, label_map: LabelMap, findings: Findings) -> None:
+    plain = [file for file in files if mask_name(file)[1:] == (None, False)]
+    companions = group_by(sorted(set(files) - set(plain)), lambda file: mask_name(file)[0])
+    own = {file: companions.pop(_cine_name(file).casefold(), []) for file in plain}
+    cines = {}
+    for file in sorted([*plain, *(file for unclaimed in companions.values() for file in unclaimed)]):
+        try:
+            image = nifti.open_cine(file)
+            if nifti.holds_masks(image) or mask_name(file)[2]:
+                findings.set_aside.append(Skipped(str(file), "It holds masks. To use them, give their folder as such."))
+            else:
+                cines[file] = nifti.view_of(image, nifti.stem(file)), str(image.get_data_dtype())
+        except DataError as error:
+            findings.skipped.append(Skipped(str(file), str(error)))
+
+    stacks = [file for file, (view, _) in cines.items() if view == "short-axis"] or list(cines)
+    for file, (view, pixel_type) in cines.items():
+        folder = file.folder.rpartition("/")[2]
+        owns_folder = stacks == [file] and (info is not None or _cine_name(file) == folder)
+        name = folder if owns_folder else nifti.stem(file)
+        try:
+            label, covariates = _read_info(info) if info and owns_folder else (None, Covariates())
+        except DataError as error:
+            findings.skipped.append(Skipped(str(file), str(error)))
+            continue
+        masks = MaskFiles(tuple(mask for mask in own.get(file, ()) if mask_name(mask)[2]), label_map=label_map)
+        subject = _BIDS_SUBJECT.match(name)
+        source = masks.attach(nifti.NiftiSource(file))
+        settings = (("pixel type", pixel_type),)
+        case = Case(name, subject[0] if subject else name, source, label, covariates, view, acquisition=settings)
+        findings.found.append(Found(case, (str(file),)))
 
 
-def read_info(path: Path) -> tuple[str | None, Covariates]:
+def _cine_name(file: File) -> str:
+    return _CINE_SUFFIX.sub("", nifti.stem(file))
+
+
+def _read_info(file: File) -> tuple[str | None, Covariates]:
     """The label and covariates. `ED` and `ES` are annotations, which a new patient lacks, so they are not read."""
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    lines = file.read().decode("utf-8-sig", errors="replace").splitlines()
     pairs = (re.split("[:=]", line, maxsplit=1) for line in lines)
     fields = {pair[0].strip().casefold(): pair[1].strip().strip("\"'") for pair in pairs if len(pair) == 2}
     try:
@@ -39,5 +69,5 @@ def read_info(path: Path) -> tuple[str | None, Covariates]:
             float(fields[key].replace(",", ".")) if fields.get(key) else None for key in ("height", "weight")
         )
     except ValueError as error:
-        raise DataError(f"Height or Weight in {path.name} is not a number. Give cm and kg, without units.") from error
-    return fields.get("group") or None, Covariates(height_cm=height, weight_kg=weight)
+        raise DataError(f"Height or Weight in {file.name} is not a number. Give cm and kg, without units.") from error
+    return fields.get("group") or None, Covariates.plausible(None, None, height, weight)

@@ -1,57 +1,84 @@
-"""Finding the studies in a file or folder, without reading their pixels."""
+"""Finding the studies in a file or folder, without decoding their pixels."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flwr_cardio.data import acdc, nifti
-from flwr_cardio.data.study import Case, Covariates
+from flwr_cardio.data import acdc, nifti, pictures, views
+from flwr_cardio.data.contours import ContourIndex
+from flwr_cardio.data.dicom import exams
+from flwr_cardio.data.dicom.source import DicomSource
+from flwr_cardio.data.findings import Findings, Found
+from flwr_cardio.data.labels import Sheets, label_by_folder, listing
+from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.scan import scan
+from flwr_cardio.data.sheet import read_sheet
+from flwr_cardio.data.study import Case
+from flwr_cardio.data.study import Skipped as Skipped
+from flwr_cardio.data.tree import File, common_folder, group_by, list_files
 from flwr_cardio.errors import DataError
 from flwr_cardio.progress import log
 
+MANIFEST_NAME = "manifest.csv"
 REASONS_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class Skipped:
-    path: str
-    reason: str
+MAX_ID_LENGTH = 120
+STRAY = "It is not DICOM, NIfTI, PNG or JPEG."
+STRAY_TABLE = "It is a table. If it holds the labels, give it as `--labels` or `data.labels`."
 
 
 @dataclass(frozen=True)
 class Cohort:
     cases: Sequence[Case]
     skipped: Sequence[Skipped] = ()
+    """Studies, or parts of them, that cannot be used."""
+    set_aside: Sequence[Skipped] = ()
+    """What is no short-axis cine: other views and sequences, reports and stray files."""
+    warnings: Sequence[str] = ()
+    """About the cohort as a whole. Each case has its own besides."""
 
 
-def open_cohort(path: Path) -> Cohort:
-    """Find every study under `path`. One that cannot be opened is listed with its reason, and stops no other."""
+def open_cohort(path: Path, options: ReadingOptions | None = None, *, any_view: bool = False) -> Cohort:
+    """Find every study under `path`. One that cannot be opened is listed with its reason, and stops no other.
+
+    An examination without a short-axis cine is left out too, unless `any_view` is set.
+    """
+    options = options or ReadingOptions()
     path = path.expanduser().resolve()
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a study, or a folder of studies.")
-    root = path if path.is_dir() else path.parent
-    folders = defaultdict(list)
-    for file in sorted(path.rglob("*") if path.is_dir() else root.iterdir()):
-        if file.is_file() and not file.name.startswith("."):
-            folders[file.parent].append(file)
+    if path.name.upper() == "DICOMDIR":
+        path = path.parent
+    findings = Findings()
+    files = _list(path, options.masks, findings)
+    manifests = [file for file in files if file.name.casefold() == MANIFEST_NAME]
+    tables = list(dict.fromkeys([*manifests, *([File(options.labels.resolve().as_posix())] if options.labels else [])]))
+    sheets = Sheets([row for table in tables for row in read_sheet(table, findings.warnings)])
+    segmentations = _search([file for file in files if file not in tables], sheets, options, findings)
+    if nifti.SUFFIX.search(path.name):
+        findings = _only(path.as_posix(), findings)
 
-    found: dict[Path, Case] = {}
-    skipped: dict[Path, str] = {}
-    for files in folders.values():
-        _search_folder(files, found, skipped)
-    if path.is_file():
-        found = {file: case for file, case in found.items() if file == path}
-        skipped = {file: reason for file, reason in skipped.items() if file == path}
-    cohort = Cohort(_name_uniquely(found, root), [Skipped(str(file), reason) for file, reason in skipped.items()])
-    if not cohort.cases:
-        raise nothing_usable(path, cohort.skipped)
-    return cohort
+    found = _name_uniquely(findings.found, path.as_posix())
+    cases = sheets.apply(found)
+    if not nifti.SUFFIX.search(path.name):
+        findings.warnings += sheets.unmatched(cases, [str(file) for file in files])
+    if not options.labels and not any(case.label for case in cases):
+        cases = label_by_folder(found, cases, path.as_posix())
+        if classes := sorted({case.label for case in cases if case.label}):
+            findings.warnings.append(f"Labels were taken from the names of folders: {listing(classes)}.")
+    cases = _attach_contours(cases, segmentations, options, findings)
+    if not any_view:
+        findings.skipped += [Skipped(c.id, views.REFUSALS[c.view]) for c in cases if c.view != "short-axis"]
+        cases = [case for case in cases if case.view == "short-axis"]
+    if not cases:
+        raise nothing_usable(path, [*findings.skipped, *findings.set_aside])
+    return Cohort(cases, findings.skipped, findings.set_aside, findings.warnings)
 
 
 def nothing_usable(path: Path | str, skipped: Sequence[Skipped]) -> DataError:
     if not skipped:
-        return DataError(f"{path} holds no cine study. Give 4D NIfTI files or ACDC-style patient folders.")
+        return DataError(f"{path} holds no cine study. Give DICOM files, 4D NIfTI files or folders of PNG frames.")
     reasons = "".join(f"\n  {item.path}: {item.reason}" for item in skipped[:REASONS_SHOWN])
     more = f"\n  and {len(skipped) - REASONS_SHOWN} more" if len(skipped) > REASONS_SHOWN else ""
     return DataError(f"{path} holds no usable cine study.{reasons}{more}")
@@ -59,49 +86,106 @@ def nothing_usable(path: Path | str, skipped: Sequence[Skipped]) -> DataError:
 
 def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
     """For commands that a user runs on their own data. A site in a federation reports the count alone."""
-    for item in skipped:
-        log.warning("Left out %s: %s", item.path, item.reason)
+    for reason, items in group_by(skipped, lambda item: item.reason).items():
+        for item in items[:REASONS_SHOWN]:
+            log.warning("Left out %s: %s", item.path, reason)
+        if len(items) > REASONS_SHOWN:
+            log.warning("Left out for the same reason: %d more", len(items) - REASONS_SHOWN)
     if skipped:
         log.warning("Left out in all: %d", len(skipped))
 
 
-def _search_folder(files: list[Path], found: dict[Path, Case], skipped: dict[Path, str]) -> None:
-    images = [file for file in files if nifti.SUFFIX.search(file.name)]
-    frame_files = [file for file in images if acdc.FRAME_FILE.fullmatch(nifti.stem(file))]
-    companions = {image: acdc.frame_files(image, frame_files) for image in images}
-    claimed = {file for _, own_files in companions.values() for file in own_files}
-    cines = []
-    for image in images:
-        if image not in claimed:
-            try:
-                nifti.open_cine(image)
-                cines.append(image)
-            except DataError as error:
-                skipped[image] = str(error)
-
-    info = next((file for file in files if file.name.casefold() == acdc.INFO_NAME), None)
-    for cine in cines:
-        owns_folder = len(cines) == 1 and (info is not None or acdc.cine_name(cine) == cine.parent.name)
-        name = cine.parent.name if owns_folder else nifti.stem(cine)
-        try:
-            label, covariates = acdc.read_info(info) if info and owns_folder else (None, Covariates())
-        except DataError as error:
-            skipped[cine] = str(error)
-            continue
-        source = nifti.NiftiSource(cine, tuple(sorted(companions[cine][0].items())))
-        found[cine] = Case(name, name, source, label, covariates)
+def warn_of_studies(warnings: Iterable[tuple[str, Sequence[str]]]) -> None:
+    """Takes each study's id and warnings. Studies with the same warnings share a line."""
+    for text, own in group_by(warnings, lambda pair: " ".join(pair[1])).items():
+        if text:
+            log.warning("%s: %s", listing([name for name, _ in own]), text)
 
 
-def _name_uniquely(found: dict[Path, Case], root: Path) -> list[Case]:
-    """Studies that share a name take their path as their id, since ids name output files.
+def warn_of_cohort(cohort: Cohort) -> None:
+    """Like `warn_of_skipped`, for all that is known before pixels are read, except what was skipped."""
+    for warning in cohort.warnings:
+        log.warning("%s", warning)
+    warn_of_studies((case.id, case.warnings) for case in cohort.cases)
+    if cohort.set_aside:
+        log.info("Other series and files set aside: %d. `flwr-cardio inspect` lists them.", len(cohort.set_aside))
+
+
+def _list(path: Path, masks: Path | None, findings: Findings) -> list[File]:
+    if path.is_file() and nifti.SUFFIX.search(path.name):
+        # Its masks and its Info.cfg lie beside it.
+        beside = (File(file.as_posix()) for file in sorted(path.parent.iterdir()))
+        return [
+            f for f in beside if nifti.SUFFIX.search(f.name) or f.name.casefold() in (acdc.INFO_NAME, MANIFEST_NAME)
+        ]
+    files, unlisted = list_files(path)
+    findings.skipped += unlisted
+    if masks and path in masks.resolve().parents:
+        inside = f"{masks.resolve().as_posix()}/"
+        return [file for file in files if not str(file).startswith(inside)]
+    return files
+
+
+def _search(files: Sequence[File], sheets: Sheets, options: ReadingOptions, findings: Findings) -> list[File]:
+    """Runs each reader, and returns the DICOM segmentations."""
+    contents = scan(files)
+    findings.skipped += contents.damaged
+    infos = {file.folder: file for file in contents.others if file.name.casefold() == acdc.INFO_NAME}
+    exams.find_studies(contents.images, sheets.patient_at, findings)
+    acdc.find_studies(contents.volumes, infos, options.label_map, findings)
+    pictures.find_studies(contents.pictures, options.spacing, findings)
+    findings.set_aside += contents.set_aside
+    for file in contents.others:
+        if infos.get(file.folder) != file:
+            is_table = file.name.casefold().endswith((".csv", ".tsv", ".xlsx", ".xls"))
+            findings.set_aside.append(Skipped(str(file), STRAY_TABLE if is_table else STRAY))
+    return contents.segmentations
+
+
+def _only(path: str, findings: Findings) -> Findings:
+    skipped, set_aside = ([i for i in items if i.path == path] for items in (findings.skipped, findings.set_aside))
+    return Findings([item for item in findings.found if path in item.paths], skipped, set_aside, findings.warnings)
+
+
+def _name_uniquely(found: Sequence[Found], root: str) -> list[Found]:
+    """Ids name output files, so they are made safe for that, and studies that share one take their path instead.
 
     Two folders of one name are one patient, scanned twice; two files of one name, such as `cine.nii`, are not.
     """
-    uses = Counter(case.id.casefold() for case in found.values())
-    cases = []
-    for file, case in found.items():
-        if uses[case.id.casefold()] > 1:
-            by_path = "_".join([*file.parent.relative_to(root).parts, file.name])
-            case = replace(case, id=by_path, patient=case.patient if case.id == file.parent.name else by_path)
-        cases.append(case)
-    return cases
+    uses = Counter(item.case.id.casefold() for item in found)
+    taken: set[str] = set()
+    named = []
+    for item in sorted(found, key=lambda item: (item.case.id, item.paths[0])):
+        case = item.case
+        if uses[case.id.casefold()] > 1 and not isinstance(case.source, DicomSource):
+            place = item.paths[0] if len(item.paths) == 1 else common_folder(p.rpartition("/")[0] for p in item.paths)
+            by_path = place.removeprefix(root).strip("/").replace("/", "_")
+            same_person = len(item.paths) == 1 and (case.id == place.split("/")[-2] or case.id != case.patient)
+            case = replace(case, id=by_path, patient=case.patient if same_person else by_path)
+        safe = name = re.sub(r'^\.|[\x00-\x1f\x7f/\\:*?"<>|]', "_", case.id)[-MAX_ID_LENGTH:] or "study"
+        for number in range(2, len(found) + 2):
+            if name.casefold() not in taken:
+                break
+            name = f"{safe}_{number}"
+        taken.add(name.casefold())
+        named.append(replace(item, case=replace(case, id=name)))
+    return named
+
+
+def _attach_contours(
+    cases: Sequence[Case], segmentations: Sequence[File], options: ReadingOptions, findings: Findings
+) -> list[Case]:
+    if options.masks:
+        index = ContourIndex.of(options.masks, options.label_map)
+        cases = [replace(case, source=index.files_of(case).attach(case.source)) for case in cases]
+        findings.skipped += index.damaged
+        if unused := [item.path.rpartition("/")[2] for item in index.unused()]:
+            findings.warnings.append(f"Masks that match no study's id or images: {listing(unused)}.")
+        return cases
+    index = ContourIndex((), segmentations, options.label_map)
+    attached = []
+    for case in cases:
+        files = replace(index.files_of(case), optional=True)
+        attached.append(replace(case, source=files.attach(case.source)) if files.segmentations else case)
+    findings.set_aside += [*index.damaged, *index.unused()]
+    return attached

@@ -1,71 +1,101 @@
 """4D NIfTI cines and their masks."""
 
 import gzip
+import io
 import math
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import nibabel
 import numpy as np
+from nibabel import orientations
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 from numpy.typing import NDArray
 
-from flwr_cardio.data.study import MIN_FRAMES, Masks, Spacing, Structure, Study, check_voxel_count
+from flwr_cardio.data.study import MIN_FRAMES, Masks, Spacing, Study, View, check_voxel_count
+from flwr_cardio.data.tree import File, digest
+from flwr_cardio.data.views import judge_view, named_view
 from flwr_cardio.errors import DataError
-from flwr_cardio.files import digest_files, write_atomically
+from flwr_cardio.files import write_atomically
 
 SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
-MM_PER_UNIT = {"meter": 1000.0, "mm": 1.0, "micron": 0.001, "unknown": 1.0}
+WRITER = "flwr-cardio"
+# Metres and microns.
+MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
 # Cine slices are 5 to 10 mm deep and pixels 1 to 2 mm wide, so the slice axis stands out by more than this ratio.
 THICK_SLICE_RATIO = 1.5
 
 
 @dataclass(frozen=True)
 class NiftiSource:
-    path: Path
-    mask_paths: tuple[tuple[int, Path], ...] = ()
-    """Frame, from 0, and the file with its contours."""
+    file: File
 
     def fingerprint(self) -> str:
-        frames = [frame for frame, _ in self.mask_paths]
-        return digest_files([self.path, *(path for _, path in self.mask_paths)], salt=repr(frames))
+        return digest([self.file])
 
     def read(self) -> Study:
-        image = open_cine(self.path)
-        mm = MM_PER_UNIT[image.header.get_xyzt_units()[0]]
-        sizes = [mm * float(size) for size in image.header.get_zooms()[:3]]
+        image = open_cine(self.file)
+        sizes = _sizes_mm(image)
         column, row, depth = _find_axes(image.shape[:3], sizes)
-        voxels = _read_voxels(image, self.path).reshape(*image.shape[:3], -1)
-        masks = {frame: _read_mask(path).transpose(depth, row, column) for frame, path in self.mask_paths}
+        voxels = _read_voxels(image, self.file).reshape(*image.shape[:3], -1)
         return Study(
             images=np.ascontiguousarray(voxels.transpose(3, depth, row, column)),
             spacing=Spacing(sizes[row], sizes[column], (sizes[depth],) * image.shape[depth]),
-            masks=masks,
-            affine=np.diag([mm, mm, mm, 1.0]) @ image.affine,
+            affine=_affine_mm(image),
             axes=(column, row, depth),
         )
 
 
-def stem(path: Path) -> str:
-    return SUFFIX.sub("", path.name)
+def stem(file: File) -> str:
+    return SUFFIX.sub("", file.name)
 
 
-def open_cine(path: Path) -> nibabel.Nifti1Image:
+def open_cine(file: File) -> nibabel.Nifti1Image:
     """Read the header alone, and check that it describes a cine."""
-    image = _open(path)
+    image = _open(file)
     # Some converters put time on the fifth axis and leave the fourth at length 1.
     frames = [length for length in image.shape[3:] if length > 1]
     if len(frames) != 1 or frames[0] < MIN_FRAMES:
         raise DataError(
-            f"{path.name} has shape {' x '.join(map(str, image.shape))}, so it is not a cine. Give the 4D image: "
+            f"{file.name} has shape {' x '.join(map(str, image.shape))}, so it is not a cine. Give the 4D image: "
             f"three axes of space and at least {MIN_FRAMES} frames over a heartbeat."
         )
     return image
+
+
+def holds_masks(image: nibabel.Nifti1Image) -> bool:
+    return bool(image.header.get_intent()[0] == "label")
+
+
+def view_of(image: nibabel.Nifti1Image, name: str) -> View:
+    """Many affines carry the spacing alone. Only an oblique one says how the slices lie."""
+    column, row, depth = _find_axes(image.shape[:3], _sizes_mm(image))
+    normal = np.cross(image.affine[:3, column], image.affine[:3, row]) * (-1, -1, 1)
+    if np.count_nonzero(normal.round(3)) < 2:
+        return named_view(name) or "short-axis"
+    return judge_view(normal / np.linalg.norm(normal), image.shape[depth], name)[0]
+
+
+def read_mask_values(file: File, study: Study) -> NDArray[np.float32]:
+    """(frame, slice, row, column) on the study's grid, however the tool that drew them ordered and flipped its axes."""
+    image = _open(file)
+    values = _read_voxels(image, file)
+    values = values.reshape(*(*values.shape, 1)[:3], -1)
+    column, row, depth = study.axes
+    shape = tuple(np.take(study.images.shape[:0:-1], np.argsort(study.axes)))
+    affine = _affine_mm(image)
+    if study.affine is not None and (turned := _turn(values, affine, study.affine, shape)) is not None:
+        values = turned
+    elif values.shape[:3] != shape or (study.affine is not None and _is_oblique(affine) and _is_oblique(study.affine)):
+        raise DataError(f"{file.name} does not lie on the cine's grid. Save it with the cine's size and position.")
+    return values.transpose(3, depth, row, column)
 
 
 def write_masks(path: Path, masks: Masks, study: Study) -> None:
@@ -76,36 +106,82 @@ def write_masks(path: Path, masks: Masks, study: Study) -> None:
         affine = np.diag([study.spacing.column, study.spacing.row, float(np.median(study.spacing.slices)), 1.0])
     image = nibabel.Nifti1Image(volume, affine)
     image.header.set_xyzt_units("mm")
+    image.header.set_intent("label", name=WRITER)
     write_atomically(path, gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 
 
+def is_written_mask(path: Path) -> bool:
+    """Whether `write_masks` made the file. Any other of that name may be the cine itself, or someone's own contours."""
+    try:
+        return bool(_open(File(path.as_posix())).header.get_intent()[2] == WRITER)
+    except DataError:
+        return False
+
+
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(file: File) -> Iterator[None]:
     try:
         yield
-    except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, TypeError, zlib.error) as error:
-        raise DataError(f"{path.name} is damaged or is not NIfTI ({error}). Copy or export it again.") from error
+    except (
+        ImageFileError,
+        HeaderDataError,
+        WrapStructError,
+        OSError,
+        EOFError,
+        ValueError,
+        TypeError,
+        zlib.error,
+    ) as error:
+        raise DataError(f"{file.name} is damaged or is not NIfTI ({error}). Copy or export it again.") from error
 
 
-def _open(path: Path) -> nibabel.Nifti1Image:
-    with _reading(path):
-        image = nibabel.load(path)
+def _open(file: File) -> nibabel.Nifti1Image:
+    with _reading(file):
+        if file.members:
+            content = io.BytesIO(file.read())
+            packed = file.name.casefold().endswith(".gz")
+            image: object = nibabel.Nifti1Image.from_stream(gzip.GzipFile(fileobj=content) if packed else content)
+        else:
+            image = nibabel.load(file.path)
     if not isinstance(image, nibabel.Nifti1Image):
-        raise DataError(f"{path.name} is not a NIfTI image. Export it again.")
+        raise DataError(f"{file.name} is not a NIfTI image. Export it again.")
     check_voxel_count(math.prod(image.shape))
     return image
 
 
-def _read_voxels(image: nibabel.Nifti1Image, path: Path) -> NDArray[np.float32]:
-    with _reading(path):
+def _read_voxels(image: nibabel.Nifti1Image, file: File) -> NDArray[np.float32]:
+    with _reading(file):
         return np.asarray(image.dataobj, dtype=np.float32)
 
 
-def _read_mask(path: Path) -> Masks:
-    values = _read_voxels(_open(path), path)
-    if values.ndim < 3 or math.prod(values.shape[3:]) != 1 or not np.isin(values, list(Structure)).all():
-        raise DataError(f"{path.name} is not a 3D mask of 0, 1 (RV), 2 (myocardium) and 3 (LV). Save it as one.")
-    return values.reshape(values.shape[:3]).astype(np.uint8)
+def _mm_per_unit(image: nibabel.Nifti1Image) -> float:
+    return MM_PER_UNIT_CODE.get(int(image.header["xyzt_units"]) % 8, 1.0)
+
+
+def _sizes_mm(image: nibabel.Nifti1Image) -> list[float]:
+    return [_mm_per_unit(image) * float(size) for size in image.header.get_zooms()[:3]]
+
+
+def _affine_mm(image: nibabel.Nifti1Image) -> NDArray[np.float64]:
+    return np.asarray(np.diag([*[_mm_per_unit(image)] * 3, 1.0]) @ image.affine)
+
+
+def _is_oblique(affine: NDArray[np.float64]) -> bool:
+    return bool(np.count_nonzero(affine[:3, :3].round(3)) > 3)
+
+
+def _turn(
+    values: NDArray[np.float32], affine: NDArray[np.float64], target: NDArray[np.float64], shape: tuple[int, ...]
+) -> NDArray[np.float32] | None:
+    """The values in the target's axis order, if swaps and flips put every voxel within half a voxel of its place."""
+    to_target = np.linalg.pinv(target) @ affine
+    turn = orientations.io_orientation(to_target) if np.isfinite(to_target).all() else np.full((3, 2), np.nan)
+    if np.isnan(turn).any():
+        return None
+    turned = np.asarray(orientations.apply_orientation(values, turn))
+    corners = np.array([(*corner, 1) for corner in product(*((0, length - 1) for length in shape))]).T
+    error = to_target @ orientations.inv_ornt_aff(turn, values.shape[:3]) @ corners - corners
+    return turned if turned.shape[:3] == shape and np.abs(error).max() < 0.5 else None
 
 
 def _find_axes(shape: tuple[int, ...], sizes: list[float]) -> tuple[int, int, int]:

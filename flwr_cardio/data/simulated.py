@@ -1,15 +1,18 @@
 """One cohort, real or phantom, dealt out to simulated hospitals."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flwr_cardio.data import phantom
-from flwr_cardio.data.cohort import Skipped, open_cohort
+from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
+from flwr_cardio.data.leaks import refuse_leaks
+from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.splits import assign_folds, deal_to_sites
+from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError
-from flwr_cardio.settings import HOLD_OUT_PARTS, Settings
+from flwr_cardio.settings import HOLD_OUT_PARTS, DataSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class SiteData:
     """Patient to the fold in which they are tested."""
     classes: tuple[str, ...]
     skipped: Sequence[Skipped] = ()
+    warnings: Sequence[str] = ()
+    """About the cohort as a whole. Like `skipped`, they name patients and must not leave the site."""
 
     def split(self, fold: int | None) -> tuple[list[Case], list[Case]]:
         """The cases to train on and to test on. With no fold, all are trained on."""
@@ -33,11 +38,12 @@ class SiteData:
 def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     """Folds are drawn before sites, so runs that differ only in their sites are tested on the same patients."""
     if settings.data.path:
-        cases, skipped = _labelled_cases(Path(settings.data.path))
+        cohort = _labelled_cohort(settings.data)
+        cases = cohort.cases
         labels = {case.patient: str(case.label) for case in cases}
     else:
         patients = {f"phantom{n:05}": phantom.draw_patient(settings.seed, n) for n in range(settings.data.patients)}
-        labels, skipped = {name: patient.label for name, patient in patients.items()}, []
+        labels, cohort = {name: patient.label for name, patient in patients.items()}, Cohort(())
     homes = deal_to_sites(labels, sites, settings.seed, alpha=settings.data.dirichlet_alpha)
     split_seed = settings.seed if settings.data.split_seed < 0 else settings.data.split_seed
     folds = assign_folds(labels, settings.folds if settings.folds > 1 else HOLD_OUT_PARTS, split_seed)
@@ -54,14 +60,21 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     shards: list[list[Case]] = [[] for _ in range(sites)]
     for case in cases:
         shards[homes[case.patient]].append(case)
-    # A study that cannot be opened was never dealt; the first site answers for it, so that it is counted once.
-    return [SiteData(shard, folds, classes, skipped if site == 0 else ()) for site, shard in enumerate(shards)]
+    if settings.data.path:
+        refuse_leaks(cases, Store.at(settings.data.cache))
+    # What was never dealt goes to the first site, so that it is counted once.
+    first = SiteData(shards[0], folds, classes, cohort.skipped, cohort.warnings)
+    return [first, *(SiteData(shard, folds, classes) for shard in shards[1:])]
 
 
-def _labelled_cases(path: Path) -> tuple[list[Case], list[Skipped]]:
-    cohort = open_cohort(path)
+def _labelled_cohort(settings: DataSettings) -> Cohort:
+    cohort = open_cohort(Path(settings.path), ReadingOptions.of(settings))
     cases = [case for case in cohort.cases if case.label]
     if not cases:
-        raise DataError(f"No study in {path} has a diagnosis. Put an Info.cfg with a `Group:` line beside each.")
-    unlabelled = [Skipped(case.id, "It has no diagnosis.") for case in cohort.cases if not case.label]
-    return cases, [*cohort.skipped, *unlabelled]
+        raise DataError(
+            f"No study in {settings.path} has a diagnosis. Give a sheet with the columns patient and label as "
+            "`data.labels`, or put each class in a folder of its name."
+            + "".join(f"\n  {warning}" for warning in cohort.warnings)
+        )
+    unlabelled = [Skipped(c.id, " ".join(["It has no diagnosis.", *c.warnings])) for c in cohort.cases if not c.label]
+    return replace(cohort, cases=cases, skipped=[*cohort.skipped, *unlabelled])

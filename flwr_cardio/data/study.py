@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Literal, Protocol
 
@@ -13,6 +13,7 @@ from flwr_cardio.errors import DataError
 
 Images = NDArray[np.float32]
 Masks = NDArray[np.uint8]
+View = Literal["short-axis", "long-axis", "unknown"]
 
 # With fewer frames, filling cannot be told from emptying.
 MIN_FRAMES = 3
@@ -71,6 +72,8 @@ class Study:
     axes: tuple[int, int, int] = (0, 1, 2)
     """Which axis of the source runs along columns, rows and slices. Masks are written in the source's order."""
     warnings: tuple[str, ...] = ()
+    beat_ms: float | None = None
+    """The length of the heartbeat, where the source states it."""
 
     def __post_init__(self) -> None:
         if self.images.ndim != 4 or len(self.images) < MIN_FRAMES:
@@ -94,6 +97,22 @@ class Covariates:
     sex: Literal["F", "M"] | None = None
     height_cm: float | None = None
     weight_kg: float | None = None
+
+    @classmethod
+    def plausible(
+        cls, age: float | None, sex: Literal["F", "M"] | None, height_cm: float | None, weight_kg: float | None
+    ) -> "Covariates":
+        """Without the values that no living person has. A height under 3 is in metres."""
+
+        def within(value: float | None, least: float, most: float) -> float | None:
+            return value if value is not None and least <= value <= most else None
+
+        if height_cm is not None and height_cm < 3:
+            height_cm = round(100 * height_cm, 4)
+        return cls(within(age, 0, 120), sex, within(height_cm, 30, 260), within(weight_kg, 1, 400))
+
+    def filled_from(self, other: "Covariates") -> "Covariates":
+        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
 
     @property
     def body_surface_m2(self) -> float | None:
@@ -121,3 +140,16 @@ class Case:
     source: Source
     label: str | None = None
     covariates: Covariates = Covariates()
+    view: View = "short-axis"
+    warnings: tuple[str, ...] = ()
+    """Doubts about whose study this is, or about its label. Those about its pixels are the study's."""
+    identified: bool = True
+    """False if nothing tells whether another case is of the same person."""
+    acquisition: tuple[tuple[str, str], ...] = ()
+    """Scanner settings by name. They serve the audit, and must never reach a model."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str

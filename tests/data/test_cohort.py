@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -103,3 +104,23 @@ def test_a_header_that_claims_too_many_voxels_is_refused_unread(tmp_path):
 def test_nothing_to_read_is_an_error(tmp_path, name, message):
     with pytest.raises(DataError, match=message):
         open_cohort(tmp_path / name)
+
+
+def test_a_sheared_sform_without_a_qform_is_read(tmp_path, cine, only_study):
+    sheared = np.array([[1.5, 0.002, 0.3, -9], [0, 1.25, 0, 4], [0.001, 0, 8, 2], [0, 0, 0, 1]])
+    image = nibabel.Nifti1Image(cine, sheared)
+    image.set_qform(None, code=0)
+    image.to_filename(tmp_path / "scan.nii.gz")
+    study = only_study(tmp_path)
+    assert np.array_equal(study.images, cine.T)
+    assert (study.spacing.column, study.spacing.row) == pytest.approx((1.5, 1.25), abs=1e-3)
+
+
+def test_a_zipped_cine_with_a_4d_mask_and_a_long_axis_view(tmp_path, cine):
+    save(tmp_path / "p/A1_sa.nii.gz", cine)
+    save(tmp_path / "p/A1_sa_gt.nii.gz", cine % 4 * (np.arange(6) == 2).astype(np.int16))
+    save(tmp_path / "p/A1_la_4ch.nii.gz", cine[:, :, :1])
+    cohort = open_cohort(Path(shutil.make_archive(tmp_path / "export", "zip", tmp_path / "p")))
+    (case,) = cohort.cases
+    assert np.array_equal(case.source.read().masks[2], cine.T[2] % 4)
+    assert [(item.path, "long-axis" in item.reason) for item in cohort.skipped] == [("A1_la_4ch", True)]

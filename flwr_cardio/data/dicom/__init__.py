@@ -1,0 +1,1 @@
+"""Cines from DICOM exports: headers, examinations, stacks, pixels and segmentations."""

@@ -1,0 +1,95 @@
+"""Contours from DICOM SEG, placed by the images that each of their frames refers to."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pydicom
+
+from flwr_cardio.data.dicom.elements import reading
+from flwr_cardio.data.dicom.source import DicomSource
+from flwr_cardio.data.dicom.stacks import PARALLEL
+from flwr_cardio.data.options import LabelMap
+from flwr_cardio.data.study import Masks, Structure, check_voxel_count
+from flwr_cardio.data.tree import File
+from flwr_cardio.errors import DataError
+
+# The first that matches a segment's name counts.
+NAMES = (
+    (r"atri|scar|infarct|papillar|background|(right|\brv).*(myo|epi|wall)", Structure.BACKGROUND),
+    (r"myo|epicard|\bepi\b|wall", Structure.MYOCARDIUM),
+    (r"right.*ventric|\brv", Structure.RV),
+    (r"left.*ventric|\blv|endocard", Structure.LV),
+)
+
+
+def referenced_uids(file: File) -> set[str]:
+    with reading(file, with_pydicom=True):
+        dataset = pydicom.dcmread(io.BytesIO(file.read()), stop_before_pixels=True, force=True)
+        return {uid for item in dataset.PerFrameFunctionalGroupsSequence for uid, _ in _references(item)}
+
+
+def read_segmentations(files: Sequence[File], source: DicomSource, label_map: LabelMap) -> dict[int, Masks]:
+    """Where segments overlap, the cavity lies on top of the myocardium, as an epicardial contour needs."""
+    import highdicom  # It takes a second to import.
+
+    locations, first = source.locations(), source.slices[0][0]
+    shape = (len(source.slices), first.acquisition.rows, first.acquisition.columns)
+    masks: dict[int, Masks] = {}
+    for file in files:
+        with reading(file, with_pydicom=True):
+            dataset = pydicom.dcmread(io.BytesIO(file.read()), force=True)
+            check_voxel_count(dataset.Rows * dataset.Columns * int(dataset.NumberOfFrames))
+            segmentation = highdicom.seg.Segmentation.from_dataset(dataset, copy=False)
+            meanings = dict(label_map) or _meanings(segmentation, file)
+            for number, item in enumerate(segmentation.PerFrameFunctionalGroupsSequence, 1):
+                for frame, index in {locations[key] for key in _references(item) if key in locations}:
+                    stored = segmentation.get_stored_frame(number)
+                    if stored.shape != shape[1:] or not _lies_on(segmentation, item, source, index):
+                        raise DataError(f"{file.name} is not on the cine's grid. Save it on the images' own pixels.")
+                    mask = masks.setdefault(frame, np.zeros(shape, np.uint8))[index]
+                    for segment, inside in _segments(segmentation, item, stored):
+                        np.maximum(mask, inside * np.uint8(meanings.get(segment, 0)), out=mask)
+    return masks
+
+
+def _references(item: pydicom.Dataset) -> Iterator[tuple[str, int]]:
+    for derivation in item.get("DerivationImageSequence", ()):
+        for image in derivation.get("SourceImageSequence", ()):
+            for number in np.atleast_1d(image.get("ReferencedFrameNumber") or 1):
+                yield str(image.ReferencedSOPInstanceUID), int(number) - 1
+
+
+def _group(dataset: pydicom.Dataset, item: pydicom.Dataset, keyword: str) -> pydicom.Dataset:
+    """A frame's own functional group, or else the shared one."""
+    found = item.get(keyword) or dataset.SharedFunctionalGroupsSequence[0].get(keyword)
+    return found[0] if found else pydicom.Dataset()
+
+
+def _lies_on(dataset: pydicom.Dataset, item: pydicom.Dataset, source: DicomSource, index: int) -> bool:
+    plane = source.slices[index][0].plane
+    orientation = _group(dataset, item, "PlaneOrientationSequence").get("ImageOrientationPatient")
+    position = _group(dataset, item, "PlanePositionSequence").get("ImagePositionPatient")
+    if not (orientation and position and plane.orientation):
+        return True
+    return np.allclose(orientation, plane.orientation, atol=PARALLEL) and np.allclose(position, plane.position, atol=1)
+
+
+def _segments(dataset: pydicom.Dataset, item: pydicom.Dataset, stored: Masks) -> list[tuple[int, Masks]]:
+    if dataset.SegmentationType == "LABELMAP":
+        return [(int(value), stored == value) for value in np.unique(stored) if value]
+    number = _group(dataset, item, "SegmentIdentificationSequence").ReferencedSegmentNumber
+    return [(int(number), (stored > dataset.get("MaximumFractionalValue", 1) / 2).view(np.uint8))]
+
+
+def _meanings(dataset: pydicom.Dataset, file: File) -> dict[int, Structure]:
+    meanings = {}
+    for segment in dataset.SegmentSequence:
+        names = (segment.SegmentLabel, segment.SegmentedPropertyTypeCodeSequence[0].CodeMeaning)
+        texts = [str(name).casefold().replace("_", " ") for name in names]
+        matches = (structure for text in texts for pattern, structure in NAMES if re.search(pattern, text))
+        meanings[int(segment.SegmentNumber)] = next(matches, Structure.BACKGROUND)
+    if not any(meanings.values()):
+        raise DataError(f"No segment of {file.name} is named as a ventricle or myocardium. Give a label map.")
+    return meanings

@@ -1,0 +1,119 @@
+"""A stack laid out as a study, whose pixels are decoded on demand."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flwr_cardio.data import views
+from flwr_cardio.data.depths import slice_depths
+from flwr_cardio.data.dicom.header import Image
+from flwr_cardio.data.dicom.pixels import decode
+from flwr_cardio.data.dicom.runs import Run
+from flwr_cardio.data.dicom.stacks import IN_LINE_MM, Stack
+from flwr_cardio.data.study import Spacing, Study, check_voxel_count
+from flwr_cardio.data.timing import align, spread_over_beat
+from flwr_cardio.data.tree import File, group_by
+from flwr_cardio.errors import DataError
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+# A repeat replaces the earlier scan of its slice if it has this share of that one's frames.
+WHOLE_ENOUGH = 0.9
+
+
+@dataclass(frozen=True)
+class DicomSource:
+    slices: tuple[tuple[Image, ...], ...]
+    places: tuple[tuple[float, ...], ...]
+    """Where each of those images lies in the beat, in frames."""
+    frames: int
+    spacing: Spacing
+    affine: tuple[tuple[float, ...], ...] | None
+    warnings: tuple[str, ...]
+
+    def fingerprint(self) -> str:
+        images = [(i.digest, i.number, i.rescale, i.encoding, i.beat_ms) for own in self.slices for i in own]
+        layout = self.slices[0][0].acquisition, self.places, self.frames, self.spacing, self.affine
+        return hashlib.sha256(repr((images, layout)).encode()).hexdigest()
+
+    def read(self) -> Study:
+        acquisition = self.slices[0][0].acquisition
+        volume = np.empty((self.frames, len(self.slices), acquisition.rows, acquisition.columns), np.float32)
+        decoded: dict[tuple[File, int], NDArray[Any]] = {}
+        by_file = group_by((image for own in self.slices for image in own), lambda image: image.file)
+        for index, (own, places) in enumerate(zip(self.slices, self.places, strict=True)):
+            for image in own:
+                if together := by_file.pop(image.file, None):
+                    decoded.update(zip(((i.file, i.number) for i in together), decode(together), strict=True))
+            spread_over_beat([decoded.pop((image.file, image.number)) for image in own], places, volume[:, index])
+        if acquisition.inverted:
+            np.subtract(volume.max(), volume, out=volume)
+        affine = None if self.affine is None else np.array(self.affine)
+        beat_ms = median(own[0].beat_ms for own in self.slices) or None
+        return Study(volume, self.spacing, affine=affine, warnings=self.warnings, beat_ms=beat_ms)
+
+    def locations(self) -> dict[tuple[str, int], tuple[int, int]]:
+        """The frame and slice nearest to each image, by its instance UID and its number in its file."""
+        return {
+            (image.uid, image.number): (round(place) % self.frames, index)
+            for index, (own, places) in enumerate(zip(self.slices, self.places, strict=True))
+            for image, place in zip(own, places, strict=True)
+        }
+
+
+def lay_out(stack: Stack, duplicates: int) -> DicomSource:
+    chosen = [_choose(runs) for runs in stack.slices]
+    clock = align([run.timing for run in chosen])
+    kept = [(run, places) for run, places in zip(chosen, clock.places, strict=True) if places]
+    if not kept:
+        raise DataError(
+            "No slice has frames over a whole heartbeat. Export the whole series; if its files lie in several "
+            "folders, give the folder above them."
+        )
+    first = kept[0][0].images[0]
+    rows, columns, pixel_mm = first.acquisition[:3]
+    if len(pixel_mm) != 2:
+        raise DataError("The images state no pixel spacing, so nothing can be measured. Export the original series.")
+    check_voxel_count(clock.frames * len(kept) * rows * columns)
+
+    corners = np.array([run.images[0].plane.position for run, _ in kept])
+    *in_plane, through = (corners @ stack.directions.T).T
+    depths, uneven = slice_depths(through.tolist(), first.plane.depth_mm)
+    step = (corners[-1] - corners[0]) / (len(kept) - 1) if len(kept) > 1 else stack.directions[2] * depths[0]
+    affine = np.eye(4)
+    affine[:3] = np.transpose([stack.directions[0] * pixel_mm[1], stack.directions[1] * pixel_mm[0], step, corners[0]])
+
+    counts = {
+        "Duplicate images, dropped": duplicates,
+        "Slices scanned more than once, of which the last whole scan was kept": sum(len(r) > 1 for r in stack.slices),
+        "Slices left out because they hold only one or two images": len(stack.positions) - len(stack.slices),
+    }
+    warnings = [f"{text}: {count}." for text, count in counts.items() if count]
+    warnings += [*sorted({run.warning for run, _ in kept} - {""}), *clock.warnings, *uneven]
+    if (shift := np.ptp(in_plane, axis=1).max()) > IN_LINE_MM:
+        warnings.append(f"Slices are shifted against each other by up to {shift:.0f} mm within their plane.")
+    if stack.view == ("short-axis", False):
+        warnings.append(views.ASSUMED)
+    return DicomSource(
+        slices=tuple(tuple(run.images) for run, _ in kept),
+        places=tuple(places for _, places in kept),
+        frames=clock.frames,
+        spacing=Spacing(pixel_mm[0], pixel_mm[1], depths),
+        affine=tuple(map(tuple, (LPS_TO_RAS @ affine).tolist())) if first.plane.orientation else None,
+        warnings=tuple(warnings),
+    )
+
+
+def _choose(runs: Sequence[Run]) -> Run:
+    """A slice is scanned again because the first try was poor."""
+    most = max(len(run.images) for run in runs)
+
+    def lateness(run: Run) -> tuple[float, float, str, float, bytes]:
+        image = run.images[0]
+        return image.series.number, image.series.acquisition, image.clock_time, image.instance or 0, image.digest
+
+    return max((run for run in runs if len(run.images) >= WHOLE_ENOUGH * most), key=lateness)

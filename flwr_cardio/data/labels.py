@@ -1,0 +1,133 @@
+"""Giving each study its patient, label and covariates from sheets, or its label from the folder that it lies in."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from flwr_cardio.data.findings import Found
+from flwr_cardio.data.sheet import Row
+from flwr_cardio.data.study import Case, Covariates
+from flwr_cardio.data.tree import common_folder, group_by, lineage
+
+NAMES_SHOWN = 10
+_DIAGNOSIS = re.compile(
+    r"nor|(ab)?normal|healthy|controls?|diseased?|sick|[dh]cm|minf|a?rvc?|hyperkinesia|(pos|neg)(itive|ative|ctrl)?"
+    r"|(class|label|grade)[ _-]?\d",
+    re.IGNORECASE,
+)
+_NO_CLASS = re.compile(
+    r".*\d.*|(train|test|val|site|hospital|cent(er|re)|clinic|batch|part|fold|scanner|vendor|export|siemens|philips)"
+    r".*|ge|dicom|nifti|png|data|images?|raw|old|new|.",
+    re.IGNORECASE,
+)
+
+
+class Sheets:
+    """Rows, found by the path or the patient that they name."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        self._by_path = group_by((row for row in rows if row.path), lambda row: row.path)
+        self._by_patient = group_by((row for row in rows if not row.path), lambda row: row.patient)
+        self._by_folded = group_by(self._by_patient, str.casefold)
+        self._used: set[Row] = set()
+
+    def rows_at(self, path: str) -> list[Row]:
+        """Those that name the file, or else the nearest folder above it."""
+        above = lineage(unicodedata.normalize("NFC", path)) if self._by_path else ()
+        return next((self._by_path[place] for place in above if place in self._by_path), [])
+
+    def patient_at(self, path: str) -> str:
+        return min((row.patient for row in self.rows_at(path) if row.patient), default="")
+
+    def apply(self, found: Sequence[Found]) -> list[Case]:
+        folders = [list(lineage(common_folder(path.rpartition("/")[0] for path in item.paths))) for item in found]
+        patients = Counter(
+            f for f, _ in {(f, i.case.patient) for i, own in zip(found, folders, strict=True) for f in own}
+        )
+        known = {item.case.patient for item in found}
+        cases = []
+        for item, own in zip(found, folders, strict=True):
+            listed = list(dict.fromkeys(row for path in item.paths for row in self.rows_at(path)))
+            case, names = item.case, sorted({row.patient for row in listed} - {""})
+            if names:
+                case = replace(case, patient=names[0], identified=len(names) == 1)
+            # A sheet may also know a study by its id, or by a folder that holds this patient alone.
+            aliases = [case.id, case.id.removesuffix("_4d"), *(f.rpartition("/")[2] for f in own if patients[f] == 1)]
+            keys = [case.patient, *(alias for alias in aliases if alias not in known)]
+            keyed = next((rows for key in keys if (rows := self._rows_of(key, known))), [])
+            self._used.update(listed, keyed)
+            cases.append(_with_rows(case, [*listed, *keyed], contradictory=len(names) > 1))
+        return cases
+
+    def unmatched(self, cases: Sequence[Case], paths: Sequence[str]) -> Iterator[str]:
+        """Call after `apply`. `paths` are all the files that there are, used or not."""
+        used = self._used.union(*(self.rows_at(path) for path in paths if self._by_path))
+        stripped = {case.patient.lstrip("0"): case.patient for case in cases}
+        for sheet, rows in group_by((row for row in self._rows if row not in used), lambda row: row.sheet).items():
+            names = listing([f"{row.number} ({row.path or row.patient or 'blank'})" for row in rows])
+            twin = next(
+                (stripped[key] for row in rows if (key := row.patient.lstrip("0")) in stripped and not row.path), ""
+            )
+            hint = f" Leading zeros count: there is a patient {twin}. Format the column as text." if twin else ""
+            yield f"Rows of {sheet} that match no study: {names}.{hint}"
+
+    def _rows_of(self, name: str, known: set[str]) -> list[Row]:
+        """Case counts only where it tells two patients apart."""
+        if name in self._by_patient:
+            return self._by_patient[name]
+        spellings = [other for other in self._by_folded.get(name.casefold(), ()) if other not in known]
+        return [row for other in spellings for row in self._by_patient[other]]
+
+
+def listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more
+
+
+def label_by_folder(found: Sequence[Found], cases: Sequence[Case], root: str) -> list[Case]:
+    """Labels from the first level of folders that divides patients into named groups, if there is one."""
+    folders = [{tuple(path.removeprefix(root).split("/")[1:-1]) for path in item.paths} for item in found]
+    for level in range(min((len(parts) for own in folders for parts in own), default=0)):
+        names = [sorted({parts[level].removesuffix(".zip") for parts in own}) for own in folders]
+        patients = Counter(n for n, _ in {(n, c.patient) for c, own in zip(cases, names, strict=True) for n in own})
+        shared = max(patients.values()) > 1
+        diagnoses = all(_DIAGNOSIS.fullmatch(name) for name in patients)
+        groups = shared and all(_DIAGNOSIS.fullmatch(name) or not _NO_CLASS.fullmatch(name) for name in patients)
+        if len(patients) > 1 and (diagnoses or groups):
+            return [
+                replace(case, label=own[0])
+                if len(own) == 1
+                else _warned(case, f"Its images lie under contradictory labels ({listing(own)}), so it has none.")
+                for case, own in zip(cases, names, strict=True)
+            ]
+        if not shared and len(patients) > 1:
+            break
+    return list(cases)
+
+
+def _with_rows(case: Case, rows: Sequence[Row], *, contradictory: bool) -> Case:
+    labels = {row.label: row for row in reversed(rows) if row.label}
+    if contradictory or len(labels) > 1:
+        claims = {(row.patient, row.label): row for row in reversed(rows)}
+        named = listing([f"{row} ({row.patient} {row.label})" for row in reversed(claims.values())])
+        case = _warned(replace(case, label=None), f"It has no label, since its rows are contradictory: {named}.")
+    elif labels:
+        ((label, row),) = labels.items()
+        if case.label and case.label.casefold() != label.casefold():
+            case = _warned(case, f"Info.cfg says {case.label}, but {row} says {label}, which was used.")
+        case = replace(case, label=label)
+    stated = {}
+    for name in vars(case.covariates):
+        values = {value: row for row in rows if (value := getattr(row.covariates, name)) is not None}
+        if len(values) > 1:
+            case = _warned(case, f"Contradictory {name} in {listing([str(r) for r in values.values()])} was ignored.")
+        elif values:
+            (stated[name],) = values
+    return replace(case, covariates=Covariates(**stated).filled_from(case.covariates))
+
+
+def _warned(case: Case, warning: str) -> Case:
+    return replace(case, warnings=(*case.warnings, warning))

@@ -1,0 +1,126 @@
+"""The rows of a labels sheet or a manifest."""
+
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from flwr_cardio.data.study import Covariates
+from flwr_cardio.data.table import BLANKS, read_table
+from flwr_cardio.data.tree import File
+from flwr_cardio.errors import DataError
+
+# Headings for each column, best first, without case, spaces or punctuation.
+HEADINGS = {
+    "path": ("path", "filepath", "file", "filename", "folder", "directory"),
+    "patient": ("patientid", "patient", "subjectid", "subject", "participantid", "externalcode", "mrn", "caseid", "id"),
+    "label": ("label", "diagnosis", "class", "pathology", "group", "disease"),
+    "age": ("age", "ageyears", "agey", "patientage"),
+    "sex": ("sex", "gender", "patientsex"),
+    "height_cm": ("height", "heightcm", "heightm", "heightin", "heightinches"),
+    "weight_kg": ("weight", "weightkg", "weightlb", "weightlbs", "patientweight"),
+}
+UNITS = {
+    "age": {"": 1.0, "y": 1.0, "years": 1.0},
+    "height_cm": {"": 1.0, "cm": 1.0, "m": 100.0, "in": 2.54, "inches": 2.54},
+    "weight_kg": {"": 1.0, "kg": 1.0, "lb": 0.45359237, "lbs": 0.45359237},
+}
+SEXES: Mapping[str, Literal["F", "M"]] = {
+    "f": "F",
+    "female": "F",
+    "w": "F",
+    "woman": "F",
+    "m": "M",
+    "male": "M",
+    "man": "M",
+}
+UNSTATED_SEX = ("o", "other", "u", "unknown", "x")
+
+
+@dataclass(frozen=True)
+class Row:
+    sheet: str
+    number: int
+    path: str
+    """Absolute; empty in a sheet that is keyed by patient."""
+    patient: str
+    label: str
+    covariates: Covariates
+
+    def __str__(self) -> str:
+        return f"row {self.number} of {self.sheet}"
+
+
+def find_columns(names: Sequence[str]) -> dict[str, str]:
+    """The table's own name for each of the columns in `HEADINGS` that it has."""
+    plain = {_plain(name): name for name in reversed(names)}
+    found = {column: [plain[h] for h in headings if h in plain] for column, headings in HEADINGS.items()}
+    return {column: own[0] for column, own in found.items() if own}
+
+
+def read_sheet(file: File, warnings: list[str]) -> list[Row]:
+    """Paths are relative to the sheet's own folder. Cells that cannot be understood are named in `warnings`."""
+    table = read_table(file, header=_is_header)
+    columns = find_columns(list(table.columns))
+    if not _is_header(list(table.columns)):
+        raise DataError(
+            f"{file.name} needs a column named `patient` or `path`, and another such as `label`, but its columns are: "
+            f"{', '.join(table.columns[:10])}. Rename them in its header row."
+        )
+    if "label" not in columns:
+        warnings.append(f"{file.name} has no column named `label` or `diagnosis`, so it gives no labels.")
+    records = [dict(zip(columns, row, strict=True)) for row in table[list(columns.values())].to_numpy().tolist()]
+    spellings = _usual_spellings([record.get("label", "") for record in records])
+    rows = []
+    for number, record in zip(table.index, records, strict=True):
+        cells = {column: cell for column, cell in record.items() if cell.casefold() not in BLANKS}
+        covariates, unclear = _covariates(cells, columns)
+        warnings += [
+            f"`{cells[column]}` in row {number} of {file.name} is not a plausible `{columns[column]}`, and was ignored."
+            for column in unclear
+        ]
+        path = cells.get("path", "").replace("\\", "/")
+        if path and not re.match(r"[A-Za-z]:/", path):
+            path = posixpath.normpath(posixpath.join(file.folder, path))
+        label = spellings[cells["label"]] if "label" in cells else ""
+        rows.append(
+            Row(file.name, number, unicodedata.normalize("NFC", path), cells.get("patient", ""), label, covariates)
+        )
+    return rows
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _is_header(names: Sequence[str]) -> bool:
+    columns = find_columns(names)
+    return len(columns) > 1 and ("path" in columns or "patient" in columns)
+
+
+def _usual_spellings(labels: Sequence[str]) -> dict[str, str]:
+    """`Normal` and `normal` are one class, as are `1` and `1.0`."""
+    usual: dict[str, str] = {}
+    tidy = {label: re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(label.split())) for label in set(labels)}
+    for label, _ in Counter(tidy[label] for label in labels).most_common():
+        usual.setdefault(label.casefold(), label)
+    return {label: usual[tidied.casefold()] for label, tidied in tidy.items()}
+
+
+def _covariates(cells: Mapping[str, str], columns: Mapping[str, str]) -> tuple[Covariates, list[str]]:
+    """With the columns whose cells make no sense."""
+    values: dict[str, float] = {}
+    for column, units in UNITS.items():
+        match = re.fullmatch(r"\+?(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?)\s*([a-z]*)", cells.get(column, "").casefold())
+        if match and match[2] in units:
+            in_heading = re.sub(r"^(patient)?(age|height|weight)", "", _plain(columns[column]))
+            values[column] = round(float(match[1].replace(",", ".")) * units[match[2] or in_heading], 4)
+    sex = cells.get("sex", "").casefold()
+    covariates = Covariates.plausible(
+        values.get("age"), SEXES.get(sex), values.get("height_cm"), values.get("weight_kg")
+    )
+    unclear = [column for column, value in vars(covariates).items() if value is None and column in cells]
+    return covariates, [column for column in unclear if column != "sex" or sex not in UNSTATED_SEX]

@@ -1,0 +1,104 @@
+import highdicom
+import nibabel
+import numpy as np
+import pytest
+from pydicom import uid
+from pydicom.sr.codedict import codes
+
+from benchmarks._exports import cine_datasets, save
+from flwr_cardio.api.segment import segment
+from flwr_cardio.data import nifti
+from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.data.contours import read_contours
+from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.errors import DataError, OutputError, SettingsError
+
+BLANK = ("PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyTime", "AccessionNumber")
+
+
+@pytest.fixture
+def export(tmp_path, pixels):
+    datasets = cine_datasets(pixels(), **dict.fromkeys(BLANK, ""))
+    save(datasets, tmp_path / "export")
+    (case,) = open_cohort(tmp_path / "export").cases
+    return datasets, case, case.source.read()
+
+
+@pytest.fixture
+def masks(pixels):
+    """Frames 2 and 7 are annotated."""
+    return (pixels(seed=9) % 4).astype(np.uint8) * np.isin(np.arange(10), (2, 7))[:, None, None, None]
+
+
+def assert_same(found, masks):
+    assert list(found) == [2, 7]
+    assert np.array_equal(list(found.values()), masks[[2, 7]])
+
+
+def test_what_segment_writes_is_read_back_and_is_no_study(tmp_path, export, masks):
+    _, case, study = export
+    assert read_contours(tmp_path, case, study) == {}
+    nifti.write_masks(tmp_path / "masks/P1.nii.gz", masks, study)
+    assert_same(read_contours(tmp_path / "masks", case, study), masks)
+    assert [case.id for case in open_cohort(tmp_path).cases] == ["P1"]
+
+
+def test_frames_saved_in_another_orientation_with_other_values(tmp_path, export, masks, only_study):
+    for frame in (2, 7):
+        image = nibabel.Nifti1Image(np.array([0, 30, 20, 10], np.uint8)[masks[frame]].T, export[2].affine)
+        image.as_reoriented([[2, 1], [0, -1], [1, -1]]).to_filename(tmp_path / f"P1_frame{frame + 1:02}.nii")
+    options = ReadingOptions.parse(masks=tmp_path, label_map="LV=10, 20:myocardium rv:30")
+    assert_same(only_study(tmp_path / "export", options).masks, masks)
+    with pytest.raises(DataError, match="Give a label map"):
+        only_study(tmp_path / "export", ReadingOptions(masks=tmp_path))
+
+
+def test_a_mask_from_elsewhere_in_the_patient_is_refused(tmp_path, export, masks):
+    _, case, study = export
+    nibabel.Nifti1Image(masks.T, study.affine + np.eye(4, k=3) * 20).to_filename(tmp_path / "P1.nii")
+    with pytest.raises(DataError, match="cine's grid"):
+        read_contours(tmp_path, case, study)
+
+
+def test_swapped_ventricles_are_noticed(tmp_path, export):
+    _, case, study = export
+    mask = np.zeros(study.images.shape, np.uint8)
+    mask[..., 1:5, 1:5], mask[..., 2:4, 2:4], mask[..., 5:7, 1:5] = 2, 1, 3
+    nifti.write_masks(tmp_path / "P1.nii.gz", mask, study)
+    with pytest.raises(DataError, match="surrounds value 1"):
+        read_contours(tmp_path, case, study)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+@pytest.mark.parametrize("names", [("RV cavity", "LV myocardium", "Left ventricle"), ("one", "two", "three")])
+def test_dicom_segmentations(tmp_path, export, masks, only_study, kind, names):
+    datasets, case, study = export
+    tissue = codes.SCT.Tissue
+    segments = [highdicom.seg.SegmentDescription(n + 1, name, tissue, tissue, "MANUAL") for n, name in enumerate(names)]
+    for frame in (2, 7):
+        made = highdicom.seg.Segmentation(
+            datasets[frame::10], masks[frame], kind, segments, uid.generate_uid(), 9, uid.generate_uid(), 1, *"abcd"
+        )
+        made.save_as(tmp_path / f"export/seg{frame}")
+    if names[0] == "one":
+        assert "label map" in only_study(tmp_path / "export").warnings[0]
+        label_map = ReadingOptions.parse(label_map="rv:1 myo:2 lv:3").label_map
+        assert_same(read_contours(tmp_path, case, study, label_map), masks)
+    else:
+        assert_same(only_study(tmp_path / "export").masks, masks)
+
+
+@pytest.mark.parametrize("typed", [{"label_map": "lv:1 rv:1"}, {"label_map": "aorta:1"}, {"spacing": "1,4x1,4x8"}])
+def test_mistyped_options_are_refused(typed):
+    with pytest.raises(SettingsError, match="as in"):
+        ReadingOptions.parse(**typed)
+
+
+def test_segment_overwrites_its_own_masks_but_never_the_cine(tmp_path, cohort_folder):
+    cine = tmp_path / "scan.nii.gz"
+    cine.write_bytes(content := (cohort_folder / "patient000/patient000_4d.nii.gz").read_bytes())
+    assert segment(tmp_path, tmp_path / "out") == segment(tmp_path, tmp_path / "out")
+    with pytest.raises(OutputError, match="not written by"):
+        segment(tmp_path, tmp_path)
+    assert cine.read_bytes() == content

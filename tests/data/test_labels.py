@@ -1,0 +1,124 @@
+import openpyxl
+import pytest
+
+from benchmarks._exports import cine_datasets, save
+from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.study import Covariates
+from flwr_cardio.data.table import read_table
+from flwr_cardio.errors import DataError
+
+
+@pytest.fixture
+def export(tmp_path, pixels):
+    for seed, patient in enumerate(["007", "7", "B2"]):
+        save(cine_datasets(pixels(3, 1, seed), patient, PatientAge="050Y"), tmp_path / f"export/scan{seed}")
+    return tmp_path / "export"
+
+
+def with_sheet(export, text):
+    sheet = export.parent / "labels.csv"
+    sheet.write_bytes(text.encode())
+    return open_cohort(export, ReadingOptions(labels=sheet))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,size\n007,1\nB,x y\n",
+        "\ufeffid;size\r\n007;1\r\n;\r\n\r\nB;x y",
+        "sep=\t\nid\tsize\t\r007\t1\t\rB\tx y\t\r",
+        'Our patients, 2024\n\n"id" ; "size"\n="007"; 1\nid;size\nB ;x\N{NO-BREAK SPACE}y\n',
+        ",,\n,id,size\n,007,1\n,B,x y\n",
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    assert read_table(tmp_path / "t.csv").to_dict("list") == {"id": ["007", "B"], "size": ["1", "x y"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        ("id,name\n1,Jos\xe9".encode("cp1252"), "CSV UTF-8"),
+        (b"id,size\n1,2\n2,3\n3,1,5\n", "Row 4 of t.csv has more cells"),
+        (b'id,size\n1,"2\n', "well-formed"),
+        (b"id,id\n1,2\n", "two columns named `id`"),
+        (b"PK\3\4", "not an Excel workbook"),
+    ],
+)
+def test_a_table_that_cannot_be_trusted_is_refused(tmp_path, content, message):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(DataError, match=message):
+        read_table(tmp_path / "t.csv")
+
+
+def test_a_sheet_gives_labels_and_covariates(export):
+    cohort = with_sheet(
+        export,
+        "Patient ID;Diagnosis;Sex;Height (m);Weight\n007;DCM;female;1,62;70 kg\n7;dcm;M;;n/a\nb2;NOR;;tall;\n9;NOR;;;",
+    )
+    assert [(case.patient, case.label, case.covariates) for case in cohort.cases] == [
+        ("007", "DCM", Covariates(50, "F", 162, 70)),
+        ("7", "DCM", Covariates(50, "M")),
+        ("B2", "NOR", Covariates(50)),
+    ]
+    assert "`tall` in row 4" in cohort.warnings[0]
+    assert "match no study: 5 (9)" in cohort.warnings[1]
+
+
+def test_contradictory_rows_are_named_and_give_no_label(export):
+    first, second, _ = with_sheet(export, "patient,label\n007,DCM\n7,NOR\n007,HCM\n7,NOR\n").cases
+    assert (first.label, second.label) == (None, "NOR")
+    assert "row 2 of labels.csv (007 DCM), row 4 of labels.csv (007 HCM)" in first.warnings[0]
+
+
+def test_lost_leading_zeros_are_pointed_out_and_not_guessed(export):
+    cohort = with_sheet(export, "patient,label\n07,DCM\n")
+    assert [case.label for case in cohort.cases] == [None] * 3
+    assert "Leading zeros count" in cohort.warnings[0]
+
+
+def test_a_workbook_is_read_as_it_is_shown(export):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes", "on this export"])
+    sheet = book.create_sheet()
+    for row in (["Cohort"], [], ["patient", "label", "height"], [7, 1, 170.5], [7, 0.0]):
+        sheet.append(row)
+    sheet["A4"].number_format = "000"
+    book.save(export / "labels.xlsx")
+    cases = open_cohort(export, ReadingOptions(labels=export / "labels.xlsx")).cases
+    assert [(case.label, case.covariates.height_cm) for case in cases] == [("1", 170.5), ("0", None), (None, None)]
+
+
+def test_a_manifest_is_found_and_names_folders_or_files(export):
+    file = min((export / "scan2").iterdir()).name
+    (export / "manifest.csv").write_text(f"path,patient,label\nscan0/,x,A\n.\\scan1,x,A\nscan2/{file},y,B\ngone,z,B")
+    cohort = open_cohort(export)
+    assert [(case.id, case.patient, case.label) for case in cohort.cases] == [
+        ("x_1", "x", "A"),
+        ("x_2", "x", "A"),
+        ("y", "y", "B"),
+    ]
+    assert ["match no study: 5 " in warning for warning in cohort.warnings] == [True]
+
+
+def test_a_sheet_without_a_key_column_is_refused(export):
+    with pytest.raises(DataError, match="its columns are: who, what"):
+        with_sheet(export, "who,what\n007,DCM\n")
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [
+        ("amyloid/a amyloid/b sarcoid/c", ["amyloid", "amyloid", "sarcoid"]),
+        ("train/NOR/a test/DCM/b train/DCM/c", ["NOR", "DCM", "DCM"]),
+        ("site_a/a site_a/b site_b/c", [None] * 3),
+        ("smith/cine jones/cine brown/stack", [None] * 3),
+    ],
+)
+def test_only_folders_that_look_like_classes_give_labels(tmp_path, pixels, folders, labels):
+    for seed, folder in enumerate(folders.split()):
+        save(cine_datasets(pixels(3, 1, seed), f"P{seed}"), tmp_path / folder)
+    assert [case.label for case in open_cohort(tmp_path).cases] == labels
