@@ -96,6 +96,10 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def _tidy(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", cell).split()).removesuffix(".")
+
+
 def _is_header(names: Sequence[str]) -> bool:
     columns = find_columns(names)
     return len(columns) > 1 and ("path" in columns or "patient" in columns)
@@ -104,7 +108,7 @@ def _is_header(names: Sequence[str]) -> bool:
 def _usual_spellings(labels: Sequence[str]) -> dict[str, str]:
     """`Normal` and `normal` are one class, as are `1` and `1.0`."""
     usual: dict[str, str] = {}
-    tidy = {label: re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(label.split())) for label in set(labels)}
+    tidy = {label: re.sub(r"^(\d+)[.,]0+$", r"\1", _tidy(label)) for label in set(labels)}
     for label, _ in Counter(tidy[label] for label in labels).most_common():
         usual.setdefault(label.casefold(), label)
     return {label: usual[tidied.casefold()] for label, tidied in tidy.items()}
@@ -114,11 +118,11 @@ def _covariates(cells: Mapping[str, str], columns: Mapping[str, str]) -> tuple[C
     """With the columns whose cells make no sense."""
     values: dict[str, float] = {}
     for column, units in UNITS.items():
-        match = re.fullmatch(r"\+?(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?)\s*([a-z]*)", cells.get(column, "").casefold())
+        match = re.fullmatch(r"\+?(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?) ?([a-z]*)", _tidy(cells.get(column, "")).casefold())
         if match and match[2] in units:
             in_heading = re.sub(r"^(patient)?(age|height|weight)", "", _plain(columns[column]))
             values[column] = round(float(match[1].replace(",", ".")) * units[match[2] or in_heading], 4)
-    sex = cells.get("sex", "").casefold()
+    sex = _tidy(cells.get("sex", "")).casefold()
     covariates = Covariates.plausible(
         values.get("age"), SEXES.get(sex), values.get("height_cm"), values.get("weight_kg")
     )

@@ -215,3 +215,10 @@ def test_the_fingerprint_follows_pixels_and_not_names_or_uids(tmp_path, pixels):
     shutil.copytree(tmp_path, tmp_path / "copy")
     a, b, c = (case.source.fingerprint() for case in open_cohort(tmp_path).cases)
     assert a == b != c
+
+
+def test_a_slice_of_another_size_is_not_dropped_silently(tmp_path, pixels, only_study):
+    stack = cine_datasets(pixels())
+    wider = cine_datasets(pixels(10, 5, size=(8, 8)), **{key: stack[0].get(key) for key in UIDS[2:]})
+    save(stack + wider[40:], tmp_path)
+    assert only_study(tmp_path).warnings == ("Short-axis slices of another size, angle or sequence, set aside: 1.",)

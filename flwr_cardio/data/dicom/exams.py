@@ -15,6 +15,7 @@ from flwr_cardio.data.study import MIN_FRAMES, Skipped
 from flwr_cardio.data.tree import File, common_folder, group_by
 from flwr_cardio.errors import DataError
 
+OUTRANKED = "The examination has a cine that is more likely its short-axis stack"
 MIXED = (
     "Different images lie at the same places, and neither their patient ID nor their UIDs tell whether they show one "
     "person. Put each person in a folder of their own, or name them in a manifest.csv with the columns path, patient."
@@ -56,13 +57,19 @@ def find_studies(images: Sequence[Image], listed_patient: Callable[[str], str], 
                 cines.append(_separate_people(stack, visit))
             except DataError as error:
                 findings.skipped.append(Skipped(place(stack, visit), str(error)))
-        for stack, reason in _select(cines, visit):
+        selection = list(_select(cines, visit))
+        rivals = [
+            s for s, reason in selection if reason == OUTRANKED and s.view[1] and not s.images[0].acquisition.derived
+        ]
+        for stack, reason in selection:
             if reason:
                 findings.set_aside.append(Skipped(place(stack, visit), f"{reason} ({_describe(stack)})."))
                 continue
             files = [file for image in stack.images for file in visit.copies[image]]
             try:
-                source = lay_out(stack, duplicates=len(files) - len(stack.images))
+                source = lay_out(
+                    stack, duplicates=len(files) - len(stack.images), unlike=sum(len(s.slices) for s in rivals)
+                )
             except DataError as error:
                 findings.skipped.append(Skipped(place(stack, visit), str(error)))
                 continue
@@ -145,7 +152,7 @@ def _select(groups: Sequence[Sequence[Stack]], visit: _Visit) -> Iterator[tuple[
             elif view != "short-axis":
                 yield stack, "It is a long-axis cine" if view == "long-axis" else "It is a cine of unknown view"
             else:
-                yield stack, "The examination has a cine that is more likely its short-axis stack"
+                yield stack, OUTRANKED
 
 
 def _merit(stack: Stack) -> tuple[object, ...]:

@@ -65,7 +65,8 @@ class DicomSource:
         }
 
 
-def lay_out(stack: Stack, duplicates: int) -> DicomSource:
+def lay_out(stack: Stack, *, duplicates: int, unlike: int) -> DicomSource:
+    """The counts are of images and slices that were dropped before, and go into the warnings."""
     chosen = [_choose(runs) for runs in stack.slices]
     clock = align([run.timing for run in chosen])
     kept = [(run, places) for run, places in zip(chosen, clock.places, strict=True) if places]
@@ -89,6 +90,7 @@ def lay_out(stack: Stack, duplicates: int) -> DicomSource:
 
     counts = {
         "Duplicate images, dropped": duplicates,
+        "Short-axis slices of another size, angle or sequence, set aside": unlike,
         "Slices scanned more than once, of which the last whole scan was kept": sum(len(r) > 1 for r in stack.slices),
         "Slices left out because they hold only one or two images": len(stack.positions) - len(stack.slices),
     }
