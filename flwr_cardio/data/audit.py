@@ -36,6 +36,7 @@ class Audited:
             "pixel size": round(study.spacing.row, 2),
             "slice spacing": round(min(study.spacing.slices), 1),
             "number of frames": len(study.images),
+            "intensity range": int(study.images.max() > 255),
             "image size": study.images[0, 0].size,
         }
         return cls(case, mark_images(study), {**dict(case.acquisition), **measured})
@@ -50,9 +51,9 @@ def _copies(studies: Sequence[Audited]) -> Iterator[str]:
     for pair, count in shared_images([study.marks for study in studies]).items():
         a, b = (studies[index].case for index in pair)
         under = ["two patients"] * (a.patient != b.patient) + ["two labels"] * (len({a.label, b.label} - {None}) > 1)
-        remedy = "Training refuses this; remove one." if a.patient != b.patient else "Remove one."
+        training = "refuses this" if "two labels" in under else "keeps them on one side of each split"
         where = f"{a.id} and {b.id}, under {' and '.join(under) or 'one patient'}"
-        yield f"The same images appear in {where} ({count} duplicates). {remedy}"
+        yield f"The same images appear in {where} ({count} duplicates). Training {training}. Remove one."
 
 
 def _crowded_ids(cases: Sequence[Case]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -38,22 +38,38 @@ def shared_images(marks: Sequence[Marks]) -> dict[tuple[int, int], int]:
     return dict(Counter(zip(owners[order[same]].tolist(), owners[order[same + 1]].tolist(), strict=True)))
 
 
-def refuse_leaks(cases: Sequence[Case], store: Store) -> None:
-    """Raises unless splitting by patient keeps each person and each image on one side, whatever the seed."""
+def seal_folds(cases: Sequence[Case], folds: Mapping[str, int], store: Store) -> tuple[dict[str, int], list[str]]:
+    """Folds that keep each person and each image on one side, and warnings; or a refusal, if there are none.
+
+    Patients who share an image are one person under two names, and all take the fold of the first.
+    """
     if unknown := [case.id for case in cases if not case.identified]:
         raise LeakError(
             f"Nothing says whose these examinations are, so one person could be both trained and tested on: "
             f"{listing(unknown)}. Their patient ID is a placeholder. Add a manifest.csv (path, patient, label)."
         )
+    pairs = [(cases[a], cases[b]) for a, b in shared_images(_all_marks(cases, store))]
+    if clashes := [f"{a.id} ({a.label}) and {b.id} ({b.label})" for a, b in pairs if a.label != b.label]:
+        raise LeakError(
+            f"The same images appear under two labels, so a model would be tested on what it was trained on: "
+            f"{listing(clashes)}. Remove the duplicates."
+        )
+    namesakes = [(a.patient, b.patient) for a, b in pairs if a.patient != b.patient]
+    person = {patient: {patient} for patient in folds}
+    for a, b in namesakes:
+        person.update(dict.fromkeys(joined := person[a] | person[b], joined))
+    sealed = {patient: folds[min(names)] for patient, names in person.items()}
+    copies = f"The same images appear under different patients: {listing([f'{a} and {b}' for a, b in namesakes])}."
+    if set(sealed.values()) != set(folds.values()):
+        raise LeakError(f"{copies} Too few others remain for a split that does not leak. Remove the duplicates.")
+    return sealed, [f"{copies} They are tested together, so nothing leaks, but count twice."] if namesakes else []
+
+
+def _all_marks(cases: Sequence[Case], store: Store) -> list[Marks]:
     marks = [entry["marks"] if (entry := store.get(_key(case))) else None for case in cases]
     missing = [case for case, own in zip(cases, marks, strict=True) if own is None]
     fresh = iter(list(map_on_all_cores(partial(_read_marks, store), missing, "Checking for leaks")))
-    pairs = [(cases[a], cases[b]) for a, b in shared_images([next(fresh) if own is None else own for own in marks])]
-    if leaks := [f"{a.id} and {b.id}" for a, b in pairs if a.patient != b.patient]:
-        raise LeakError(
-            f"The same images appear under different patients, so a model could be tested on what it was trained on: "
-            f"{listing(leaks)}. Remove the copies, or give them one patient in a manifest.csv."
-        )
+    return [next(fresh) if own is None else own for own in marks]
 
 
 def _key(case: Case) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
-from flwr_cardio.data.leaks import refuse_leaks
+from flwr_cardio.data.leaks import seal_folds
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.splits import assign_folds, deal_to_sites
 from flwr_cardio.data.store import Store
@@ -60,10 +60,9 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     shards: list[list[Case]] = [[] for _ in range(sites)]
     for case in cases:
         shards[homes[case.patient]].append(case)
-    if settings.data.path:
-        refuse_leaks(cases, Store.at(settings.data.cache))
+    folds, copies = seal_folds(cases, folds, Store.at(settings.data.cache)) if settings.data.path else (folds, [])
     # What was never dealt goes to the first site, so that it is counted once.
-    first = SiteData(shards[0], folds, classes, cohort.skipped, cohort.warnings)
+    first = SiteData(shards[0], folds, classes, cohort.skipped, [*cohort.warnings, *copies])
     return [first, *(SiteData(shard, folds, classes) for shard in shards[1:])]
 
 

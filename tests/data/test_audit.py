@@ -35,11 +35,20 @@ def test_one_flipped_image_in_another_format_is_a_leak(export, pixels):
     images[2, 0] = pixels(3, 2, seed=0)[1, 1, ::-1]
     nibabel.Nifti1Image(images.T, np.diag([1, 1, 8, 1])).to_filename(export / "DCM/other.nii.gz")
     assert "in P0 and other, under two patients and two labels" in inspect(export).warnings[1]
-    with pytest.raises(LeakError, match="P0 and other") as caught:
+    with pytest.raises(LeakError, match=r"P0 \(NOR\) and other \(DCM\)") as caught:
         deal(export)
     assert "P0" not in caught.value.public
-    (export / "manifest.csv").write_text("path,patient,label\nNOR,,NOR\nDCM,,DCM\nDCM/other.nii.gz,P0,NOR\n")
-    assert sum(len(site.cases) for site in deal(export)) == 11
+
+
+def test_copies_under_other_names_are_never_on_both_sides(export, pixels):
+    for name in ("Q", "R"):
+        save(cine_datasets(pixels(3, 2, 0), name), export / "NOR" / name)
+    for seed in range(5):
+        site = deal(export, seed=seed)[0]
+        assert site.folds["P0"] == site.folds["Q"] == site.folds["R"]
+        assert "P0 and Q, Q and R" in site.warnings[-1]
+    with pytest.raises(LeakError, match="Too few others remain"):
+        deal(export, folds=12)
 
 
 def test_blank_images_are_no_leak_and_a_second_check_reads_no_pixels(export, pixels, monkeypatch):
