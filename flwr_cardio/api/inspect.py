@@ -45,7 +45,11 @@ def inspect(path: Path, options: ReadingOptions | None = None, report: Path | No
     if not read:
         raise nothing_usable(path, skipped)
     studies, audited, pictures = map(list, zip(*read, strict=True))
-    found = Inspection(studies, skipped, [*cohort.warnings, *audit(audited)])
+    doubts = audit(audited)
+    for warning, indices in doubts.items():
+        for index in indices:
+            studies[index].warnings.append(warning)
+    found = Inspection(studies, skipped, [*cohort.warnings, *doubts])
     if report is not None:
         page = contact_sheet(list(zip(studies, pictures, strict=True)), skipped, found.warnings)
         try:

@@ -42,10 +42,10 @@ def inspect(
         print(json.dumps(asdict(found), indent=1))
     else:
         print_table(
-            ["Study", "Patient", "Label", "View", "Slices", "Frames", "With contours"],
+            ["Study", "Patient", "Label", "View", "Slices", "Frames", "Contoured"],
             ([s.id, s.patient, s.label or "", s.view, s.slices, s.frames, s.contoured_frames] for s in found.studies),
         )
-        warn_of_studies((study.id, study.warnings) for study in found.studies)
+        warn_of_studies((s.id, [w for w in s.warnings if w not in found.warnings]) for s in found.studies)
         warn_of_skipped(found.skipped)
     for warning in found.warnings:
         log.warning("%s", warning)

@@ -42,18 +42,20 @@ class Audited:
         return cls(case, mark_images(study), {**dict(case.acquisition), **measured})
 
 
-def audit(studies: Sequence[Audited]) -> list[str]:
+def audit(studies: Sequence[Audited]) -> dict[str, Sequence[int]]:
+    """Each warning, with the indices of the studies at fault if it is about particular ones."""
     cases = [study.case for study in studies]
-    return [*_copies(studies), *_crowded_ids(cases), *_small_classes(cases), *_confounders(studies)]
+    general = [*_crowded_ids(cases), *_small_classes(cases), *_confounders(studies)]
+    return {**dict(_copies(studies)), **dict.fromkeys(general, ())}
 
 
-def _copies(studies: Sequence[Audited]) -> Iterator[str]:
+def _copies(studies: Sequence[Audited]) -> Iterator[tuple[str, Sequence[int]]]:
     for pair, count in shared_images([study.marks for study in studies]).items():
         a, b = (studies[index].case for index in pair)
         under = ["two patients"] * (a.patient != b.patient) + ["two labels"] * (len({a.label, b.label} - {None}) > 1)
         training = "refuses this" if "two labels" in under else "keeps them on one side of each split"
         where = f"{a.id} and {b.id}, under {' and '.join(under) or 'one patient'}"
-        yield f"The same images appear in {where} ({count} duplicates). Training {training}. Remove one."
+        yield f"The same images appear in {where} ({count} duplicates). Training {training}. Remove one.", pair
 
 
 def _crowded_ids(cases: Sequence[Case]) -> Iterator[str]:

@@ -34,7 +34,9 @@ def test_one_flipped_image_in_another_format_is_a_leak(export, pixels):
     images = pixels(3, 2, seed=99).astype(np.float32)
     images[2, 0] = pixels(3, 2, seed=0)[1, 1, ::-1]
     nibabel.Nifti1Image(images.T, np.diag([1, 1, 8, 1])).to_filename(export / "DCM/other.nii.gz")
-    assert "in P0 and other, under two patients and two labels" in inspect(export).warnings[1]
+    found = inspect(export)
+    assert "in P0 and other, under two patients and two labels" in found.warnings[1]
+    assert [study.id for study in found.studies if found.warnings[1] in study.warnings] == ["P0", "other"]
     with pytest.raises(LeakError, match=r"P0 \(NOR\) and other \(DCM\)") as caught:
         deal(export)
     assert "P0" not in caught.value.public
