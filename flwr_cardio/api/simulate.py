@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
+
 from flwr_cardio.data.cohort import Skipped, nothing_usable, warn_of_skipped
 from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.study import Case
+from flwr_cardio.errors import DataError
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.federation.flower_engine import run_on_flower
 from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Preprocessor
+from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.settings import DEFAULT_SITES, Settings
 
 OUTPUTS = Path("outputs")
@@ -38,20 +43,35 @@ def simulate(settings: Settings) -> Outcome:
     if settings.engine == "flower":
         run_on_flower(settings)
     else:
-        run_locally(server_app.app, LocalGrid(client_app.app, settings.sites, settings.flatten()))
+        # Only the U-Net spends long enough outside the GIL to gain from threads.
+        threads = joblib.cpu_count() if settings.segmenter == "unet" else 1
+        run_locally(server_app.app, LocalGrid(client_app.app, settings.sites, settings.flatten(), threads=threads))
     return Outcome(Path(settings.out), json.loads(Path(settings.out, "metrics.json").read_bytes()))
 
 
 def _preprocess(settings: Settings) -> None:
-    """Fill the cache for all sites at once, on all cores. Unlike a site's, these messages can name files."""
+    """Try every study first, on all cores: unlike a site's, these messages can name files. K-means fills the cache."""
     sites = deal_cohort(settings, settings.sites)
     cases = [case for site in sites for case in site.cases]
-    preprocessor = Preprocessor(AdaptiveKMeans(settings.imaging.equalise), Cache.at(settings.data.cache))
-    failed = [result for result in preprocessor.measure_all(cases) if isinstance(result, Skipped)]
+    if settings.task == "cine" and (
+        settings.segmenter == "kmeans" or (settings.segmenter == "auto" and not settings.init)
+    ):
+        preprocessor = Preprocessor(AdaptiveKMeans(settings.imaging.equalise), Cache.at(settings.data.cache))
+        failed = [result for result in preprocessor.measure_all(cases) if isinstance(result, Skipped)]
+    else:
+        failed = [problem for problem in map_on_all_cores(_try_reading, cases, "Reading") if problem]
     skipped = [*(item for site in sites for item in site.skipped), *failed]
     if len(failed) == len(cases):
         raise nothing_usable(settings.data.path, skipped)
     warn_of_skipped(skipped)
+
+
+def _try_reading(case: Case) -> Skipped | None:
+    try:
+        case.source.read()
+    except DataError as error:
+        return Skipped(case.id, str(error))
+    return None
 
 
 def _new_folder() -> Path:

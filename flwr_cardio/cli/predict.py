@@ -23,6 +23,15 @@ def predict(
         print(json.dumps([asdict(prediction) for prediction in predictions], indent=1))
         return
     print_table(
-        ["Study", "Diagnosis", *predictions[0].probabilities],
-        ([p.id, p.label, *(f"{value:.2f}" for value in p.probabilities.values())] for p in predictions),
+        ["Study", "Diagnosis", *predictions[0].probabilities, "EDV ml", "ESV ml", "EF %"],
+        (
+            [
+                *(p.id, p.label, *(f"{value:.2f}" for value in p.probabilities.values())),
+                *(
+                    f"{value or 0:.0f}"
+                    for value in (p.function.lv.edv_ml, p.function.lv.esv_ml, p.function.lv.ejection_fraction)
+                ),
+            ]
+            for p in predictions
+        ),
     )

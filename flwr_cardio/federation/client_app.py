@@ -3,85 +3,80 @@
 import json
 from typing import TYPE_CHECKING
 
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+import numpy as np
+from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from flwr_cardio.errors import ProtocolError
-from flwr_cardio.federation.journal import Journal
+from flwr_cardio.crypto.packing import Arrays
 from flwr_cardio.federation.mod import encryption_mod
+from flwr_cardio.federation.plan import SKIP
 from flwr_cardio.federation.protocol import ARRAYS, EXAMPLES, TOTALS
 from flwr_cardio.federation.records import to_arrays, to_record
 
 if TYPE_CHECKING:
+    from flwr_cardio.federation.notebook import Notebook
     from flwr_cardio.federation.site import Site
 
-JOURNAL = "flwr-cardio.journal"
-POSITION = "flwr-cardio.position"
-# A stage's steps in order; its rounds lie between the first two.
-DESCRIBE, EVALUATE, FINISH = 0, 2**31, 2**31 + 1
+# A stage's steps in order. Its rounds count from 1.
+DESCRIBE, DECIDE, EVALUATE, FINISH = -1, 0, 2**31, 2**31 + 1
 
 app = ClientApp(mods=[encryption_mod])
 
 
 @app.query("describe")
 def describe(message: Message, context: Context) -> Message:
-    totals = _site(message, context, DESCRIBE).describe(_number(message, "stage"))
-    return Message(RecordDict({TOTALS: to_record(totals)}), reply_to=message)
+    site, stage, notebook = _begin(message, context, DESCRIBE)
+    return _reply(message, site.describe(stage, notebook))
+
+
+@app.query("decide")
+def decide(message: Message, context: Context) -> Message:
+    """The server cannot read whether any site has examples. The names in a sum are public, so a name tells it."""
+    _, stage, notebook = _begin(message, context, DECIDE)
+    return _reply(message, {} if notebook.has_examples(stage) else {f"cohort/{stage}/0/{SKIP}": np.array(1)})
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    stage, round_ = _number(message, "stage"), _number(message, "server-round")
-    site = _site(message, context, round_)
-    if round_ == 1:
-        model = site.new_model(stage, Journal(to_arrays(context.state.array_records[JOURNAL])))
-    else:
-        model = site.load_model(stage, to_arrays(message.content.array_records[ARRAYS]))
-    update = site.train(stage, round_, model)
-    records = {
-        ARRAYS: to_record(update.model),
-        TOTALS: to_record(update.totals),
-        "metrics": MetricRecord({EXAMPLES: update.examples}),
-    }
-    return Message(RecordDict(records), reply_to=message)  # type: ignore[arg-type]
+    round_ = int(str(message.content["config"]["server-round"]))
+    site, stage, notebook = _begin(message, context, round_)
+    update = site.train(stage, round_, _mean(message), notebook)
+    reply = _reply(message, update.totals)
+    reply.content.update({ARRAYS: to_record(update.model), "metrics": MetricRecord({EXAMPLES: update.examples})})
+    return reply
 
 
 @app.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    site, stage = _site(message, context, EVALUATE), _number(message, "stage")
-    totals = site.evaluate(stage, site.load_model(stage, to_arrays(message.content.array_records[ARRAYS])))
-    return Message(RecordDict({TOTALS: to_record(totals)}), reply_to=message)
+    site, stage, notebook = _begin(message, context, EVALUATE)
+    return _reply(message, site.evaluate(stage, _mean(message), notebook))
 
 
 @app.query("finish")
 def finish(message: Message, context: Context) -> Message:
-    site = _site(message, context, FINISH)
+    site, stage, notebook = _begin(message, context, FINISH)
     if site.index == 0:
         from flwr_cardio.federation.results import write_results
 
-        write_results(
-            site,
-            weights=to_arrays(message.content.array_records[ARRAYS]),
-            journal=Journal(to_arrays(context.state.array_records[JOURNAL])),
-            costs=json.loads(str(message.content["config"]["costs"])),
-        )
-    return Message(RecordDict(), reply_to=message)
+        notebook.keep_model(stage, _mean(message))
+        write_results(site, notebook, costs=json.loads(str(message.content["config"]["costs"])))
+    return _reply(message, {})
 
 
-def _site(message: Message, context: Context, step: int) -> "Site":
-    """Files the totals that came with the message. Imports torch only now, so that the handshake is quick."""
+def _begin(message: Message, context: Context, step: int) -> tuple["Site", int, "Notebook"]:
+    """Imports torch only now, so that the handshake is quick."""
+    from flwr_cardio.federation.notebook import Notebook
     from flwr_cardio.federation.site import site_of
 
-    # A step repeated with other sites would give two sums that differ by one site's update.
-    position = [_number(message, "stage"), step]
-    if POSITION in context.state and position <= context.state[POSITION]["last"]:  # type: ignore[operator]
-        raise ProtocolError("The server asks for a step that this site has already passed.")
-    context.state[POSITION] = ConfigRecord({"last": position})
-    if JOURNAL not in context.state:
-        context.state[JOURNAL] = ArrayRecord()
-    context.state.array_records[JOURNAL].update(message.content.array_records.get(TOTALS, {}))
-    return site_of(context)
+    notebook, stage = Notebook(context.state), int(str(message.content["config"]["stage"]))
+    notebook.advance_to(stage, step)
+    notebook.file(message.content.array_records[TOTALS])
+    return site_of(context), stage, notebook
 
 
-def _number(message: Message, key: str) -> int:
-    return int(str(message.content["config"][key]))
+def _mean(message: Message) -> Arrays:
+    return to_arrays(message.content.array_records.get(ARRAYS, ArrayRecord()))
+
+
+def _reply(message: Message, totals: Arrays) -> Message:
+    return Message(RecordDict({TOTALS: to_record(totals)}), reply_to=message)

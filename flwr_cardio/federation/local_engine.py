@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from flwr.app import Context, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
@@ -18,7 +20,8 @@ SERVER_NODE = 1
 class LocalGrid(Grid):
     """Delivers a message by calling the ClientApp with that node's context."""
 
-    def __init__(self, client_app: ClientApp, sites: int, run_config: UserConfig) -> None:
+    def __init__(self, client_app: ClientApp, sites: int, run_config: UserConfig, *, threads: int = 1) -> None:
+        self._threads = threads
         self._client_app = client_app
         self._run = Run.create_empty(secrets.randbits(63))
         self._replies: dict[str, Message] = {}
@@ -36,8 +39,17 @@ class LocalGrid(Grid):
         return self._client_app(message, self.contexts[message.metadata.dst_node_id])
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterator[Message]:
-        """Lazily, so that the server holds one upload at a time."""
-        return map(self.deliver, messages)
+        """With one thread, lazily, so that the server holds one upload at a time."""
+        if self._threads == 1:
+            yield from map(self.deliver, messages)
+            return
+        pool = ThreadPoolExecutor(self._threads)
+        try:
+            # Each thread needs the caller's context, which marks this process as a simulator.
+            for reply in [pool.submit(copy_context().run, self.deliver, message) for message in messages]:
+                yield reply.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         replies = {secrets.token_hex(): self.deliver(message) for message in messages}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flwr_cardio.errors import OutputError
 
-RESULTS = ("model", "report.html", "metrics.json")
+RESULTS = ("model", "folds", "report.html", "metrics.json")
 
 
 def prepare_output(out: Path) -> None:
@@ -28,8 +28,8 @@ def new_results(out: Path) -> Iterator[Path]:
             if (out / name).exists():
                 earlier.mkdir(exist_ok=True)
                 (out / name).rename(earlier / name)
-        for name in RESULTS:
-            Path(draft, name).rename(out / name)
+        for path in Path(draft).iterdir():
+            path.rename(out / path.name)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from flwr.app import Context
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.settings import PATH_KEYS, Settings, parse_settings
 
+SKIP = "skip"
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -18,13 +20,22 @@ class Stage:
     fold: int | None
     """Whose patients are kept out of training, to test on."""
     rounds: int
+    optional: bool = False
+    """Whether it is skipped when no site has examples for it."""
 
 
 def plan_stages(settings: Settings) -> list[Stage]:
     folds: dict[str, int | None] = {"hold-out": 0}
     if settings.folds > 1:
-        folds = {f"fold {fold + 1}": fold for fold in range(settings.folds)} | {"all patients": None}
-    return [Stage("diagnosis", name, fold, settings.rounds) for name, fold in folds.items()]
+        folds = {f"fold {fold + 1}": fold for fold in range(settings.folds)}
+        if settings.refit:
+            folds["all patients"] = None
+    stages = []
+    for name, fold in folds.items():
+        if settings.segmenter == "unet":
+            stages.append(Stage("segmentation", name, fold, settings.unet.rounds, optional=True))
+        stages.append(Stage("diagnosis" if settings.task == "cine" else settings.task, name, fold, settings.rounds))
+    return stages
 
 
 def run_settings(context: Context) -> Settings:

@@ -10,40 +10,50 @@ from typing import Any
 import numpy as np
 
 from flwr_cardio.federation.journal import Journal
+from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.output import new_results
 from flwr_cardio.federation.site import Site
 from flwr_cardio.files import write_atomically
-from flwr_cardio.models.weights import Weights
 from flwr_cardio.report.content import Round, Training, TrainingReport
 from flwr_cardio.report.training import render_training_report
 from flwr_cardio.settings import HOLD_OUT_PARTS
+from flwr_cardio.training.init import FOLDS_FOLDER
 
 METRICS_FORMAT = 1
 ENCRYPTION_NAMES = {"ckks": "CKKS", "none": "none (a baseline)"}
 
 
-def write_results(site: Site, weights: Weights, journal: Journal, costs: Sequence[Sequence[Mapping[str, Any]]]) -> None:
-    last = len(site.stages) - 1
-    task = site.tasks[site.stages[last].task]
+def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mapping[str, Any]]]) -> None:
+    journal = notebook.journal()
+    # Of each fold's stages, the last gives its model and its scores.
+    finals = {stage.fold: n for n, stage in enumerate(site.stages)}
+    tasks = {n: site.task(n, notebook) for n in finals.values()}
+    first, last = min(tasks), max(tasks)
     cohort = {name: int(count) for name, count in journal.latest("cohort", last).items()}
     # Every patient is tested in one fold, so the folds' counts add up as the sites' do.
-    folds = [journal.latest("evaluation", n) for n, stage in enumerate(site.stages) if site.tasks[stage.task] is task]
-    findings = task.findings({name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]})
+    folds = [journal.latest("evaluation", n) for n in tasks]
+    findings = tasks[first].findings({name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]})
     report = TrainingReport(
-        facts=_facts(site, cohort["studies"]),
+        facts={**_facts(site, cohort["studies"]), **findings.facts},
         synthetic=not site.settings.data.path,
         scores=findings.scores,
         segmentation=findings.segmentation,
         trainings=[
             Training(stage.task, stage.name, journal.curves(n, stage.rounds), [Round(**cost) for cost in costs[n]])
             for n, stage in enumerate(site.stages)
+            if costs[n]
         ],
-        overlays=task.overlays(site.data.cases),
+        overlays=tasks[first].overlays(site.data.split(site.stages[first].fold)[1]),
         settings={key: str(value) for key, value in site.settings.flatten().items()},
-        warnings=list(_warnings(site, journal, costs)),
+        warnings=[*findings.warnings, *_warnings(site, journal, costs)],
     )
     with new_results(Path(site.settings.out)) as folder:
-        task.save(site.load_model(last, weights), folder / "model")
+        places = {folder / "model": last}
+        if site.settings.folds > 1:
+            kept = {fold: n for fold, n in finals.items() if fold is not None and notebook.has_model(n)}
+            places |= {folder / FOLDS_FOLDER / str(fold + 1): n for fold, n in kept.items()}
+        for place, n in places.items():
+            tasks[n].save(site.load_model(tasks[n], notebook.model(n)), place)
         write_atomically(folder / "metrics.json", json.dumps(_metrics(site, report, cohort), indent=1).encode())
         write_atomically(folder / "report.html", render_training_report(report).encode())
 
@@ -68,8 +78,6 @@ def _facts(site: Site, studies: int) -> dict[str, str]:
             f"every patient, in {settings.folds} folds" if settings.folds > 1 else f"one patient in {HOLD_OUT_PARTS}"
         ),
         "Encryption": ENCRYPTION_NAMES[settings.encryption],
-        "Segmenter": "adaptive k-means",
-        "Model": f"MF-LSTM, {settings.rounds} rounds",
     }
 
 
@@ -78,6 +86,7 @@ def _metrics(site: Site, report: TrainingReport, cohort: Mapping[str, int]) -> d
         "format": METRICS_FORMAT,
         **{name: value for name, value in asdict(report.scores).items() if name != "roc"},
         "segmentation": report.segmentation,
+        "facts": report.facts,
         "synthetic": report.synthetic,
         "sites": site.sites,
         "studies": cohort["studies"],

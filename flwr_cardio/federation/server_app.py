@@ -11,7 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr_cardio.errors import FederationError, SettingsError
 from flwr_cardio.federation.coordinator import Coordinator, Cost
 from flwr_cardio.federation.journal import Journal
-from flwr_cardio.federation.plan import Stage, plan_stages, run_settings
+from flwr_cardio.federation.plan import SKIP, Stage, plan_stages, run_settings
 from flwr_cardio.federation.strategy import EncryptedFedAvg
 from flwr_cardio.progress import log, progress
 
@@ -59,6 +59,11 @@ def main(grid: Grid, context: Context) -> None:
 def _train(strategy: EncryptedFedAvg, grid: Grid, index: int, stage: Stage) -> list[Cost]:
     coordinator, config = strategy.connect(grid), ConfigRecord({"stage": index})
     strategy.collect(grid, f"{MessageType.QUERY}.describe", config)
+    if stage.optional:
+        verdict = strategy.collect(grid, f"{MessageType.QUERY}.decide", config)
+        if any(name.endswith(SKIP) for name in verdict.names):
+            log.info("No site has examples for %s, so it is skipped.", stage.task)
+            return []
     coordinator.take_cost()
     costs = []
     with progress(f"{stage.task.capitalize()}, {stage.name}: round", stage.rounds) as advance:

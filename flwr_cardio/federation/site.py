@@ -1,5 +1,7 @@
 """What one hospital does with its own patients at each step of the plan. It knows no task by name."""
 
+import threading
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,76 +11,127 @@ from torch import nn
 
 from flwr_cardio.crypto.packing import Contribution
 from flwr_cardio.data.simulated import SiteData, deal_cohort
-from flwr_cardio.federation.journal import Journal, Totals, file_under
+from flwr_cardio.errors import NoExamplesError
+from flwr_cardio.federation.journal import Totals, file_under
+from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.plan import plan_stages, run_settings
 from flwr_cardio.federation.policy import simulated_position
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.settings import Settings
-from flwr_cardio.training.loop import reproducible, train_locally
+from flwr_cardio.training.init import held_out_name, load_init
+from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
+from flwr_cardio.training.server_step import ServerState, server_step
+from flwr_cardio.training.task import Examples, Setup, Task
 from flwr_cardio.training.tasks import build_task
 
 
+@dataclass(frozen=True)
+class Work:
+    """A stage's task and examples, which take a while to make and serve all its rounds."""
+
+    stage: int
+    task: Task
+    training: Examples
+    unseen: Examples
+
+
 class Site:
+    """Holds only what can be made again. What must last between messages is in the `Notebook`."""
+
     def __init__(self, settings: Settings, data: SiteData, index: int, sites: int) -> None:
         self.settings = settings
         self.data = data
         self.index = index
         self.sites = sites
         self.stages = plan_stages(settings)
-        self.tasks = {name: build_task(name, settings, data.classes) for name in {stage.task for stage in self.stages}}
+        self._work: Work | None = None
 
-    def describe(self, stage: int) -> Totals:
+    def task(self, stage: int, notebook: Notebook) -> Task:
+        fold = self.stages[stage].fold
+        earlier = {plan.task: notebook.model(n) for n, plan in enumerate(self.stages[:stage]) if plan.fold == fold}
+        with seeded():
+            setup = Setup(
+                self.settings,
+                self.data.classes,
+                held_out_name(self.settings, fold),
+                load_init(self.settings, fold),
+                earlier,
+            )
+            return build_task(self.stages[stage].task, setup)
+
+    def describe(self, stage: int, notebook: Notebook) -> Totals:
         if self.index == 0:
             prepare_output(Path(self.settings.out))
-        task = self.tasks[self.stages[stage].task]
-        unusable = task.unusable(self.data.cases)
+        work = self._prepare(stage, notebook)
+        unusable = work.task.unusable(self.data.cases)
         cohort = {
             "studies": np.array(len(self.data.cases) - unusable),
             "left out": np.array(len(self.data.skipped) + unusable),
+            "examples": np.array(len(work.training)),
         }
-        training, _ = self.data.split(self.stages[stage].fold)
-        return file_under("cohort", stage, cohort) | file_under(
-            "description", stage, task.describe(task.examples(training))
-        )
+        return file_under("cohort", stage, cohort) | file_under("description", stage, work.task.describe(work.training))
 
-    def new_model(self, stage: int, journal: Journal) -> nn.Module:
-        """The same at every site, since it follows from the seed and from summed totals."""
-        with reproducible(self.settings.seed, stage):
-            model = self.tasks[self.stages[stage].task].build_model(journal.latest("description", stage))
-        return model.to(best_device())
+    def train(self, stage: int, round_: int, mean: Weights, notebook: Notebook) -> Contribution:
+        """`mean` is the last round's average. Test the model that follows from it, then train that."""
+        work, elapsed = self._prepare(stage, notebook), (round_ - 1) / self.stages[stage].rounds
+        if round_ == 1:
+            model = self._new_model(work, notebook)
+            state = ServerState(get_weights(model))
+        else:
+            model = self.load_model(work.task, mean)
+            parameters, last = dict(model.named_parameters()), notebook.server_state(stage, round_ - 1)
+            state = server_step(last, mean, parameters, work.task.train_settings, elapsed)
+            set_weights(model, state.model)
+        notebook.keep_server_state(stage, round_, state)
 
-    def load_model(self, stage: int, weights: Weights) -> nn.Module:
-        with reproducible(self.settings.seed, stage):
-            model = self.tasks[self.stages[stage].task].build_model(None)
+        curves = work.task.monitor(model, work.unseen)
+        seeds = self.settings.seed, stage, round_, self.index
+        loss, count = train_locally(work.task, model, work.training, elapsed=elapsed, seeds=seeds), len(work.training)
+        totals = file_under("curve", stage, {"Training loss": np.array([loss * count, count])}, round_)
+        return Contribution(count, get_weights(model), totals=totals | file_under("curve", stage, curves, round_ - 1))
+
+    def evaluate(self, stage: int, mean: Weights, notebook: Notebook) -> Totals:
+        """A stage's result is the last round's plain mean, which is the same even at a site that missed rounds."""
+        notebook.keep_model(stage, mean)
+        work, plan = self._prepare(stage, notebook), self.stages[stage]
+        model = self.load_model(work.task, mean)
+        return {
+            **file_under("curve", stage, work.task.monitor(model, work.unseen), plan.rounds),
+            **file_under("evaluation", stage, work.task.evaluate(model, self.data.split(plan.fold)[1], work.unseen)),
+            **file_under("cohort", stage, {"sites tested": np.array(1)}),
+        }
+
+    @staticmethod
+    def load_model(task: Task, weights: Weights) -> nn.Module:
+        with seeded():
+            model = task.build_model(None)
         set_weights(model, weights)
         return model.to(best_device())
 
-    def train(self, stage: int, round_: int, model: nn.Module) -> Contribution:
-        """Test the model that the last round gave, then train it."""
-        plan = self.stages[stage]
-        task = self.tasks[plan.task]
-        training, unseen = map(task.examples, self.data.split(plan.fold))
-        with reproducible(self.settings.seed, stage, round_, self.index):
-            curves = task.monitor(model, unseen)
-            loss = train_locally(task, model, training, self.settings.train, elapsed=(round_ - 1) / plan.rounds)
-        totals = file_under("curve", stage, {"Training loss": np.array([loss * len(training), len(training)])}, round_)
-        totals |= file_under("curve", stage, curves, round_ - 1)
-        return Contribution(len(training), get_weights(model), totals=totals)
+    def _new_model(self, work: Work, notebook: Notebook) -> nn.Module:
+        """The same at every site, since it follows from the seed and from summed totals."""
+        if not notebook.has_examples(work.stage):
+            raise NoExamplesError(NoExamplesError.public)
+        with seeded(self.settings.seed, work.stage):
+            return work.task.build_model(notebook.journal().latest("description", work.stage)).to(best_device())
 
-    def evaluate(self, stage: int, model: nn.Module) -> Totals:
-        plan = self.stages[stage]
-        task = self.tasks[plan.task]
-        _, unseen = self.data.split(plan.fold)
-        with reproducible(self.settings.seed, stage):
-            curves = file_under("curve", stage, task.monitor(model, task.examples(unseen)), plan.rounds)
-            totals = curves | file_under("evaluation", stage, task.evaluate(model, unseen))
-        return totals | file_under("cohort", stage, {"sites tested": np.array(1)})
+    def _prepare(self, stage: int, notebook: Notebook) -> Work:
+        use_one_thread()
+        if self._work is None or self._work.stage != stage:
+            self._work = None
+            task = self.task(stage, notebook)
+            self._work = Work(stage, task, *map(task.examples, self.data.split(self.stages[stage].fold)))
+        return self._work
+
+
+_finding_cohort = threading.Lock()
 
 
 def site_of(context: Context) -> Site:
     index, sites = simulated_position(context)
-    return _simulated_sites(context.run_id, run_settings(context), sites)[index]
+    with _finding_cohort:
+        return _simulated_sites(context.run_id, run_settings(context), sites)[index]
 
 
 @lru_cache(maxsize=1)

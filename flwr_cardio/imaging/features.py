@@ -23,6 +23,9 @@ FEATURES = (
     "least wall thickening",
     "mean wall thickening",
     "spread of wall thickening",
+    "age",
+    "male",
+    "body mass index",
 )
 
 
@@ -43,4 +46,11 @@ def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: 
         *(logs["lv_diameter_mm"] - body / 2, logs["thinnest_wall_mm"], logs["thickest_wall_mm"]),
         *(thickening.min(axis=0), thickening.mean(axis=0), thickening.std(axis=0)),
     ]
-    return np.column_stack(columns).astype(np.float32)
+    return np.column_stack([*columns, np.tile(_patient_features(covariates), (phases, 1))]).astype(np.float32)
+
+
+def _patient_features(covariates: Covariates) -> NDArray[np.float64]:
+    """NaN where unknown."""
+    height, weight = covariates.height_cm, covariates.weight_kg
+    body_mass = np.log(weight / (height / 100) ** 2) if height and weight else None
+    return np.array([covariates.age, covariates.sex and covariates.sex == "M", body_mass], np.float64)

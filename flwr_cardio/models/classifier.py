@@ -1,27 +1,53 @@
 """A diagnostic network together with the scaling of its input."""
 
-import torch
-from torch import Tensor, nn
+from collections.abc import Mapping
+from typing import Any
 
-from flwr_cardio.models.mf_lstm import MfLstm
-from flwr_cardio.settings import LstmSettings
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 # Standard deviations. A failed segmentation gives values far outside, which would otherwise swamp the rest.
 INPUT_LIMIT = 4.0
+MIN_DEVIATION = 1e-4
+
+
+def feature_moments(cycles: Tensor) -> dict[str, NDArray[Any]]:
+    """Sums over (study, phase, feature) from which, once added across sites, each feature's scale follows."""
+    rows = cycles.flatten(0, 1).double().numpy()
+    return {
+        "count": np.isfinite(rows).sum(axis=0),
+        "sum": np.nansum(rows, axis=0),
+        "squares": np.nansum(rows**2, axis=0),
+    }
 
 
 class Classifier(nn.Module):
-    mean: Tensor
-    deviation: Tensor
+    """A value that is unknown, as NaN, counts as the training mean."""
 
-    def __init__(self, features: int, classes: int, sizes: LstmSettings) -> None:
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, network: nn.Module, features: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("deviation", torch.ones(features))
-        self.network = MfLstm(features, classes, sizes)
+        self.register_buffer("gain", torch.ones(features))
+        self.network = network
+
+    def fit_scale(self, moments: Mapping[str, NDArray[Any]]) -> None:
+        """A feature that never varied, such as an age that no site recorded, taught nothing and is switched off."""
+        count = moments["count"].clip(min=1)
+        mean = moments["sum"] / count
+        deviation = np.sqrt((moments["squares"] / count - mean**2).clip(min=0))
+        self.mean.copy_(torch.tensor(mean))
+        self.gain.copy_(torch.tensor((deviation > MIN_DEVIATION) / deviation.clip(min=MIN_DEVIATION)))
+
+    def standardise(self, cycles: Tensor) -> Tensor:
+        return ((cycles - self.mean) * self.gain).nan_to_num().clamp(-INPUT_LIMIT, INPUT_LIMIT)
 
     def forward(self, cycles: Tensor) -> Tensor:
-        logits: Tensor = self.network(((cycles - self.mean) / self.deviation).clamp(-INPUT_LIMIT, INPUT_LIMIT))
+        logits: Tensor = self.network(self.standardise(cycles))
         return logits
 
     @torch.inference_mode()

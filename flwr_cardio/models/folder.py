@@ -13,11 +13,14 @@ from flwr_cardio.files import write_atomically
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Segmenter
 from flwr_cardio.models.classifier import Classifier
-from flwr_cardio.models.weights import best_device, get_weights, set_weights
+from flwr_cardio.models.networks import build_network
+from flwr_cardio.models.segmenter import UnetSegmenter
+from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.settings import ImagingSettings, LstmSettings
 
 CARD_NAME = "model.json"
 WEIGHTS_NAME = "diagnosis.safetensors"
+SEGMENTER_NAME = "segmenter.safetensors"
 
 
 class ModelCard(BaseModel):
@@ -28,24 +31,41 @@ class ModelCard(BaseModel):
     classes: tuple[str, ...]
     synthetic: bool
     """Whether it was trained on the phantom."""
-    features: tuple[str, ...] = FEATURES
+    held_out: str | None = None
+    """Which patients were kept out of its training, and out of that of any model that it started from."""
+    segmenter: Literal["kmeans", "unet"] = "kmeans"
     imaging: ImagingSettings
+    features: tuple[str, ...] = FEATURES
+    model: str = "mf_lstm"
     lstm: LstmSettings
 
     def build_classifier(self) -> Classifier:
-        return Classifier(len(self.features), len(self.classes), self.lstm)
+        features = len(self.features)
+        return Classifier(build_network(self.model, features, len(self.classes), self.lstm), features)
 
-    def build_segmenter(self) -> Segmenter:
-        return AdaptiveKMeans(self.imaging.equalise)
+    def takes_weights_of(self, other: "ModelCard") -> bool:
+        architecture = {"classes", "features", "model", "lstm"}
+        return self.model_dump(include=architecture) == other.model_dump(include=architecture)
+
+
+def build_segmenter(unet: Weights | None, imaging: ImagingSettings) -> Segmenter:
+    return UnetSegmenter(unet) if unet else AdaptiveKMeans(imaging.equalise)
 
 
 @dataclass(frozen=True)
 class TrainedModel:
     card: ModelCard
     classifier: Classifier
+    segmenter: Segmenter
+
+    @property
+    def unet(self) -> Weights | None:
+        return self.segmenter.weights if isinstance(self.segmenter, UnetSegmenter) else None
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / WEIGHTS_NAME, safetensors.numpy.save(dict(get_weights(self.classifier))))
+        for name, weights in {WEIGHTS_NAME: get_weights(self.classifier), SEGMENTER_NAME: self.unet}.items():
+            if weights:
+                write_atomically(folder / name, safetensors.numpy.save(dict(weights)))
         write_atomically(folder / CARD_NAME, self.card.model_dump_json(indent=2).encode())
 
     @classmethod
@@ -62,8 +82,9 @@ class TrainedModel:
                 raise ModelError(f"The model in {folder} takes other measures than this version makes. Upgrade.")
             classifier = card.build_classifier()
             set_weights(classifier, safetensors.numpy.load_file(folder / WEIGHTS_NAME))
+            unet = safetensors.numpy.load_file(folder / SEGMENTER_NAME) if card.segmenter == "unet" else None
+            return cls(card, classifier.to(best_device()), build_segmenter(unet, card.imaging))
         except (OSError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
             raise ModelError(
                 f"The model in {folder} is damaged, or from a later version. Copy it again, or upgrade flwr-cardio."
             ) from error
-        return cls(card, classifier.to(best_device()))

@@ -14,14 +14,10 @@ class MfLstm(nn.Module):
 
     def __init__(self, features: int, classes: int, sizes: LstmSettings) -> None:
         super().__init__()
-        between_layers = sizes.dropout if sizes.layers > 1 else 0.0
-        self.parallel = nn.ModuleList(
-            nn.LSTM(features, sizes.hidden, sizes.layers, batch_first=True, dropout=between_layers)
-            for _ in range(sizes.segments)
-        )
+        self.parallel = nn.ModuleList(stacked_lstm(features, sizes) for _ in range(sizes.segments))
         self.merging = nn.LSTM(sizes.hidden, sizes.hidden, batch_first=True)
         self.dropout = nn.Dropout(sizes.dropout)
-        self.dense = nn.Sequential(nn.Linear(sizes.hidden, sizes.hidden), nn.ReLU(), nn.Linear(sizes.hidden, classes))
+        self.dense = dense_head(classes, sizes)
 
     def forward(self, cycles: Tensor) -> Tensor:
         segments = cycles.chunk(len(self.parallel), dim=1)
@@ -29,3 +25,12 @@ class MfLstm(nn.Module):
         merged = self.merging(self.dropout(torch.stack(summaries, dim=1)))[0][:, -1]
         logits: Tensor = self.dense(self.dropout(merged))
         return logits
+
+
+def stacked_lstm(features: int, sizes: LstmSettings) -> nn.LSTM:
+    between_layers = sizes.dropout if sizes.layers > 1 else 0.0
+    return nn.LSTM(features, sizes.hidden, sizes.layers, batch_first=True, dropout=between_layers)
+
+
+def dense_head(classes: int, sizes: LstmSettings) -> nn.Module:
+    return nn.Sequential(nn.Linear(sizes.hidden, sizes.hidden), nn.ReLU(), nn.Linear(sizes.hidden, classes))

@@ -15,7 +15,8 @@ def best_device() -> torch.device:
 
 
 def get_weights(model: nn.Module) -> Weights:
-    return {name: tensor.cpu().contiguous().numpy() for name, tensor in model.state_dict().items()}
+    """A copy, which later training leaves alone."""
+    return {name: tensor.cpu().numpy().copy(order="C") for name, tensor in model.state_dict().items()}
 
 
 def set_weights(model: nn.Module, weights: Weights) -> None:

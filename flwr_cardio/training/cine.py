@@ -1,109 +1,118 @@
 """Diagnosis from a cine's measures over the cardiac cycle."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import joblib
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case
-from flwr_cardio.errors import NoExamplesError
+from flwr_cardio.imaging.agreement import AGREEMENTS
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import FEATURES, cycle_features
-from flwr_cardio.imaging.preprocess import STRUCTURES, Measured, Preprocessor
-from flwr_cardio.models.classifier import Classifier
-from flwr_cardio.models.folder import ModelCard, TrainedModel
+from flwr_cardio.imaging.preprocess import Measured, Preprocessor
+from flwr_cardio.models.classifier import Classifier, feature_moments
+from flwr_cardio.models.folder import ModelCard, TrainedModel, build_segmenter
+from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.report.content import Overlay
 from flwr_cardio.report.views import extreme_phases
-from flwr_cardio.settings import Settings
-from flwr_cardio.training.metrics import count_outcomes, score
-from flwr_cardio.training.task import Examples, Findings, Totals
+from flwr_cardio.training.metrics import score
+from flwr_cardio.training.task import Examples, Findings, Setup, Task, Totals
 
 LABEL_SMOOTHING = 0.05
 # In standard deviations of each feature: a segmenter's error, held through a patient's whole cycle.
 AUGMENTATION_NOISE = 0.3
-MIN_DEVIATION = 1e-3
 STUDIES_PICTURED = 4
+MODEL_NAMES = {"mf_lstm": "MF-LSTM", "lstm": "LSTM"}
 
 
-class CineDiagnosis:
-    def __init__(self, settings: Settings, classes: Sequence[str]) -> None:
+class CineDiagnosis(Task):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        settings, init = setup.settings, setup.init
+        inherited = init.unet if init and settings.segmenter != "kmeans" else None
+        unet = setup.earlier.get("segmentation") or inherited
+        self._preprocessor = Preprocessor(build_segmenter(unet, settings.imaging), Cache.at(settings.data.cache))
+        self._same_split = init is None or init.card.held_out == setup.held_out
         self._card = ModelCard(
-            classes=tuple(classes), synthetic=not settings.data.path, imaging=settings.imaging, lstm=settings.lstm
+            classes=tuple(setup.classes),
+            synthetic=not settings.data.path,
+            held_out=setup.held_out if self._same_split else None,
+            segmenter="unet" if unet else "kmeans",
+            imaging=settings.imaging,
+            model=settings.model,
+            lstm=settings.lstm,
         )
-        self._preprocessor = Preprocessor(self._card.build_segmenter(), Cache.at(settings.data.cache))
-        self._known: dict[str, tuple[Measured, Tensor] | None] = {}
+        self._warm = init if init and settings.init_classifier and self._card.takes_weights_of(init.card) else None
+        self._measured: dict[str, Measured | None] = {}
 
     def examples(self, cases: Sequence[Case]) -> Examples:
-        usable = self._usable(cases)
-        empty = torch.zeros(0, self._card.imaging.phases, len(FEATURES))
+        usable, phases = self._usable(cases), self._card.imaging.phases
+        cycles = [cycle_features(item.curves, item.case.covariates, phases) for item in usable]
         return Examples(
-            inputs=torch.stack([features for _, features in usable]) if usable else empty,
-            targets=torch.tensor([self._card.classes.index(item.case.label) for item, _ in usable], dtype=torch.int64),
+            inputs=torch.tensor(np.reshape(cycles, (-1, phases, len(FEATURES))), dtype=torch.float32),
+            targets=torch.tensor([self._card.classes.index(item.case.label) for item in usable], dtype=torch.int64),
         )
 
     def unusable(self, cases: Sequence[Case]) -> int:
         return len(cases) - len(self._usable(cases))
 
     def describe(self, examples: Examples) -> Totals:
-        rows = examples.inputs.flatten(0, 1).double().numpy()
-        return {"rows": np.array(len(rows)), "sum": rows.sum(axis=0), "squares": np.square(rows).sum(axis=0)}
+        return feature_moments(examples.inputs)
 
     def build_model(self, description: Totals | None) -> nn.Module:
         model = self._card.build_classifier()
-        if description is not None:
-            if not description["rows"]:
-                raise NoExamplesError(NoExamplesError.public)
-            mean = description["sum"] / description["rows"]
-            variance = description["squares"] / description["rows"] - mean**2
-            model.mean.copy_(torch.tensor(mean))
-            model.deviation.copy_(torch.tensor(np.sqrt(variance.clip(min=MIN_DEVIATION**2))))
+        if self._warm:
+            set_weights(model, get_weights(self._warm.classifier))
+        elif description is not None:
+            model.fit_scale(description)
         return model
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        error = torch.randn_like(inputs[:, :1]) * _classifier(model).deviation * AUGMENTATION_NOISE
-        return nn.functional.cross_entropy(model(inputs + error), targets, label_smoothing=LABEL_SMOOTHING)
+        assert isinstance(model, Classifier)
+        logits = model.network(model.standardise(inputs) + AUGMENTATION_NOISE * torch.randn_like(inputs[:, :1]))
+        return nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
 
-    def monitor(self, model: nn.Module, examples: Examples) -> Totals:
-        correct = _classifier(model).probabilities(examples.inputs).argmax(dim=1) == examples.targets
-        return {"Accuracy on unseen patients": np.array([int(correct.sum()), len(examples)])}
-
-    def evaluate(self, model: nn.Module, cases: Sequence[Case]) -> Totals:
-        examples = self.examples(cases)
-        dice = np.concatenate([np.zeros((0, len(STRUCTURES))), *(item.dice for item, _ in self._usable(cases))])
-        return {
-            **count_outcomes(_classifier(model).probabilities(examples.inputs).numpy(), examples.targets.numpy()),
-            "dice": np.stack([np.nansum(dice, axis=0), np.isfinite(dice).sum(axis=0)], axis=1),
-        }
+    def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
+        agreement = np.reshape([item.agreement for item in self._usable(cases)], (-1, len(AGREEMENTS)))
+        sums = np.column_stack([np.nansum(agreement, axis=0), np.isfinite(agreement).sum(axis=0)])
+        return {**super().evaluate(model, cases, unseen), "agreement": sums}
 
     def findings(self, totals: Totals) -> Findings:
-        dice = {
-            f"{name} Dice": float(sum_ / n) for name, (sum_, n) in zip(STRUCTURES, totals["dice"], strict=True) if n
-        }
-        return Findings(score(totals, self._card.classes), dice)
+        means = {name: float(sum_ / n) for name, (sum_, n) in zip(AGREEMENTS, totals["agreement"], strict=True) if n}
+        model = MODEL_NAMES.get(self._card.model, self._card.model)
+        facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
+        return Findings(score(totals, self._card.classes), means, facts, list(self._warnings()))
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
-        one_of_each_class = {item.case.label: item for item, _ in self._usable(cases)}
+        one_of_each_class = {item.case.label: item.case for item in self._usable(cases)}
         overlays: list[Overlay] = []
-        for item in list(one_of_each_class.values())[:STUDIES_PICTURED]:
-            study = item.case.source.read()
-            overlays += extreme_phases(str(item.case.label), study, self._preprocessor.masks(item.case, study))
+        for case in list(one_of_each_class.values())[:STUDIES_PICTURED]:
+            study = case.source.read()
+            overlays += extreme_phases(str(case.label), study, self._preprocessor.masks(case, study))
         return overlays
 
     def save(self, model: nn.Module, folder: Path) -> None:
-        TrainedModel(self._card, _classifier(model)).save(folder)
+        assert isinstance(model, Classifier)
+        TrainedModel(self._card, model, self._preprocessor.segmenter).save(folder)
 
-    def _usable(self, cases: Sequence[Case]) -> list[tuple[Measured, Tensor]]:
-        new = [case for case in cases if case.id not in self._known]
-        for case, item in zip(new, self._preprocessor.measure_all(new), strict=True):
-            self._known[case.id] = None
-            if isinstance(item, Measured):
-                features = cycle_features(item.curves, case.covariates, self._card.imaging.phases)
-                self._known[case.id] = item, torch.from_numpy(features)
-        return [known for case in cases if (known := self._known[case.id])]
+    def _usable(self, cases: Sequence[Case]) -> list[Measured]:
+        new = [case for case in cases if case.id not in self._measured]
+        # torch lets go of the GIL, and a new process would take seconds to import it.
+        with joblib.parallel_config(prefer="threads" if self._card.segmenter == "unet" else "processes"):
+            for case, result in zip(new, self._preprocessor.measure_all(new), strict=True):
+                self._measured[case.id] = result if isinstance(result, Measured) else None
+        return [item for case in cases if (item := self._measured[case.id])]
 
+    def _segmenter_used(self) -> str:
+        if self._card.segmenter == "unet":
+            return "U-Net, federated" if self.setup.earlier.get("segmentation") else "U-Net, from `init`"
+        return "adaptive k-means" + (", since no site has masks" if self.setup.settings.segmenter == "unet" else "")
 
-def _classifier(model: nn.Module) -> Classifier:
-    assert isinstance(model, Classifier)
-    return model
+    def _warnings(self) -> Iterator[str]:
+        if not self._same_split:
+            yield "If the model in `init` was trained on any of these patients, the scores are too high."
+        if self.setup.init and self.setup.settings.init_classifier and not self._warm:
+            yield "The model in `init` has other classes or sizes, so the diagnostic network started afresh."

@@ -1,53 +1,72 @@
 """One round of training at one site."""
 
 import math
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import nn
 
 from flwr_cardio.errors import TrainingError
-from flwr_cardio.settings import TrainSettings
+from flwr_cardio.training.optimisers import build_optimisers
 from flwr_cardio.training.task import Examples, Task
 
 FINAL_LEARNING_RATE_SHARE = 0.05
+REMEDY = "Lower `train.learning_rate`, or `unet.learning_rate` for the segmenter."
+
+_global_random_state = threading.RLock()
+
+
+def use_one_thread() -> None:
+    """How a sum is split between threads changes its rounding. Simulated sites fill the cores by working at once."""
+    if torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
+    torch.backends.cudnn.deterministic = True
 
 
 @contextmanager
-def reproducible(*seeds: int) -> Iterator[None]:
-    """The same seeds give the same bits in any process on one machine, and the caller's random state is kept."""
-    threads = torch.get_num_threads()
-    # How a sum is split between threads changes its rounding, and Ray sets its own number.
-    torch.set_num_threads(1)
-    try:
-        with torch.random.fork_rng(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            torch.manual_seed(int(np.random.SeedSequence(seeds).generate_state(1)[0]))
-            yield
-    finally:
-        torch.set_num_threads(threads)
+def seeded(*seeds: int) -> Iterator[None]:
+    """Borrow torch's global random state, which initialisers and dropout draw from, from all other threads."""
+    with _global_random_state, torch.random.fork_rng():
+        torch.manual_seed(_mix(seeds))
+        yield
 
 
-def train_locally(task: Task, model: nn.Module, examples: Examples, settings: TrainSettings, elapsed: float) -> float:
-    """Train in place and return the mean loss. `elapsed` is the share of the rounds that came before this one."""
+def decay(elapsed: float) -> float:
+    """The share of the first learning rate that is left after `elapsed` of the rounds."""
+    return FINAL_LEARNING_RATE_SHARE + (1 - FINAL_LEARNING_RATE_SHARE) * (1 + math.cos(math.pi * elapsed)) / 2
+
+
+def train_locally(task: Task, model: nn.Module, examples: Examples, *, elapsed: float, seeds: tuple[int, ...]) -> float:
+    """Train in place and return the mean loss. The same seeds give the same bits in any process on one machine."""
     if not examples:
         return 0.0
-    decay = FINAL_LEARNING_RATE_SHARE + (1 - FINAL_LEARNING_RATE_SHARE) * (1 + math.cos(math.pi * elapsed)) / 2
-    optimiser = torch.optim.AdamW(
-        model.parameters(), settings.learning_rate * decay, weight_decay=settings.weight_decay, fused=True
-    )
+    settings = task.train_settings
+    optimisers = build_optimisers(model, settings, settings.learning_rate * decay(elapsed))
+    anchors = {p: p.detach().clone() for p in model.parameters()} if settings.method == "fedprox" else {}
     device = next(model.parameters()).device
+    random = torch.Generator().manual_seed(_mix((*seeds, 1)))
+    # Batches of nearly equal size: a last batch of one would get a full step of its own.
+    batches = math.ceil(len(examples) / settings.batch_size)
     model.train()
     total = 0.0
-    for _ in range(settings.epochs):
-        # Batches of nearly equal size: a last batch of one would get a full step of its own.
-        for batch in torch.randperm(len(examples)).tensor_split(math.ceil(len(examples) / settings.batch_size)):
-            loss = task.loss(model, examples.inputs[batch].to(device), examples.targets[batch].to(device))
-            if not loss.isfinite():
-                raise TrainingError(f"Training diverged: the loss is {loss.item()}. Lower `train.learning_rate`.")
-            optimiser.zero_grad()
-            torch.autograd.backward(loss)
-            optimiser.step()
-            total += loss.item() * len(batch)
+    with nullcontext() if task.draws_only_from_generator else seeded(*seeds, 2):
+        for _ in range(settings.epochs):
+            for indices in torch.randperm(len(examples), generator=random).tensor_split(batches):
+                batch = task.augment(examples[indices], random)
+                loss = task.loss(model, batch.inputs.to(device), batch.targets.to(device))
+                if not loss.isfinite():
+                    raise TrainingError(f"Training diverged: the loss is {loss.item()}. {REMEDY}")
+                total += loss.item() * len(batch)
+                pull = sum((parameter - anchor).square().sum() for parameter, anchor in anchors.items())
+                model.zero_grad()
+                torch.autograd.backward(loss + settings.proximal_mu / 2 * pull)
+                for optimiser in optimisers:
+                    optimiser.step()
     return total / (settings.epochs * len(examples))
+
+
+def _mix(seeds: tuple[int, ...]) -> int:
+    return int(np.random.SeedSequence(seeds).generate_state(1)[0])

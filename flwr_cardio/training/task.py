@@ -1,15 +1,24 @@
 """What federation and reporting need to know of a learning problem."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
+import numpy as np
+import safetensors.numpy
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case
+from flwr_cardio.files import write_atomically
+from flwr_cardio.models.folder import TrainedModel
+from flwr_cardio.models.weights import Weights, get_weights
 from flwr_cardio.report.content import Overlay, Scores
+from flwr_cardio.settings import Settings, TrainSettings
+from flwr_cardio.training.metrics import count_outcomes, score
 
 Totals = Mapping[str, NDArray[Any]]
 """Arrays whose sum over sites is what one site would get from all the patients."""
@@ -25,38 +34,91 @@ class Examples:
     def __len__(self) -> int:
         return len(self.targets)
 
+    def __getitem__(self, indices: Tensor) -> "Examples":
+        return Examples(self.inputs[indices], self.targets[indices])
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a task is built from, once for each fold."""
+
+    settings: Settings
+    classes: Sequence[str]
+    held_out: str | None = None
+    """Names the patients that are kept for testing, if any."""
+    init: TrainedModel | None = None
+    earlier: Mapping[str, Weights] = field(default_factory=dict)
+    """The models of this fold's earlier stages, by task."""
+
 
 @dataclass(frozen=True)
 class Findings:
-    """What a task's final totals come to."""
+    """What a task's final totals come to, and how they came about."""
 
     scores: Scores
-    segmentation: Mapping[str, float]
+    segmentation: Mapping[str, float] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
 
-class Task(Protocol):
+class Task(ABC):
+    """Only the examples and the model must be given. The rest defaults to classifying each example."""
+
+    draws_only_from_generator: ClassVar[bool] = False
+    """Whether training leaves torch's global random state alone, so that simulated sites can train at once."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @property
+    def train_settings(self) -> TrainSettings:
+        return self.setup.settings.train
+
+    @abstractmethod
     def examples(self, cases: Sequence[Case]) -> Examples:
         """Cases that prove unusable are left out."""
 
-    def unusable(self, cases: Sequence[Case]) -> int: ...
+    @abstractmethod
+    def build_model(self, description: Totals | None) -> nn.Module:
+        """`description` is the sum of every site's `describe`; None means that trained weights will be loaded."""
+
+    def unusable(self, cases: Sequence[Case]) -> int:
+        return 0
 
     def describe(self, examples: Examples) -> Totals:
         """What a new model must know of the training examples, such as their scale."""
+        return {}
 
-    def build_model(self, description: Totals | None) -> nn.Module:
-        """`description` is summed over the sites; None means that trained weights will be loaded."""
+    def augment(self, batch: Examples, random: torch.Generator) -> Examples:
+        """Runs on the CPU."""
+        return batch
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over a batch."""
+        return nn.functional.cross_entropy(model(inputs), targets)
 
-    def monitor(self, model: nn.Module, examples: Examples) -> Totals:
+    def monitor(self, model: nn.Module, unseen: Examples) -> Totals:
         """A numerator and a denominator for each learning curve, by its title. Called every round."""
+        confusion = self._outcomes(model, unseen)["confusion"]
+        return {"Accuracy on unseen patients": np.array([confusion.trace(), confusion.sum()])}
 
-    def evaluate(self, model: nn.Module, cases: Sequence[Case]) -> Totals:
-        """Called once, on unseen patients."""
+    def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
+        """Called once, on the unseen patients' cases and the examples made of them."""
+        return self._outcomes(model, unseen)
 
-    def findings(self, totals: Totals) -> Findings: ...
+    def findings(self, totals: Totals) -> Findings:
+        """Of the run's last task. `totals` is the sum of `evaluate` over sites and folds."""
+        return Findings(score(totals, self.setup.classes))
 
-    def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]: ...
+    def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
+        return []
 
-    def save(self, model: nn.Module, folder: Path) -> None: ...
+    def save(self, model: nn.Module, folder: Path) -> None:
+        write_atomically(folder / "weights.safetensors", safetensors.numpy.save(dict(get_weights(model))))
+
+    @torch.inference_mode()
+    def _outcomes(self, model: nn.Module, unseen: Examples) -> Totals:
+        probabilities = torch.zeros(0, len(self.setup.classes))
+        if unseen:
+            probabilities = model.eval()(unseen.inputs.to(next(model.parameters()).device)).cpu().double().softmax(1)
+        return count_outcomes(probabilities.numpy(), unseen.targets.numpy())

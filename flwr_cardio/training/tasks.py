@@ -1,13 +1,14 @@
 """The tasks that a plan can name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from flwr_cardio.settings import Settings
+from flwr_cardio.plugins import look_up
 from flwr_cardio.training.cine import CineDiagnosis
-from flwr_cardio.training.task import Task
+from flwr_cardio.training.segmentation import Segmentation
+from flwr_cardio.training.task import Setup, Task
 
-TASKS: dict[str, Callable[[Settings, Sequence[str]], Task]] = {"diagnosis": CineDiagnosis}
+TASKS: dict[str, Callable[[Setup], Task]] = {"diagnosis": CineDiagnosis, "segmentation": Segmentation}
 
 
-def build_task(name: str, settings: Settings, classes: Sequence[str]) -> Task:
-    return TASKS[name](settings, classes)
+def build_task(name: str, setup: Setup) -> Task:
+    return TASKS[name](setup) if name in TASKS else look_up("task", name, {"cine": CineDiagnosis})(setup)

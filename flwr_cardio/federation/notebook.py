@@ -1,0 +1,70 @@
+"""What a site keeps from one message to the next, in the state that Flower holds for it at the site."""
+
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+
+from flwr_cardio.errors import ProtocolError
+from flwr_cardio.federation.journal import Journal
+from flwr_cardio.federation.records import to_arrays, to_record
+from flwr_cardio.models.weights import Weights
+from flwr_cardio.training.server_step import ServerState
+
+JOURNAL = "site.journal"
+POSITION = "site.position"
+SERVER_STEP = "site.server-step"
+SERVER_ARRAYS = ("model", "momentum", "second_moment")
+
+
+class Notebook:
+    def __init__(self, state: RecordDict) -> None:
+        self._state = state
+        state.setdefault(JOURNAL, ArrayRecord())
+
+    def advance_to(self, stage: int, step: int) -> None:
+        """A step repeated with other sites would give two sums that differ by one site's update."""
+        if POSITION in self._state and [stage, step] <= self._numbers(POSITION):
+            raise ProtocolError("The server asks for a step that this site has already passed.")
+        self._state[POSITION] = ConfigRecord({"numbers": [stage, step]})
+
+    def file(self, totals: ArrayRecord) -> None:
+        self._state.array_records[JOURNAL].update(totals)
+
+    def journal(self) -> Journal:
+        return Journal(self._arrays(JOURNAL))
+
+    def has_examples(self, stage: int) -> bool:
+        """Whether any site has."""
+        return bool(self.journal().latest("cohort", stage)["examples"])
+
+    def keep_model(self, stage: int, weights: Weights) -> None:
+        self._state[f"site.model.{stage}"] = to_record(weights)
+
+    def has_model(self, stage: int) -> bool:
+        return f"site.model.{stage}" in self._state
+
+    def model(self, stage: int) -> Weights:
+        """Empty for a stage that was skipped."""
+        if not self.has_model(stage):
+            if self.has_examples(stage):
+                raise ProtocolError("This site missed the end of an earlier stage, and lacks its model.")
+            return {}
+        return self._arrays(f"site.model.{stage}")
+
+    def keep_server_state(self, stage: int, round_: int, state: ServerState) -> None:
+        self._state[SERVER_STEP] = ConfigRecord({"numbers": [stage, round_, state.steps]})
+        for name in SERVER_ARRAYS:
+            self._state[f"{SERVER_STEP}.{name}"] = to_record(getattr(state, name))
+
+    def server_state(self, stage: int, round_: int) -> ServerState | None:
+        """None if this site missed that round."""
+        *position, steps = self._numbers(SERVER_STEP) if SERVER_STEP in self._state else [0]
+        if position != [stage, round_]:
+            return None
+        return ServerState(steps=steps, **{name: self._arrays(f"{SERVER_STEP}.{name}") for name in SERVER_ARRAYS})
+
+    def _arrays(self, key: str) -> Weights:
+        return to_arrays(self._state.array_records[key])
+
+    def _numbers(self, key: str) -> list[int]:
+        numbers = self._state.config_records[key]["numbers"]
+        assert isinstance(numbers, list)
+        return [int(number) for number in numbers]

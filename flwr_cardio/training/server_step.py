@@ -1,0 +1,52 @@
+"""The step that a server would take from the averaged model, were it able to read it.
+
+Every site takes the same step from the same exact sums, so all arrive at the same model.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from flwr_cardio.models.weights import Weights
+from flwr_cardio.settings import TrainSettings
+from flwr_cardio.training.loop import decay
+
+SECOND_MOMENT_DECAY = 0.99
+# FedAdam's tau: changes well below it are damped rather than scaled up.
+ADAPTIVITY = 1e-3
+
+
+@dataclass(frozen=True)
+class ServerState:
+    model: Weights
+    """What the sites train from."""
+    steps: int = 0
+    momentum: Weights = field(default_factory=dict)
+    second_moment: Weights = field(default_factory=dict)
+
+
+def server_step(
+    last: ServerState | None, mean: Weights, parameters: Collection[str], settings: TrainSettings, elapsed: float
+) -> ServerState:
+    """Without a `last` state, as after a missed round, a site starts again from the plain mean.
+
+    Buffers, which are not among `parameters`, always take the plain mean.
+    """
+    if last is None or settings.method in ("fedavg", "fedprox"):
+        return ServerState(mean)
+    beta, steps = settings.server_momentum, last.steps + 1
+    model, momentum, second_moment = dict(mean), {}, {}
+    for name in parameters:
+        change = mean[name] - last.model[name]
+        momentum[name] = beta * last.momentum.get(name, 0) + change
+        if settings.method == "fedavgm":
+            # Nesterov's form
+            model[name] = mean[name] + beta * momentum[name]
+        else:
+            second_moment[name] = SECOND_MOMENT_DECAY * last.second_moment.get(name, 0) + change**2
+            mean_change = momentum[name] * (1 - beta) / (1 - beta**steps)
+            mean_square = second_moment[name] * (1 - SECOND_MOMENT_DECAY) / (1 - SECOND_MOMENT_DECAY**steps)
+            step_size = settings.server_learning_rate * decay(elapsed)
+            model[name] = last.model[name] + step_size * mean_change / (np.sqrt(mean_square) + ADAPTIVITY)
+    return ServerState(model, steps, momentum, second_moment)
