@@ -21,11 +21,16 @@ def end_systole(lv_volumes: ArrayLike) -> int:
     return int(np.argmin(_denoised(lv_volumes)))
 
 
-def resample_cycle(curves: ArrayLike, start: int, phases: int) -> NDArray[np.float64]:
-    """Interpolate periodic (frame, n) curves to (phase, n), evenly spread over one beat from frame `start`."""
+def resample_cycle(curves: ArrayLike, diastole: int, systole: int, phases: int) -> NDArray[np.float64]:
+    """Interpolate periodic (frame, n) curves to (phase, n), with frame `diastole` first and `systole` halfway.
+
+    Systole's share of a beat depends on the heart rate, and on how much of diastole the scanner records. Giving it
+    half of the phases makes one phase the same moment in every patient.
+    """
     values = np.asarray(curves, dtype=np.float64)
     frames = len(values)
-    times = start + np.arange(phases) * frames / phases
+    emptying = (systole - diastole) % frames or frames / 2
+    times = diastole + np.interp(np.arange(phases), [0, phases / 2, phases], [0, emptying, frames])
     return np.column_stack([np.interp(times, np.arange(frames), curve, period=frames) for curve in values.T])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Covariates
-from flwr_cardio.imaging.cycle import end_diastole, resample_cycle
+from flwr_cardio.imaging.cycle import end_diastole, end_systole, resample_cycle
 from flwr_cardio.imaging.measures import MEASURES
 
 TYPICAL_BODY_SURFACE_M2 = 1.9
@@ -18,10 +18,12 @@ FEATURES = (
     "RV over LV volume",
     "mass over LV volume",
     "LV diameter",
-    "thinnest wall",
+    "mean wall",
     "thickest wall",
+    "spread of wall between slices",
     "least wall thickening",
     "mean wall thickening",
+    "greatest wall thickening",
     "spread of wall thickening",
     "age",
     "male",
@@ -34,17 +36,21 @@ def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: 
 
     Nothing here depends on other patients, on the number of frames or on the phase at which the cine starts.
     """
-    start = end_diastole(curves[:, MEASURES.index("lv_volume_ml")])
+    volumes = curves[:, MEASURES.index("lv_volume_ml")]
+    cycle = resample_cycle(curves, end_diastole(volumes), end_systole(volumes), phases)
+    values = dict(zip(MEASURES, cycle.T, strict=True))
+    walls = np.array([wall for name, wall in values.items() if name.startswith("wall_")])
+    thickening = walls - walls[:, :1]
     # The 1 keeps a structure that was not found finite.
-    logs = dict(zip(MEASURES, np.log1p(resample_cycle(curves, start, phases)).T, strict=True))
+    lv, rv, mass, diameter = (
+        np.log1p(values[name]) for name in ("lv_volume_ml", "rv_volume_ml", "myocardial_mass_g", "lv_diameter_mm")
+    )
     body = np.log(covariates.body_surface_m2 or TYPICAL_BODY_SURFACE_M2)
-    lv, rv, mass = logs["lv_volume_ml"], logs["rv_volume_ml"], logs["myocardial_mass_g"]
-    thickening = np.array([wall - wall[0] for name, wall in logs.items() if name.startswith("wall_")])
     columns = [
         *(lv - body, rv - body, mass - body),
-        *(np.exp(lv - lv[0]), np.exp(rv - rv.max()), rv - lv, mass - lv),
-        *(logs["lv_diameter_mm"] - body / 2, logs["thinnest_wall_mm"], logs["thickest_wall_mm"]),
-        *(thickening.min(axis=0), thickening.mean(axis=0), thickening.std(axis=0)),
+        *(np.exp(lv - lv[0]), np.exp(rv - rv.max()), rv - lv, mass - lv, diameter - body / 2),
+        *(np.log1p(walls.mean(axis=0)), np.log1p(walls.max(axis=0)), values["slice_spread_mm"] / (1 + walls.mean(axis=0))),
+        *(thickening.min(axis=0), thickening.mean(axis=0), thickening.max(axis=0), thickening.std(axis=0)),
     ]
     return np.column_stack([*columns, np.tile(_patient_features(covariates), (phases, 1))]).astype(np.float32)
 

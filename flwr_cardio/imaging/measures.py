@@ -14,6 +14,7 @@ MEASURES: tuple[str, ...] = (
     *(f"wall_{sector + 1}_mm" for sector in range(SECTORS)),
     "thinnest_wall_mm",
     "thickest_wall_mm",
+    "slice_spread_mm",
     "lv_diameter_mm",
 )
 MYOCARDIAL_DENSITY_G_PER_ML = 1.05
@@ -45,6 +46,7 @@ def measure(masks: Masks, spacing: Spacing) -> Floats:
             walls,
             walls.min(axis=1),
             walls.max(axis=1),
+            _spread_between_slices(lv, myocardium, spacing),
             2 * np.sqrt(_ratio(np.square(lv) @ ml_per_mm2, lv @ ml_per_mm2) / np.pi),
         ]
     )
@@ -83,6 +85,15 @@ def _wall_thickness(masks: Masks, spacing: Spacing) -> Floats:
     muscle = (outer**2 - inner**2).sum(axis=2, keepdims=True) * inner.any(axis=(0, 2), keepdims=True)
     weight = muscle * np.array(spacing.slices)[:, None]
     return _ratio(((outer - inner) * weight).sum(axis=1), weight.sum(axis=1))
+
+
+def _spread_between_slices(lv: Floats, myocardium: Floats, spacing: Spacing) -> Floats:
+    """The deviation of the wall's thickness from base to apex, from (frame, slice) areas. An infarct raises it."""
+    thickness = np.sqrt((lv + myocardium) / np.pi) - np.sqrt(lv / np.pi)
+    weight = myocardium * lv.any(axis=0) * np.array(spacing.slices)
+    weight = _ratio(weight, weight.sum(axis=1, keepdims=True))
+    mean = (weight * thickness).sum(axis=1, keepdims=True)
+    return np.asarray(np.sqrt((weight * (thickness - mean) ** 2).sum(axis=1)))
 
 
 def _centroids(plane: NDArray[np.intp], position: NDArray[np.complex128], planes: int) -> NDArray[np.complex128]:
