@@ -59,25 +59,32 @@ class LstmSettings:
 
 Epochs = Annotated[int, Field(ge=1, le=1000, description="Passes over a site's examples in each round.")]
 BatchSize = Annotated[int, Field(ge=1, description="Examples in a step.")]
-Optimiser = Annotated[Literal["adamw", "muon"], Field(description="What takes a site's own steps.")]
-LearningRate = Annotated[float, Field(gt=0, description="The first round's step size; it then decays.")]
+Optimiser = Annotated[Literal["sgd", "adamw", "muon"], Field(description="What takes a site's own steps.")]
+LearningRate = Annotated[float, Field(gt=0, description="Size of a site's own steps.")]
 Method = Annotated[
-    Literal["fedavg", "fedprox", "fedavgm", "fedadam"],
+    Literal["fedavg", "fedprox", "fedavgm", "fedadam", "signum"],
     Field(description="How a round's updates become the next model."),
 ]
 
 
 @dataclass(frozen=True, config=CHECKS)
 class TrainSettings:
-    epochs: Epochs = 3
-    batch_size: BatchSize = 16
-    optimiser: Optimiser = "adamw"
-    learning_rate: LearningRate = 0.02
-    weight_decay: float = Field(default=0.01, ge=0, description="Decoupled weight decay.")
-    method: Method = "fedavg"
+    epochs: Epochs = 1
+    batch_size: BatchSize = 512
+    optimiser: Optimiser = "sgd"
+    learning_rate: LearningRate = 0.5
+    weight_decay: float = Field(default=0.01, ge=0, description="`adamw` and `muon`: weight decay.")
+    method: Method = "signum"
     proximal_mu: float = Field(default=0.01, ge=0, description="`fedprox`: the pull back to the round's model.")
-    server_momentum: float = Field(default=0.6, ge=0, lt=1, description="`fedavgm` and `fedadam`: momentum.")
-    server_learning_rate: float = Field(default=0.03, gt=0, description="`fedadam`: the first round's step size.")
+    server_momentum: float = Field(default=0.6, ge=0, lt=1, description="`fedavgm`, `fedadam` and `signum`: momentum.")
+    server_learning_rate: float = Field(
+        default=0.01, gt=0, description="`fedadam` and `signum`: size of the first step."
+    )
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether the server's step sets the size of a round's change, and the sites' steps only its direction."""
+        return self.method in ("fedadam", "signum")
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -105,7 +112,7 @@ class Settings:
         le=MAX_SITES,
         description=f"Hospitals. 0: {DEFAULT_SITES}, or under `flwr run` one for each node.",
     )
-    rounds: int = Field(default=30, ge=1, le=10_000, description="Rounds of training the diagnostic model.")
+    rounds: int = Field(default=50, ge=1, le=10_000, description="Rounds of training the diagnostic model.")
     folds: int = Field(
         default=1,
         ge=1,

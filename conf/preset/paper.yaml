@@ -8,4 +8,6 @@ lstm:
 train:
   epochs: 2
   batch_size: 16
+  optimiser: adamw
   learning_rate: 0.001
+  method: fedavg

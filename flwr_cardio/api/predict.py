@@ -1,17 +1,26 @@
 """Diagnose studies with a trained model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from flwr_cardio.data.cohort import Skipped, nothing_usable, open_cohort, warn_of_skipped
+from flwr_cardio.data.cohort import (
+    Skipped,
+    nothing_usable,
+    open_cohort,
+    warn_of_cohort,
+    warn_of_skipped,
+    warn_of_studies,
+)
+from flwr_cardio.data.contours import without_contours
+from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError, ModelError
+from flwr_cardio.imaging.corrections import measure_corrected
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.function import CardiacFunction, cardiac_function
-from flwr_cardio.imaging.measures import measure
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.progress import log
@@ -23,19 +32,30 @@ class Prediction:
     label: str
     probabilities: dict[str, float]
     function: CardiacFunction
+    corrected_frames: list[int]
+    """From 0: the frames whose contours came from `options.masks`."""
+    warnings: list[str]
 
 
-def predict(path: Path, model: Path) -> list[Prediction]:
-    """A prediction for each usable study under `path`. Labels and reference masks that lie there play no part."""
+def predict(path: Path, model: Path, options: ReadingOptions | None = None) -> list[Prediction]:
+    """A prediction for each usable study under `path`. Labels play no part, nor do masks outside `options.masks`."""
     trained = TrainedModel.load(model)
     if trained.card.synthetic:
         log.warning("This model was trained on the phantom; its answers say nothing about real patients.")
-    cohort = open_cohort(path)
-    results = list(map_on_all_cores(partial(_diagnose, trained), cohort.cases, "Diagnosing"))
+    cohort = open_cohort(path, options)
+    # Each prediction repeats its case's warnings, so those are shown with it.
+    warn_of_cohort(replace(cohort, cases=()))
+    cases = cohort.cases
+    if options is None or options.masks is None:
+        cases = [replace(case, source=without_contours(case.source)) for case in cases]
+    results = list(map_on_all_cores(partial(_diagnose, trained), cases, "Diagnosing"))
     skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped))]
     predictions = [result for result in results if isinstance(result, Prediction)]
     if not predictions:
         raise nothing_usable(path, skipped)
+    if options and options.masks and not any(prediction.corrected_frames for prediction in predictions):
+        raise DataError(f"No contours in {options.masks} fit these studies. Name each file as `segment` does.")
+    warn_of_studies((prediction.id, prediction.warnings) for prediction in predictions)
     warn_of_skipped(skipped)
     return predictions
 
@@ -43,7 +63,7 @@ def predict(path: Path, model: Path) -> list[Prediction]:
 def _diagnose(trained: TrainedModel, case: Case) -> Prediction | Skipped:
     try:
         study = case.source.read()
-        curves = measure(trained.segmenter(study), study.spacing)
+        curves = measure_corrected(study, trained.segmenter)
     except DataError as error:
         return Skipped(case.id, str(error))
     features = cycle_features(curves, case.covariates, trained.card.imaging.phases)
@@ -55,4 +75,6 @@ def _diagnose(trained: TrainedModel, case: Case) -> Prediction | Skipped:
         label=trained.card.classes[int(values.argmax())],
         probabilities=dict(zip(trained.card.classes, values.tolist(), strict=True)),
         function=cardiac_function(curves, case.covariates.body_surface_m2),
+        corrected_frames=sorted(study.masks),
+        warnings=[*case.warnings, *study.warnings],
     )

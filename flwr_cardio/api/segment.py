@@ -26,7 +26,7 @@ def segment(path: Path, out: Path, model: Path | None = None, options: ReadingOp
     if model is not None:
         from flwr_cardio.models.folder import TrainedModel  # k-means alone needs no torch
 
-        segmenter = TrainedModel.load(model).card.build_segmenter()
+        segmenter = TrainedModel.load(model).segmenter
     cohort = open_cohort(path, options)
     warn_of_cohort(cohort)
     results = list(map_on_all_cores(partial(_segment_case, segmenter, out), cohort.cases, "Segmenting"))

@@ -9,7 +9,7 @@ from typing import Any
 
 import joblib
 
-from flwr_cardio.data.cohort import Skipped, nothing_usable, warn_of_skipped
+from flwr_cardio.data.cohort import Cohort, Skipped, nothing_usable, warn_of_cohort, warn_of_skipped
 from flwr_cardio.data.simulated import deal_cohort
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError
@@ -53,6 +53,7 @@ def _preprocess(settings: Settings) -> None:
     """Try every study first, on all cores: unlike a site's, these messages can name files. K-means fills the cache."""
     sites = deal_cohort(settings, settings.sites)
     cases = [case for site in sites for case in site.cases]
+    warn_of_cohort(Cohort(cases, warnings=[warning for site in sites for warning in site.warnings]))
     if settings.task == "cine" and (
         settings.segmenter == "kmeans" or (settings.segmenter == "auto" and not settings.init)
     ):

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
 from flwr_cardio.cli.studies import AsJson, Studies, print_table
 
 
@@ -14,11 +15,16 @@ def predict(
     path: Studies,
     model: Annotated[Path, typer.Option(metavar="DIR", help="The model folder that a training run wrote.")],
     as_json: AsJson = False,
+    masks: MasksFolder = None,
+    label_map: LabelMapText = "",
+    labels: Labels = None,
+    spacing: SpacingText = "",
 ) -> None:
-    """Diagnose each study under PATH."""
+    """Diagnose each study under PATH, and report its volumes and ejection fraction."""
     from flwr_cardio.api.predict import predict
+    from flwr_cardio.data.options import ReadingOptions
 
-    predictions = predict(path, model)
+    predictions = predict(path, model, ReadingOptions.parse(labels, masks, label_map, spacing))
     if as_json:
         print(json.dumps([asdict(prediction) for prediction in predictions], indent=1))
         return

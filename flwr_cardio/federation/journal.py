@@ -41,7 +41,7 @@ class Journal:
 
     def summarise(self, stage: int) -> str:
         values = {title: _ratio(pair) for title, pair in self.latest("curve", stage).items()}
-        return ", ".join(f"{t[0].lower()}{t[1:]} {value:.3f}" for t, value in values.items() if not math.isnan(value))
+        return ", ".join(f"{title} {value:.3f}" for title, value in values.items() if not math.isnan(value))
 
 
 def _ratio(pair: NDArray[Any] | None) -> float:

@@ -49,7 +49,11 @@ def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: 
     columns = [
         *(lv - body, rv - body, mass - body),
         *(np.exp(lv - lv[0]), np.exp(rv - rv.max()), rv - lv, mass - lv, diameter - body / 2),
-        *(np.log1p(walls.mean(axis=0)), np.log1p(walls.max(axis=0)), values["slice_spread_mm"] / (1 + walls.mean(axis=0))),
+        *(
+            np.log1p(walls.mean(axis=0)),
+            np.log1p(walls.max(axis=0)),
+            values["slice_spread_mm"] / (1 + walls.mean(axis=0)),
+        ),
         *(thickening.min(axis=0), thickening.mean(axis=0), thickening.max(axis=0), thickening.std(axis=0)),
     ]
     return np.column_stack([*columns, np.tile(_patient_features(covariates), (phases, 1))]).astype(np.float32)

@@ -22,8 +22,10 @@ from flwr_cardio.training.metrics import score
 from flwr_cardio.training.task import Examples, Findings, Setup, Task, Totals
 
 LABEL_SMOOTHING = 0.05
-# In standard deviations of each feature: a segmenter's error, held through a patient's whole cycle.
-AUGMENTATION_NOISE = 0.3
+# In standard deviations of each feature. With some dozens of patients, noise this strong is the best regulariser.
+NOISE_OVER_CYCLE = 0.9
+NOISE_PER_PHASE = 0.5
+NOISY_COPIES = 4
 STUDIES_PICTURED = 4
 MODEL_NAMES = {"mf_lstm": "MF-LSTM", "lstm": "LSTM"}
 
@@ -72,8 +74,10 @@ class CineDiagnosis(Task):
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         assert isinstance(model, Classifier)
-        logits = model.network(model.standardise(inputs) + AUGMENTATION_NOISE * torch.randn_like(inputs[:, :1]))
-        return nn.functional.cross_entropy(logits, targets, label_smoothing=LABEL_SMOOTHING)
+        cycles = model.standardise(inputs).repeat(NOISY_COPIES, 1, 1)
+        noise = NOISE_OVER_CYCLE * torch.randn_like(cycles[:, :1]) + NOISE_PER_PHASE * torch.randn_like(cycles)
+        logits = model.network(cycles + noise)
+        return nn.functional.cross_entropy(logits, targets.repeat(NOISY_COPIES), label_smoothing=LABEL_SMOOTHING)
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
         agreement = np.reshape([item.agreement for item in self._usable(cases)], (-1, len(AGREEMENTS)))

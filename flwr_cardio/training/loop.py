@@ -44,7 +44,9 @@ def train_locally(task: Task, model: nn.Module, examples: Examples, *, elapsed: 
     if not examples:
         return 0.0
     settings = task.train_settings
-    optimisers = build_optimisers(model, settings, settings.learning_rate * decay(elapsed))
+    optimisers = build_optimisers(
+        model, settings, settings.learning_rate * (1 if settings.adaptive else decay(elapsed))
+    )
     anchors = {p: p.detach().clone() for p in model.parameters()} if settings.method == "fedprox" else {}
     device = next(model.parameters()).device
     random = torch.Generator().manual_seed(_mix((*seeds, 1)))

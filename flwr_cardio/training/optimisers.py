@@ -1,4 +1,4 @@
-"""What takes a site's own steps. Both start each round afresh, so a site keeps nothing between rounds."""
+"""What takes a site's own steps. Each starts each round afresh, so a site keeps nothing between rounds."""
 
 import math
 from collections.abc import Sequence
@@ -51,9 +51,13 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def build_optimisers(model: nn.Module, settings: TrainSettings, learning_rate: float) -> list[Muon | torch.optim.AdamW]:
+def build_optimisers(
+    model: nn.Module, settings: TrainSettings, learning_rate: float
+) -> list[Muon | torch.optim.Optimizer]:
     """Muon is for the hidden layers' matrices. Biases, gains and the output layer always take AdamW."""
     parameters = list(model.parameters())
+    if settings.optimiser == "sgd":
+        return [torch.optim.SGD(parameters, learning_rate)]
     hidden = [p for p in parameters if p.ndim > 1][:-1] if settings.optimiser == "muon" else []
     rest = [p for p in parameters if not any(p is weight for weight in hidden)]
     return [

@@ -1,5 +1,6 @@
 """Training the U-Net on whatever frames have reference masks."""
 
+import math
 from collections.abc import Sequence
 
 import joblib
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case, Masks
 from flwr_cardio.errors import DataError
+from flwr_cardio.imaging.corrections import outlines_everything
 from flwr_cardio.imaging.crop import OUT_OF_VIEW, crop_heart
 from flwr_cardio.models.segmenter import PIXEL_MM
 from flwr_cardio.models.unet import CHANNELS, UNet
@@ -26,6 +28,7 @@ TRAINING_SIDE = 80
 VIEW_SHARE = TRAINING_SIDE * PIXEL_MM / (STORED_SIDE * STORED_PIXEL_MM)
 # Where every frame has a mask, neighbouring frames add little but time.
 MAX_FRAMES = 4
+MIN_SLICES_OF_WHOLE_HEART = 3
 MONITORED_SLICES = 12
 DICE_SMOOTHING_PIXELS = 10
 
@@ -91,14 +94,28 @@ def _views(batch: Examples, random: torch.Generator) -> Examples:
 
 
 def _annotated_frames(case: Case) -> list[tuple[NDArray[np.float16], Masks]]:
-    """The diagnosis stage counts the studies that cannot be used."""
+    """A frame that leaves out a structure would teach that it is background, and is passed over.
+
+    So is a study that cannot be used; the diagnosis stage counts those.
+    """
     try:
         study = case.source.read()
-        if not study.masks:
+        frames = [frame for frame, mask in sorted(study.masks.items()) if outlines_everything(mask)]
+        if not frames:
             return []
         crop = crop_heart(study, side=STORED_SIDE, pixel_mm=STORED_PIXEL_MM)
     except DataError:
         return []
-    frames = sorted(study.masks)
-    chosen = frames[:: -(-len(frames) // MAX_FRAMES)]
-    return [(crop.channels(frame).astype(np.float16), crop.reference(study.masks[frame])) for frame in chosen]
+    pairs = []
+    for frame in frames[:: math.ceil(len(frames) / MAX_FRAMES)]:
+        slices = _trusted_slices(study.masks[frame])
+        pairs.append((crop.channels(frame)[slices].astype(np.float16), crop.reference(study.masks[frame])[slices]))
+    return pairs
+
+
+def _trusted_slices(mask: Masks) -> NDArray[np.bool_]:
+    """Empty slices show where the heart ends, unless the outlined ones are so few or scattered that some were skipped."""
+    outlined = np.asarray(mask.any(axis=(1, 2)))
+    indices = np.flatnonzero(outlined)
+    whole_heart = len(indices) >= MIN_SLICES_OF_WHOLE_HEART and np.ptp(indices) + 1 == len(indices)
+    return outlined | whole_heart

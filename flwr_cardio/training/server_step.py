@@ -15,6 +15,8 @@ from flwr_cardio.training.loop import decay
 SECOND_MOMENT_DECAY = 0.99
 # FedAdam's tau: changes well below it are damped rather than scaled up.
 ADAPTIVITY = 1e-3
+# A few steps of the encrypted sum's rounding, whose sign means nothing.
+SIGN_SOFTNESS = 1e-5
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,19 @@ def server_step(
     if last is None or settings.method in ("fedavg", "fedprox"):
         return ServerState(mean)
     beta, steps = settings.server_momentum, last.steps + 1
+    step_size = settings.server_learning_rate * decay(elapsed)
     model, momentum, second_moment = dict(mean), {}, {}
     for name in parameters:
         change = mean[name] - last.model[name]
+        if settings.method == "signum":
+            change = step_size * change / (np.abs(change) + SIGN_SOFTNESS)
         momentum[name] = beta * last.momentum.get(name, 0) + change
-        if settings.method == "fedavgm":
-            # Nesterov's form
-            model[name] = mean[name] + beta * momentum[name]
-        else:
+        if settings.method == "fedadam":
             second_moment[name] = SECOND_MOMENT_DECAY * last.second_moment.get(name, 0) + change**2
             mean_change = momentum[name] * (1 - beta) / (1 - beta**steps)
             mean_square = second_moment[name] * (1 - SECOND_MOMENT_DECAY) / (1 - SECOND_MOMENT_DECAY**steps)
-            step_size = settings.server_learning_rate * decay(elapsed)
             model[name] = last.model[name] + step_size * mean_change / (np.sqrt(mean_square) + ADAPTIVITY)
+        else:
+            # Nesterov's form of momentum
+            model[name] = last.model[name] + change + beta * momentum[name]
     return ServerState(model, steps, momentum, second_moment)

@@ -33,7 +33,7 @@ def test_both_engines_write_the_same_model(small_run, tmp_path):
 
 
 def test_a_failed_run_exits_non_zero_and_leaves_no_process(command, cohort_folder, tmp_path):
-    settings = [f"data.path={cohort_folder}", "sites=2", "train.learning_rate=1e30", "engine=flower"]
+    settings = [f"data.path={cohort_folder}", "sites=2", "train.learning_rate=1e30", "train.epochs=3", "engine=flower"]
     result = command("simulate", *settings, cwd=tmp_path)
     assert result.returncode == 1
     assert "Lower `train.learning_rate`" in result.stderr

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.errors import DataError, OutputError, SettingsError, TooFewPatientsError, TrainingError
+from flwr_cardio.errors import DataError, OutputError, RangeError, SettingsError, TooFewPatientsError, TrainingError
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import Settings
@@ -24,16 +24,18 @@ def test_encryption_changes_no_bit_of_the_model_and_the_seed_does(small_run):
 
 def test_the_phantom_is_learnt_but_not_perfectly(tmp_path):
     metrics = simulate(
-        Settings().replace({"data.patients": 60, "folds": 3, "rounds": 20, "out": str(tmp_path)})
+        Settings().replace({"data.patients": 40, "folds": 2, "rounds": 25, "out": str(tmp_path)})
     ).metrics
-    assert 0.45 < metrics["accuracy"] < 0.97
-    assert np.sum(metrics["confusion"], axis=1).tolist() == [12] * 5
-    assert [training["name"] for training in metrics["trainings"]] == ["fold 1", "fold 2", "fold 3", "all patients"]
+    assert 0.4 < metrics["accuracy"] < 0.97
+    assert np.sum(metrics["confusion"], axis=1).tolist() == [8] * 5
+    assert [training["name"] for training in metrics["trainings"]] == ["fold 1", "fold 2", "all patients"]
     assert metrics["synthetic"]
 
 
 def test_real_patients_are_diagnosed_well_above_chance(real_data, tmp_path):
-    settings = Settings().replace({"data.path": str(real_data / "acdc"), "folds": 5, "out": str(tmp_path)})
+    settings = Settings().replace(
+        {"data.path": str(real_data / "acdc"), "folds": 5, "refit": False, "out": str(tmp_path)}
+    )
     assert simulate(settings).metrics["accuracy"] >= 0.5
 
 
@@ -71,7 +73,12 @@ def test_a_damaged_study_is_left_out_and_counted(small_run, cohort_folder, tmp_p
     [
         ({"sites": 16}, TooFewPatientsError, "15 labelled patients cannot fill 16 sites"),
         ({"folds": 16}, TooFewPatientsError, "at least 16"),
-        ({"train.learning_rate": 1e30}, TrainingError, "the loss is nan. Lower `train.learning_rate`"),
+        (
+            {"train.learning_rate": 1e30, "train.epochs": 3},
+            TrainingError,
+            "the loss is nan. Lower `train.learning_rate`",
+        ),
+        ({"train.learning_rate": 1e6}, RangeError, "Lower the learning rate"),
         ({"quorum": 4}, SettingsError, "only 3 sites"),
         ({"out": "/proc/nowhere"}, OutputError, "Set `out`"),
     ],

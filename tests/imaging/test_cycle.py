@@ -26,12 +26,16 @@ def test_noise_and_one_failed_frame_barely_move_the_extremes(failed_frame, faile
     assert abs(end_systole(volumes) - 20) <= 2
 
 
-@given(st.integers(20, 50), st.integers(0, 19), st.integers(1, 40))
+@given(st.integers(10, 25).map(lambda half: 2 * half), st.integers(0, 19), st.integers(1, 40))
 def test_resampling_recovers_a_known_curve(frames, start, phases):
     curves = np.column_stack([np.roll(beat(frames), start), np.full(frames, 3)])
     expected = np.column_stack([beat(phases), np.full(phases, 3)])
-    np.testing.assert_allclose(resample_cycle(curves, start, phases), expected, atol=0.5)
+    np.testing.assert_allclose(resample_cycle(curves, start, start + frames // 2, phases), expected, atol=0.5)
 
 
 def test_resampling_wraps_from_the_last_frame_to_the_first():
-    assert resample_cycle([[0], [2], [8]], 2, 6).ravel().tolist() == [8, 4, 0, 1, 2, 5]
+    assert resample_cycle([[0], [2], [4], [8]], 3, 1, 8).ravel().tolist() == [8, 4, 0, 1, 2, 3, 4, 6]
+
+
+def test_systole_takes_half_the_phases_however_short_it_is():
+    assert resample_cycle([[9], [1], [3], [5], [7]], 0, 1, 4).ravel().tolist() == [9, 5, 1, 5]

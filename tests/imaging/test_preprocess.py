@@ -62,4 +62,4 @@ def test_features_do_not_depend_on_the_starting_phase(curves):
 
 
 def test_features_stay_finite_when_nothing_was_found(curves):
-    assert np.isfinite(cycle_features(np.zeros_like(curves), Covariates(), 20)).all()
+    assert np.isfinite(cycle_features(np.zeros_like(curves), Covariates(50, "F", 170, 70), 20)).all()

@@ -4,7 +4,8 @@ import torch
 from scipy.special import expit
 
 from flwr_cardio.errors import ModelError
-from flwr_cardio.models.folder import CARD_NAME, WEIGHTS_NAME, ModelCard, TrainedModel
+from flwr_cardio.models.classifier import Classifier, feature_moments
+from flwr_cardio.models.folder import CARD_NAME, WEIGHTS_NAME, ModelCard, TrainedModel, build_segmenter
 from flwr_cardio.models.mf_lstm import MfLstm
 from flwr_cardio.models.weights import get_weights
 from flwr_cardio.settings import ImagingSettings, LstmSettings
@@ -38,10 +39,21 @@ def test_the_network_is_the_papers():
     np.testing.assert_allclose(model(cycle[None])[0].detach(), logits, atol=1e-6)
 
 
+def test_a_covariate_that_training_never_saw_changes_no_answer():
+    cycles = torch.randn(8, 20, 3)
+    cycles[..., 1], cycles[..., 2] = torch.nan, 1.0
+    model = Classifier(MfLstm(3, 2, LstmSettings()), 3)
+    model.fit_scale(feature_moments(cycles))
+    known = cycles.clone()
+    known[..., 1:] = 60.0
+    assert torch.equal(model.probabilities(known), model.probabilities(cycles))
+    assert model.standardise(cycles)[..., 0].std(correction=0) == pytest.approx(1, abs=1e-4)
+
+
 @pytest.fixture
 def saved(tmp_path):
     card = ModelCard(classes=("ill", "well"), synthetic=False, imaging=ImagingSettings(), lstm=LstmSettings(hidden=4))
-    model = TrainedModel(card, card.build_classifier())
+    model = TrainedModel(card, card.build_classifier(), build_segmenter(None, card.imaging))
     model.save(tmp_path)
     return model
 

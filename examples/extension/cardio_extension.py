@@ -1,0 +1,35 @@
+"""A model and a task that flwr-cardio finds through this package's entry points."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from flwr_cardio.data.study import Case
+from flwr_cardio.settings import LstmSettings
+from flwr_cardio.training.task import Examples, Task, Totals
+
+
+class Gru(nn.Module):
+    """`model=gru`: maps (study, phase, feature) to (study, class) logits."""
+
+    def __init__(self, features: int, classes: int, sizes: LstmSettings) -> None:
+        super().__init__()
+        self.gru = nn.GRU(features, sizes.hidden, batch_first=True)
+        self.output = nn.Linear(sizes.hidden, classes)
+
+    def forward(self, cycles: Tensor) -> Tensor:
+        return self.output(self.gru(cycles)[0].mean(dim=1))
+
+
+class BodySize(Task):
+    """`task=body_size`: how much of the diagnosis can be guessed without looking at the heart."""
+
+    def examples(self, cases: Sequence[Case]) -> Examples:
+        known = [case for case in cases if case.covariates.body_surface_m2]
+        sizes = [[case.covariates.height_cm / 100 - 1.7, case.covariates.weight_kg / 100 - 0.75] for case in known]
+        labels = [self.setup.classes.index(case.label) for case in known]
+        return Examples(torch.tensor(sizes).reshape(-1, 2), torch.tensor(labels, dtype=torch.int64))
+
+    def build_model(self, description: Totals | None) -> nn.Module:
+        return nn.Linear(2, len(self.setup.classes))

@@ -1,0 +1,45 @@
+"""Measuring a study whose contours a clinician has corrected."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flwr_cardio.data.study import Masks, Structure, Study
+from flwr_cardio.imaging.measures import measure
+from flwr_cardio.imaging.preprocess import Segmenter
+
+
+def measure_corrected(study: Study, segmenter: Segmenter) -> NDArray[np.float64]:
+    """(frame, measure), with the study's own masks in place of the segmenter's.
+
+    Often only end-diastole and end-systole are corrected. The frames between them then get a share of each
+    correction, since a step in a curve would read as motion.
+    """
+    frames, corrected = len(study.images), sorted(study.masks)
+    if len(corrected) == frames and all(outlines_everything(mask) for mask in study.masks.values()):
+        return measure(np.stack([study.masks[frame] for frame in corrected]), study.spacing)
+    masks = segmenter(study)
+    curves = measure(masks, study.spacing)
+    if not corrected:
+        return curves
+    merged = masks.copy()
+    for frame in corrected:
+        merged[frame] = _overlay(masks[frame], study.masks[frame])
+    changes = (measure(merged, study.spacing) - curves)[corrected]
+    shifts = np.column_stack([np.interp(np.arange(frames), corrected, change, period=frames) for change in changes.T])
+    return np.asarray((curves + shifts).clip(min=0))
+
+
+def outlines_everything(mask: Masks) -> bool:
+    return all(structure in mask for structure in Structure)
+
+
+def _overlay(found: Masks, given: Masks) -> Masks:
+    """A structure that `given` leaves out stays as found. Where the cavity shrinks, the wall takes its place."""
+    kept = found.copy()
+    if Structure.LV in given:
+        kept[found == Structure.LV] = Structure.MYOCARDIUM
+    if Structure.MYOCARDIUM in given:
+        kept[kept == Structure.MYOCARDIUM] = Structure.BACKGROUND
+    if Structure.RV in given:
+        kept[kept == Structure.RV] = Structure.BACKGROUND
+    return np.where(given > 0, given, kept)

@@ -1,0 +1,127 @@
+"""Both stages, on a cohort small enough for a test. The U-Net trained here is rough, but must find the heart."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import pytest
+
+from flwr_cardio.api.predict import predict
+from flwr_cardio.api.segment import segment
+from flwr_cardio.api.simulate import simulate
+from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.errors import DataError, ModelError
+from flwr_cardio.imaging.overlap import dice
+from flwr_cardio.models.folder import TrainedModel
+from flwr_cardio.settings import Settings
+
+
+@pytest.fixture(scope="module")
+def two_stages(cohort_folder):
+    changes = {"data.path": str(cohort_folder), "sites": 2, "rounds": 3, "segmenter": "unet", "unet.rounds": 10}
+    return Settings().replace(changes)
+
+
+@pytest.fixture(scope="module")
+def trained(two_stages, tmp_path_factory):
+    return simulate(two_stages.replace({"out": str(tmp_path_factory.mktemp("unet"))}))
+
+
+def run(settings, folder, **changes):
+    return simulate(settings.replace({"out": str(folder), **{key.replace("__", "."): v for key, v in changes.items()}}))
+
+
+def segmenter_of(folder):
+    return (folder / "segmenter.safetensors").read_bytes()
+
+
+def test_the_segmenter_learns_and_the_report_says_that_it_ran(trained):
+    assert [training["task"] for training in trained.metrics["trainings"]] == ["segmentation", "diagnosis"]
+    assert trained.metrics["segmentation"]["LV Dice"] > 0.8
+    assert "U-Net, federated" in (trained.folder / "report.html").read_text()
+
+
+def test_it_carries_over_to_another_orientation_range_and_field_of_view(trained, cohort_folder):
+    study = open_cohort(cohort_folder / "patient000").cases[0].source.read()
+    segmenter = TrainedModel.load(trained.folder).segmenter
+
+    def change(array):
+        return np.pad(array[:, ::-1, ::-1].swapaxes(2, 3), [(0, 0), (0, 0), (90, 10), (20, 70)])
+
+    spacing = replace(study.spacing, row=study.spacing.column, column=study.spacing.row)
+    other = replace(study, images=change(study.images) * 37 + 500, spacing=spacing, masks={})
+    assert dice(segmenter(other) == 3, change(segmenter(study)) == 3) > 0.85
+
+
+def test_threads_and_encryption_change_no_bit(two_stages, tmp_path, monkeypatch):
+    short = two_stages.replace({"unet.rounds": 3, "data.path": "", "data.patients": 5, "rounds": 1})
+    threaded = run(short, tmp_path / "a")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert segmenter_of(run(short, tmp_path / "b", encryption="none").folder / "model") == segmenter_of(
+        threaded.folder / "model"
+    )
+
+
+def test_a_site_without_masks_joins_the_second_stage(two_stages, trained, cohort_folder, tmp_path):
+    folder = shutil.copytree(cohort_folder, tmp_path / "cohort")
+    for case in deal_cohort(two_stages, 2)[0].cases:
+        for mask in (folder / case.id).glob("*_gt.nii.gz"):
+            mask.unlink()
+    outcome = run(two_stages, tmp_path / "out", data__path=str(folder), init=str(trained.folder), unet__rounds=1)
+    assert (outcome.metrics["studies"], outcome.metrics["facts"]["Segmenter"]) == (15, "U-Net, federated")
+    assert segmenter_of(outcome.folder / "model") != segmenter_of(trained.folder / "model")
+
+
+def test_with_no_masks_anywhere_k_means_serves(two_stages, cohort_folder, tmp_path):
+    folder = shutil.copytree(cohort_folder, tmp_path / "cohort", ignore=shutil.ignore_patterns("*_gt*"))
+    outcome = run(two_stages, tmp_path / "out", data__path=str(folder))
+    assert outcome.metrics["facts"]["Segmenter"] == "adaptive k-means, since no site has masks"
+    assert [training["task"] for training in outcome.metrics["trainings"]] == ["diagnosis"]
+
+
+def test_init_reuses_the_segmenter_and_goes_on_training(two_stages, trained, tmp_path):
+    changes = {"segmenter": "auto", "init": str(trained.folder / "model"), "rounds": 1, "train__learning_rate": 1e-9}
+    outcome = run(two_stages, tmp_path, **changes)
+    assert segmenter_of(outcome.folder / "model") == segmenter_of(trained.folder / "model")
+    before, after = (TrainedModel.load(each.folder).classifier.state_dict() for each in (trained, outcome))
+    for name, weights in before.items():
+        np.testing.assert_allclose(after[name], weights, atol=1e-5)
+    assert outcome.metrics["warnings"] == []
+
+
+def test_init_from_another_split_is_flagged(two_stages, trained, tmp_path):
+    outcome = run(two_stages, tmp_path, segmenter="auto", init=str(trained.folder), seed=1)
+    assert "too high" in outcome.metrics["warnings"][0]
+
+
+def test_each_fold_starts_from_its_own_model_and_only_under_the_same_split(small_run, tmp_path):
+    settings = small_run.replace({"folds": 2, "refit": False})
+    folds = run(settings, tmp_path / "first").folder / "folds"
+    assert run(settings, tmp_path / "again", init=str(folds), seed=5, data__split_seed=0).metrics["warnings"] == []
+    with pytest.raises(ModelError, match="has seen some of those patients"):
+        run(settings, tmp_path / "leaky", init=str(folds), seed=5)
+
+
+def test_predict_reports_function_and_takes_corrected_contours(command, trained, cohort_folder, tmp_path):
+    patient, model = cohort_folder / "patient001", trained.folder / "model"
+    (plain,) = predict(patient, model)
+    (file,) = segment(patient, tmp_path / "masks", model)
+    (unchanged,) = predict(patient, model, ReadingOptions(masks=file.parent))
+    assert (plain.corrected_frames, unchanged.probabilities) == ([], plain.probabilities)
+
+    image = nibabel.load(file)
+    masks = np.asarray(image.dataobj).copy()
+    masks[:, :, :2] = 0
+    nibabel.save(nibabel.Nifti1Image(masks, image.affine), file)
+    (corrected,) = json.loads(command("predict", patient, "--model", model, "--masks", file.parent, "--json").stdout)
+    function, voxel_ml = corrected["function"], np.prod(image.header.get_zooms()[:3]) / 1000
+    assert function["lv"]["edv_ml"] == pytest.approx(np.sum(masks[..., function["end_diastole"]] == 3) * voxel_ml)
+    assert function["lv"]["edv_ml"] < plain.function.lv.edv_ml
+
+    file.rename(file.with_name("someone else.nii.gz"))
+    with pytest.raises(DataError, match="No contours"):
+        predict(patient, model, ReadingOptions(masks=file.parent))
