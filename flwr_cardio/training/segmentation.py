@@ -114,7 +114,7 @@ def _annotated_frames(case: Case) -> list[tuple[NDArray[np.float16], Masks]]:
 
 
 def _trusted_slices(mask: Masks) -> NDArray[np.bool_]:
-    """Empty slices show where the heart ends, unless the outlined ones are so few or scattered that some were skipped."""
+    """Empty slices show where the heart ends, unless few or scattered outlines suggest that some were skipped."""
     outlined = np.asarray(mask.any(axis=(1, 2)))
     indices = np.flatnonzero(outlined)
     whole_heart = len(indices) >= MIN_SLICES_OF_WHOLE_HEART and np.ptp(indices) + 1 == len(indices)
