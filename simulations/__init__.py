@@ -1,0 +1,1 @@
+"""Studies and reproductions, each one command: `python -m simulations.NAME --help`."""

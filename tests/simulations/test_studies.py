@@ -1,0 +1,60 @@
+"""Each study, cut down to a few phantom patients and steps."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.settings import Settings
+from simulations import baselines, federation, hyperkinesia
+from simulations.common import cross_validation, with_interval
+
+
+def first_figures(output):
+    """Each row's name, and the first number in each of its cells."""
+    rows = (line.strip("| ").split(" | ") for line in output.splitlines() if re.search(r"\d\.\d", line))
+    return [(name, [float(cell.split()[0].replace(",", "")) for cell in cells]) for name, *cells in rows]
+
+
+@pytest.fixture
+def settings(cohort_folder, monkeypatch):
+    for study in (baselines, federation, hyperkinesia):
+        monkeypatch.setattr(study, "SEEDS", (0,))
+    return cross_validation(str(cohort_folder), folds=3).replace({"rounds": 2, "sites": 2})
+
+
+def test_the_interval_is_about_the_binomial_one_however_many_seeds_agree():
+    right = np.arange(400) < 300
+    mean, low, high = map(float, re.findall(r"[\d.]+", with_interval(np.tile(right, (3, 1)))))
+    assert (mean, low, high) == pytest.approx((0.75, *stats.binomtest(300, 400).proportion_ci()), abs=0.011)
+
+
+def test_the_federation_study_reports_what_the_runs_scored(settings, tmp_path, capsys):
+    federation.compare(settings, tmp_path, "NOR")
+    *rows, (_, gaps), _ = first_figures(capsys.readouterr().out)
+    accuracy = {name: figures[0] for name, figures in rows}
+    reported = float(re.search(r'"accuracy": ([\d.]+)', (tmp_path / "even 0/metrics.json").read_text())[1])
+    assert accuracy["Federated, even"] == pytest.approx(reported, abs=1e-3)
+    assert gaps[0] == pytest.approx(reported - accuracy["Pooled"], abs=2e-3)
+    assert accuracy["Best site alone, even"] >= accuracy["Mean site alone, even"]
+
+
+def test_every_baseline_is_scored_with_and_without_equalisation(settings, capsys):
+    baselines.compare(settings)
+    rows = first_figures(capsys.readouterr().out)
+    assert [name for name, _ in rows] == 2 * list(baselines.METHODS)
+    (_, with_ghe), (_, without) = rows[5], rows[11]
+    assert with_ghe[0] > 0.3
+    assert without[1] == pytest.approx(with_ghe[0] - without[0], abs=2e-3)
+
+
+@pytest.mark.usefixtures("settings")
+def test_a_split_by_image_flatters_a_model_that_has_learnt_nothing_general(cohort_folder, capsys):
+    one_of_each_class = open_cohort(cohort_folder).cases[:5]
+    small = Settings().replace(hyperkinesia.PAPER | {"lstm.hidden": 16, "lstm.layers": 1, "train.learning_rate": 0.02})
+    hyperkinesia.compare(one_of_each_class, small)
+    accuracy = {name: figures[1] for name, figures in first_figures(capsys.readouterr().out)}
+    assert accuracy["Image"] > 0.7
+    assert accuracy["Examination"] == 0
