@@ -11,7 +11,7 @@ class CardioError(Exception):
     """Base of every expected failure."""
 
     public: ClassVar[str] = (
-        "The site failed, and keeps the details to itself. In simulation, `engine=local` shows them."
+        "The site failed, and keeps the details in failure.txt in its own folder: in simulation, ~/flwr-cardio/run-ID."
     )
 
 
@@ -42,7 +42,7 @@ class LeakError(DataError):
 class NoExamplesError(DataError):
     """Every patient was left out."""
 
-    public = "No site has a usable study to train on. `flwr-cardio inspect PATH` shows why."
+    public = "No site has an example to train on. For cine studies, `flwr-cardio inspect PATH` shows why."
 
 
 class OutputError(CardioError):
@@ -75,10 +75,31 @@ class ProtocolError(CardioError):
     public = "The site refused a message that is malformed, out of order or from another version."
 
 
+class PlainMessageError(ProtocolError):
+    """A message did not come from the encrypted strategy, or a reply not from the mod."""
+
+    public = "The message is not encrypted. Use `EncryptedFedAvg` and `encryption_mod` together, also for queries."
+
+
 class IntegrityError(ProtocolError):
     """A sum or a sealed key failed authentication."""
 
     public = "A sum or key failed authentication, so the site retired the key. Start a new run."
+
+
+class HandlerError(CardioError):
+    """An app's handler replied with something that cannot be averaged."""
+
+    public = (
+        "A handler must reply with at most one ArrayRecord of real NumPy arrays, and with its number of examples in a "
+        "MetricRecord, under the name that the strategy has as `weighted_by_key`."
+    )
+
+
+class AbsentError(CardioError):
+    """A simulated site sits a round out."""
+
+    public = "The site dropped out of this round, as `dropout` asks."
 
 
 class PolicyError(CardioError):
@@ -95,3 +116,7 @@ class NotASiteError(PolicyError):
 
 class FederationError(CardioError):
     """The run as a whole cannot go on, for instance without its quorum."""
+
+
+class QuorumError(FederationError):
+    """Too few sites contributed to a sum."""
