@@ -53,7 +53,7 @@ def inspect(path: Path, options: ReadingOptions | None = None, report: Path | No
     if report is not None:
         page = contact_sheet(list(zip(studies, pictures, strict=True)), skipped, found.warnings)
         try:
-            write_atomically(report, page.encode(errors="replace"))
+            write_atomically(report.expanduser(), page.encode(errors="replace"))
         except OSError as error:
             raise OutputError(f"Cannot write {report} ({error.strerror}). Give another `--report`.") from error
     return found

@@ -1,5 +1,7 @@
 """Outline the heart in every frame."""
 
+import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from flwr_cardio.data.cohort import (
     warn_of_studies,
 )
 from flwr_cardio.data.contours import without_contours
-from flwr_cardio.data.nifti import is_written_mask, write_masks
+from flwr_cardio.data.labels import listing
+from flwr_cardio.data.nifti import is_untouched_mask, write_masks
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError, OutputError
@@ -28,6 +31,8 @@ def segment(path: Path, out: Path, model: Path | None = None, options: ReadingOp
 
         segmenter = TrainedModel.load(model).segmenter
     cohort = open_cohort(path, options)
+    out = out.expanduser()
+    _check_replaceable([_mask_path(out, case) for case in cohort.cases])
     warn_of_cohort(cohort)
     results = list(map_on_all_cores(partial(_segment_case, segmenter, out), cohort.cases, "Segmenting"))
     skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped))]
@@ -39,15 +44,28 @@ def segment(path: Path, out: Path, model: Path | None = None, options: ReadingOp
     return [file for file, _ in written]
 
 
+def _mask_path(out: Path, case: Case) -> Path:
+    return out / f"{case.id}.nii.gz"
+
+
+def _check_replaceable(files: Sequence[Path]) -> None:
+    """A file of a mask's name may be the cine itself, or hold someone's corrections."""
+    present = [file for file in files if os.path.exists(file)]  # noqa: PTH110  (False where `out` is locked)
+    untouched = map_on_all_cores(is_untouched_mask, present, "Checking earlier masks")
+    if kept := [file.name for file, ours in zip(present, untouched, strict=True) if not ours]:
+        raise OutputError(
+            f"These files in {present[0].parent} were not written by `segment`, or were edited since: {listing(kept)}. "
+            "Nothing was overwritten. Give another `--out`, or move them away."
+        )
+
+
 def _segment_case(segmenter: Segmenter, out: Path, case: Case) -> tuple[Path, tuple[str, ...]] | Skipped:
     try:
         study = without_contours(case.source).read()
         masks = segmenter(study)
     except DataError as error:
         return Skipped(case.id, str(error))
-    file = out / f"{case.id}.nii.gz"
-    if file.exists() and not is_written_mask(file):
-        raise OutputError(f"{file} exists and was not written by `segment`. Give another `--out`.")
+    file = _mask_path(out, case)
     try:
         write_masks(file, masks, study)
     except OSError as error:

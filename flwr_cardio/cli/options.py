@@ -15,5 +15,5 @@ LabelMapText = Annotated[
     str, typer.Option("--label-map", metavar="MAP", help="Mask values, as lv:1,myocardium:2,rv:3. Default: ACDC's.")
 ]
 SpacingText = Annotated[
-    str, typer.Option("--spacing", metavar="MM", help="For PNG or JPEG frames: row, column and slice, as 1.4x1.4x8.")
+    str, typer.Option("--spacing", metavar="MM", help="For files that state none: row, column and slice, as 1.4x1.4x8.")
 ]

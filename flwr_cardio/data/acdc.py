@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from flwr_cardio.data import nifti
 from flwr_cardio.data.contours import MaskFiles, mask_name
 from flwr_cardio.data.findings import Findings, Found
-from flwr_cardio.data.options import LabelMap
+from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.sheet import find_columns, read_covariates, without_blanks
 from flwr_cardio.data.study import Case, Covariates, Skipped
 from flwr_cardio.data.tree import File, group_by
 from flwr_cardio.errors import DataError
@@ -16,18 +17,18 @@ _CINE_SUFFIX = re.compile(r"_4d$", re.IGNORECASE)
 _BIDS_SUBJECT = re.compile(r"sub-[a-zA-Z0-9]+(?=_)")
 
 
-def find_studies(files: Sequence[File], infos: Mapping[str, File], label_map: LabelMap, findings: Findings) -> None:
+def find_studies(files: Sequence[File], infos: Mapping[str, File], options: ReadingOptions, findings: Findings) -> None:
     """`infos` has the `Info.cfg` of each folder with one."""
     for folder, own in group_by(files, lambda file: file.folder).items():
-        _search_folder(own, infos.get(folder), label_map, findings)
+        _search_folder(own, infos.get(folder), options, findings)
 
 
-def _search_folder(files: Sequence[File], info: File | None, label_map: LabelMap, findings: Findings) -> None:
+def _search_folder(files: Sequence[File], info: File | None, options: ReadingOptions, findings: Findings) -> None:
     plain = [file for file in files if mask_name(file)[1:] == (None, False)]
     companions = group_by(sorted(set(files) - set(plain)), lambda file: mask_name(file)[0])
-    own = {file: companions.pop(_cine_name(file).casefold(), []) for file in plain}
+    own = {file: companions.get(_cine_name(file).casefold(), []) for file in plain}
     cines = {}
-    for file in sorted([*plain, *(file for unclaimed in companions.values() for file in unclaimed)]):
+    for file in sorted(set(files).difference(*own.values())):
         try:
             image = nifti.open_cine(file)
             if nifti.holds_masks(image) or mask_name(file)[2]:
@@ -43,15 +44,18 @@ def _search_folder(files: Sequence[File], info: File | None, label_map: LabelMap
         owns_folder = stacks == [file] and (info is not None or _cine_name(file) == folder)
         name = folder if owns_folder else nifti.stem(file)
         try:
-            label, covariates = _read_info(info) if info and owns_folder else (None, Covariates())
+            label, covariates, doubts = _read_info(info) if info and owns_folder else (None, Covariates(), [])
         except DataError as error:
             findings.skipped.append(Skipped(str(file), str(error)))
             continue
-        masks = MaskFiles(tuple(mask for mask in own.get(file, ()) if mask_name(mask)[2]), label_map=label_map)
+        if info and not owns_folder and view == "short-axis":
+            doubts.append(f"Its folder holds several cines, so {info.name} was not used. Give each a folder.")
+        masks = MaskFiles(tuple(mask for mask in own.get(file, ()) if mask_name(mask)[2]), label_map=options.label_map)
         subject = _BIDS_SUBJECT.match(name)
-        source = masks.attach(nifti.NiftiSource(file))
+        source = masks.attach(nifti.NiftiSource(file, options.spacing))
         settings = (("pixel type", pixel_type),)
-        case = Case(name, subject[0] if subject else name, source, label, covariates, view, acquisition=settings)
+        patient = subject[0] if subject else name
+        case = Case(name, patient, source, label, covariates, view, tuple(doubts), acquisition=settings)
         findings.found.append(Found(case, (str(file),)))
 
 
@@ -59,15 +63,11 @@ def _cine_name(file: File) -> str:
     return _CINE_SUFFIX.sub("", nifti.stem(file))
 
 
-def _read_info(file: File) -> tuple[str | None, Covariates]:
-    """The label and covariates. `ED` and `ES` are annotations, which a new patient lacks, so they are not read."""
+def _read_info(file: File) -> tuple[str | None, Covariates, list[str]]:
+    """Label, covariates and warnings. `ED` and `ES` are annotations, which a new patient lacks, and are not read."""
     lines = file.read().decode("utf-8-sig", errors="replace").splitlines()
     pairs = (re.split("[:=]", line, maxsplit=1) for line in lines)
-    fields = {pair[0].strip().casefold(): pair[1].strip().strip("\"'") for pair in pairs if len(pair) == 2}
-    try:
-        height, weight = (
-            float(fields[key].replace(",", ".")) if fields.get(key) else None for key in ("height", "weight")
-        )
-    except ValueError as error:
-        raise DataError(f"Height or Weight in {file.name} is not a number. Give cm and kg, without units.") from error
-    return fields.get("group") or None, Covariates.plausible(None, None, height, weight)
+    fields = {pair[0].strip(): pair[1].strip().strip("\"'") for pair in pairs if len(pair) == 2}
+    columns = find_columns(list(fields))
+    cells = without_blanks({column: fields[name] for column, name in columns.items()})
+    return cells.get("label"), *read_covariates(cells, columns, file.name)

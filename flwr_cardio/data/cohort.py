@@ -14,7 +14,7 @@ from flwr_cardio.data.findings import Findings, Found
 from flwr_cardio.data.labels import Sheets, label_by_folder, listing
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.scan import scan
-from flwr_cardio.data.sheet import read_sheet
+from flwr_cardio.data.sheet import read_sheet, usual_spellings
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.study import Skipped as Skipped
 from flwr_cardio.data.tree import File, common_folder, group_by, list_files
@@ -63,10 +63,12 @@ def open_cohort(path: Path, options: ReadingOptions | None = None, *, any_view: 
     cases = sheets.apply(found)
     if not nifti.SUFFIX.search(path.name):
         findings.warnings += sheets.unmatched(cases, [str(file) for file in files])
-    if not options.labels and not any(case.label for case in cases):
+    if by_folder := not options.labels and not any(case.label for case in cases):
         cases = label_by_folder(found, cases, path.as_posix())
-        if classes := sorted({case.label for case in cases if case.label}):
-            findings.warnings.append(f"Labels were taken from the names of folders: {listing(classes)}.")
+    spellings = usual_spellings([case.label for case in cases if case.label])
+    cases = [replace(case, label=spellings[case.label]) if case.label else case for case in cases]
+    if by_folder and (classes := sorted(set(spellings.values()))):
+        findings.warnings.append(f"Labels were taken from the names of folders: {listing(classes)}.")
     cases = _attach_contours(cases, segmentations, options, findings)
     if not any_view:
         findings.skipped += [Skipped(c.id, views.REFUSALS[c.view]) for c in cases if c.view != "short-axis"]
@@ -132,7 +134,7 @@ def _search(files: Sequence[File], sheets: Sheets, options: ReadingOptions, find
     findings.skipped += contents.damaged
     infos = {file.folder: file for file in contents.others if file.name.casefold() == acdc.INFO_NAME}
     exams.find_studies(contents.images, sheets.patient_at, findings)
-    acdc.find_studies(contents.volumes, infos, options.label_map, findings)
+    acdc.find_studies(contents.volumes, infos, options, findings)
     pictures.find_studies(contents.pictures, options.spacing, findings)
     findings.set_aside += contents.set_aside
     for file in contents.others:

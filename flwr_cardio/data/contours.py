@@ -1,7 +1,7 @@
 """A hospital's own contours, as NIfTI or DICOM SEG, for any subset of a study's frames."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -135,14 +135,6 @@ class ContourIndex:
     def unused(self) -> Iterator[Skipped]:
         for file in sorted(self._unused):
             yield Skipped(str(file), "These contours belong to no study, by their name or the images they refer to.")
-
-
-def read_contours(folder: Path, case: Case, study: Study, label_map: LabelMap = ()) -> Mapping[int, Masks]:
-    """The study's contours in `folder` by frame; empty if it has none there.
-
-    This searches the folder. For a whole cohort, `ReadingOptions.masks` searches it just once.
-    """
-    return ContourIndex.of(folder, label_map).files_of(case).read(without_contours(case.source), study)
 
 
 def without_contours(source: Source) -> Source:

@@ -109,13 +109,14 @@ def label_by_folder(found: Sequence[Found], cases: Sequence[Case], root: str) ->
 
 
 def _with_rows(case: Case, rows: Sequence[Row], *, contradictory: bool) -> Case:
-    labels = {row.label: row for row in reversed(rows) if row.label}
+    labels = {row.label.casefold(): row for row in reversed(rows) if row.label}
     if contradictory or len(labels) > 1:
         claims = {(row.patient, row.label): row for row in reversed(rows)}
         named = listing([f"{row} ({row.patient} {row.label})" for row in reversed(claims.values())])
         case = _warned(replace(case, label=None), f"It has no label, since its rows are contradictory: {named}.")
     elif labels:
-        ((label, row),) = labels.items()
+        (row,) = labels.values()
+        label = row.label
         if case.label and case.label.casefold() != label.casefold():
             case = _warned(case, f"Info.cfg says {case.label}, but {row} says {label}, which was used.")
         case = replace(case, label=label)

@@ -1,6 +1,7 @@
 """4D NIfTI cines and their masks."""
 
 import gzip
+import hashlib
 import io
 import math
 import re
@@ -19,7 +20,8 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 from numpy.typing import NDArray
 
-from flwr_cardio.data.study import MIN_FRAMES, Masks, Spacing, Study, View, check_voxel_count
+from flwr_cardio.data.options import GIVE_SPACING
+from flwr_cardio.data.study import MIN_FRAMES, Masks, Spacing, Structure, Study, View, check_voxel_count
 from flwr_cardio.data.tree import File, digest
 from flwr_cardio.data.views import judge_view, named_view
 from flwr_cardio.errors import DataError
@@ -31,20 +33,30 @@ WRITER = "flwr-cardio"
 MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
 # Cine slices are 5 to 10 mm deep and pixels 1 to 2 mm wide, so the slice axis stands out by more than this ratio.
 THICK_SLICE_RATIO = 1.5
+# A file saved without its spacing claims 1 mm, and fewer slices of that depth than this cannot hold a heart.
+MIN_MILLIMETRE_SLICES = 40
 
 
 @dataclass(frozen=True)
 class NiftiSource:
     file: File
+    spacing: tuple[float, float, float] | None = None
+    """Row, column and slice in mm, in case the file states none."""
 
     def fingerprint(self) -> str:
-        return digest([self.file])
+        return digest([self.file], self.spacing)
 
     def read(self) -> Study:
         image = open_cine(self.file)
         sizes = _sizes_mm(image)
         column, row, depth = _find_axes(image.shape[:3], sizes)
         voxels = _read_voxels(image, self.file).reshape(*image.shape[:3], -1)
+        if 0 < voxels.max() <= max(Structure) and np.array_equal(voxels, voxels.round()):
+            raise DataError(f"{self.file.name} holds masks, not images. To use them, give their folder as `--masks`.")
+        if sizes == [1, 1, 1] and image.shape[depth] < MIN_MILLIMETRE_SLICES:
+            if self.spacing is None:
+                raise DataError(f"{self.file.name} was saved without its spacing, as voxels of 1 mm. {GIVE_SPACING}")
+            sizes[row], sizes[column], sizes[depth] = self.spacing
         return Study(
             images=np.ascontiguousarray(voxels.transpose(3, depth, row, column)),
             spacing=Spacing(sizes[row], sizes[column], (sizes[depth],) * image.shape[depth]),
@@ -107,15 +119,23 @@ def write_masks(path: Path, masks: Masks, study: Study) -> None:
     image = nibabel.Nifti1Image(volume, affine)
     image.header.set_xyzt_units("mm")
     image.header.set_intent("label", name=WRITER)
+    image.header["descrip"] = _seal(image)
     write_atomically(path, gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 
 
-def is_written_mask(path: Path) -> bool:
-    """Whether `write_masks` made the file. Any other of that name may be the cine itself, or someone's own contours."""
+def is_untouched_mask(path: Path) -> bool:
+    """Whether the file is as `write_masks` left it. Editors keep a header, so the voxels are checked against it."""
+    file = File(path.as_posix())
     try:
-        return bool(_open(File(path.as_posix())).header.get_intent()[2] == WRITER)
+        image = _open(file)
+        with _reading(file):
+            return bool(image.header.get_intent()[2] == WRITER and image.header["descrip"] == _seal(image))
     except DataError:
         return False
+
+
+def _seal(image: nibabel.Nifti1Image) -> bytes:
+    return hashlib.sha256(np.asarray(image.dataobj).tobytes(order="F")).hexdigest().encode()
 
 
 @contextmanager
@@ -146,6 +166,8 @@ def _open(file: File) -> nibabel.Nifti1Image:
     if not isinstance(image, nibabel.Nifti1Image):
         raise DataError(f"{file.name} is not a NIfTI image. Export it again.")
     check_voxel_count(math.prod(image.shape))
+    if image.get_data_dtype().kind not in "iuf" or min(image.shape) < 1 or not np.isfinite(image.affine).all():
+        raise DataError(f"{file.name} is empty, complex or in colour, or its position is damaged. Export it again.")
     return image
 
 

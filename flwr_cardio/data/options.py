@@ -11,6 +11,7 @@ from flwr_cardio.settings import DataSettings
 LabelMap = tuple[tuple[int, Structure], ...]
 """Pairs of a mask's value and its meaning."""
 
+GIVE_SPACING = "Give row, column and slice in mm, as `--spacing 1.4x1.4x8` or `data.spacing=1.4x1.4x8`."
 STRUCTURE_NAMES = {structure.name.casefold(): structure for structure in Structure} | {"myo": Structure.MYOCARDIUM}
 
 
@@ -22,7 +23,7 @@ class ReadingOptions:
     """A folder of contours, which replace any that lie beside the studies."""
     label_map: LabelMap = ()
     spacing: tuple[float, float, float] | None = None
-    """Row, column and slice spacing in mm, for pictures."""
+    """Row, column and slice spacing in mm, for pictures and for NIfTI files that state none."""
 
     @classmethod
     def parse(

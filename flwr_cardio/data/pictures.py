@@ -10,6 +10,7 @@ import PIL.Image
 
 from flwr_cardio.data.depths import slice_depths
 from flwr_cardio.data.findings import Findings, Found
+from flwr_cardio.data.options import GIVE_SPACING
 from flwr_cardio.data.study import MIN_FRAMES, Case, Images, Skipped, Spacing, Study, check_voxel_count
 from flwr_cardio.data.timing import Timing, align, spread_over_beat
 from flwr_cardio.data.tree import File, digest, group_by
@@ -72,10 +73,7 @@ def _study_of(file: File) -> tuple[str, str]:
 
 def _lay_out(files: Sequence[File], spacing: tuple[float, float, float] | None) -> PictureSource:
     if spacing is None:
-        raise DataError(
-            "Pictures do not state their spacing. Give row, column and slice in mm, as `--spacing 1.4x1.4x8` or "
-            "`data.spacing=1.4x1.4x8`."
-        )
+        raise DataError(f"Pictures do not state their spacing. {GIVE_SPACING}")
     slices, numbers = [], []
     for file in files:
         stem = file.name.rpartition(".")[0]

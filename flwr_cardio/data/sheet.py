@@ -73,15 +73,12 @@ def read_sheet(file: File, warnings: list[str]) -> list[Row]:
     if "label" not in columns:
         warnings.append(f"{file.name} has no column named `label` or `diagnosis`, so it gives no labels.")
     records = [dict(zip(columns, row, strict=True)) for row in table[list(columns.values())].to_numpy().tolist()]
-    spellings = _usual_spellings([record.get("label", "") for record in records])
+    spellings = usual_spellings([record.get("label", "") for record in records])
     rows = []
     for number, record in zip(table.index, records, strict=True):
-        cells = {column: cell for column, cell in record.items() if cell.casefold() not in BLANKS}
-        covariates, unclear = _covariates(cells, columns)
-        warnings += [
-            f"`{cells[column]}` in row {number} of {file.name} is not a plausible `{columns[column]}`, and was ignored."
-            for column in unclear
-        ]
+        cells = without_blanks(record)
+        covariates, doubts = read_covariates(cells, columns, f"row {number} of {file.name}")
+        warnings += doubts
         path = cells.get("path", "").replace("\\", "/")
         if path and not re.match(r"[A-Za-z]:/", path):
             path = posixpath.normpath(posixpath.join(file.folder, path))
@@ -90,6 +87,10 @@ def read_sheet(file: File, warnings: list[str]) -> list[Row]:
             Row(file.name, number, unicodedata.normalize("NFC", path), cells.get("patient", ""), label, covariates)
         )
     return rows
+
+
+def without_blanks(record: Mapping[str, str]) -> dict[str, str]:
+    return {column: cell for column, cell in record.items() if cell.casefold() not in BLANKS}
 
 
 def _plain(name: str) -> str:
@@ -105,7 +106,7 @@ def _is_header(names: Sequence[str]) -> bool:
     return len(columns) > 1 and ("path" in columns or "patient" in columns)
 
 
-def _usual_spellings(labels: Sequence[str]) -> dict[str, str]:
+def usual_spellings(labels: Sequence[str]) -> dict[str, str]:
     """`Normal` and `normal` are one class, as are `1` and `1.0`."""
     usual: dict[str, str] = {}
     tidy = {label: re.sub(r"^(\d+)[.,]0+$", r"\1", _tidy(label)) for label in set(labels)}
@@ -114,8 +115,8 @@ def _usual_spellings(labels: Sequence[str]) -> dict[str, str]:
     return {label: usual[tidied.casefold()] for label, tidied in tidy.items()}
 
 
-def _covariates(cells: Mapping[str, str], columns: Mapping[str, str]) -> tuple[Covariates, list[str]]:
-    """With the columns whose cells make no sense."""
+def read_covariates(cells: Mapping[str, str], columns: Mapping[str, str], place: str) -> tuple[Covariates, list[str]]:
+    """With a warning for each cell that makes no sense."""
     values: dict[str, float] = {}
     for column, units in UNITS.items():
         match = re.fullmatch(r"\+?(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?) ?([a-z]*)", _tidy(cells.get(column, "")).casefold())
@@ -127,4 +128,8 @@ def _covariates(cells: Mapping[str, str], columns: Mapping[str, str]) -> tuple[C
         values.get("age"), SEXES.get(sex), values.get("height_cm"), values.get("weight_kg")
     )
     unclear = [column for column, value in vars(covariates).items() if value is None and column in cells]
-    return covariates, [column for column in unclear if column != "sex" or sex not in UNSTATED_SEX]
+    return covariates, [
+        f"`{cells[column]}` in {place} is not a plausible `{columns[column]}`, and was ignored."
+        for column in unclear
+        if column != "sex" or sex not in UNSTATED_SEX
+    ]

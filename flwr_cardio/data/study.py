@@ -19,6 +19,8 @@ View = Literal["short-axis", "long-axis", "unknown"]
 MIN_FRAMES = 3
 # 1 GiB in memory. A large clinical stack, 512 x 512 pixels, 16 slices and 50 frames, has 210 million.
 MAX_VOXELS = 2**28
+# In kg/m², from a premature baby to extreme obesity.
+BODY_MASS_INDEX = (6, 110)
 
 
 def check_voxel_count(voxels: int) -> None:
@@ -109,10 +111,15 @@ class Covariates:
 
         if height_cm is not None and height_cm < 3:
             height_cm = round(100 * height_cm, 4)
-        return cls(within(age, 0, 120), sex, within(height_cm, 30, 260), within(weight_kg, 1, 400))
+        height_cm, weight_kg = within(height_cm, 30, 260), within(weight_kg, 1, 400)
+        if height_cm and weight_kg and not within(weight_kg / (height_cm / 100) ** 2, *BODY_MASS_INDEX):
+            # One is in inches, or the two are swapped.
+            height_cm = weight_kg = None
+        return cls(within(age, 0, 120), sex, height_cm, weight_kg)
 
     def filled_from(self, other: "Covariates") -> "Covariates":
-        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
+        filled = replace(other, **{name: value for name, value in vars(self).items() if value is not None})
+        return self.plausible(**vars(filled))
 
     @property
     def body_surface_m2(self) -> float | None:

@@ -72,7 +72,7 @@ class File(NamedTuple):
 
 def list_files(path: Path, *, depth: int = MAX_FOLDER_DEPTH) -> tuple[list[File], list[Skipped]]:
     """Every file that is not hidden, in order; and the folders and archives that cannot be listed."""
-    entries = list(_walk(path, depth, set()) if path.is_dir() else _expand(File(path.as_posix())))
+    entries = list(_walk(path, depth, {}) if path.is_dir() else _expand(File(path.as_posix())))
     return [e for e in entries if isinstance(e, File)], [e for e in entries if isinstance(e, Skipped)]
 
 
@@ -119,10 +119,12 @@ def _is_hidden(name: str) -> bool:
     return (name.startswith(".") and name != ".") or name in ("__MACOSX", "Thumbs.db")
 
 
-def _walk(folder: Path, depth: int, seen: set[Path]) -> Iterator[File | Skipped]:
+def _walk(folder: Path, depth: int, seen: dict[Path, Path]) -> Iterator[File | Skipped]:
     if (real := folder.resolve()) in seen:
+        if seen[real] not in folder.parents:
+            yield Skipped(str(folder), f"It is the same folder as {seen[real]}, which was read. Remove one link.")
         return
-    seen.add(real)
+    seen[real] = folder
     try:
         entries = sorted((e for e in os.scandir(folder) if not _is_hidden(e.name)), key=lambda entry: entry.name)
     except OSError as error:

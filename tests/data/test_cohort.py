@@ -7,6 +7,8 @@ import pytest
 
 from flwr_cardio.data import nifti
 from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.study import Spacing
 from flwr_cardio.errors import DataError
 
 
@@ -124,3 +126,44 @@ def test_a_zipped_cine_with_a_4d_mask_and_a_long_axis_view(tmp_path, cine):
     (case,) = cohort.cases
     assert np.array_equal(case.source.read().masks[2], cine.T[2] % 4)
     assert [(item.path, "long-axis" in item.reason) for item in cohort.skipped] == [("A1_la_4ch", True)]
+
+
+@pytest.mark.parametrize(
+    ("height", "surface", "warned"),
+    [
+        *[(typed, 2.0, False) for typed in ("1.80", "180 cm", "1,8 m")],
+        *[(typed, None, False) for typed in ("nan", "NA", "")],
+        *[(typed, None, True) for typed in ("-1", "0", "inf", "71", "tall")],
+    ],
+)
+def test_a_typed_height_gives_the_right_body_size_or_none(tmp_path, cine, height, surface, warned):
+    save(tmp_path / "p/p_4d.nii", cine)
+    (tmp_path / "p/Info.cfg").write_text(f"Group: NA\nHeight: {height}\nWeight: 80\n")
+    (case,) = open_cohort(tmp_path).cases
+    assert (case.label, case.covariates.body_surface_m2, bool(case.warnings)) == (None, surface, warned)
+
+
+def test_a_class_has_one_spelling_and_linked_folders_are_followed_once(tmp_path, cine):
+    (tmp_path / "cohort").mkdir()
+    for name, group in zip("abc", ["dcm", "DCM", "DCM"], strict=True):
+        save(tmp_path / name / "cine.nii", cine).with_name("Info.cfg").write_text(f"Group: {group}")
+        (tmp_path / "cohort" / name).symlink_to(tmp_path / name)
+    (tmp_path / "a/loop").symlink_to(tmp_path / "cohort")
+    (tmp_path / "cohort/d").symlink_to(tmp_path / "a")
+    cohort = open_cohort(tmp_path / "cohort")
+    assert [(case.id, case.label) for case in cohort.cases] == [("a", "DCM"), ("b", "DCM"), ("c", "DCM")]
+    assert [(Path(item.path).name, "same folder" in item.reason) for item in cohort.skipped] == [("d", True)]
+
+
+def test_a_file_saved_without_its_spacing_is_not_measured_in_millimetres(tmp_path, cine, only_study):
+    save(tmp_path / "scan.nii", cine, (1, 1, 1))
+    with pytest.raises(DataError, match="--spacing"):
+        only_study(tmp_path)
+    assert only_study(tmp_path, ReadingOptions.parse(spacing="1.25x1.5x8")).spacing == Spacing(1.25, 1.5, (8,) * 4)
+
+
+def test_masks_and_complex_images_are_no_cines(tmp_path, cine, only_study):
+    with pytest.raises(DataError, match="holds masks"):
+        only_study(save(tmp_path / "saved_by_an_editor.nii", cine % 4))
+    with pytest.raises(DataError, match="complex"):
+        only_study(save(tmp_path / "raw.nii", cine.astype(np.complex64)))

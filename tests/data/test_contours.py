@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import highdicom
 import nibabel
 import numpy as np
@@ -9,7 +12,6 @@ from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.segment import segment
 from flwr_cardio.data import nifti
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.contours import read_contours
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.errors import DataError, OutputError, SettingsError
 
@@ -30,16 +32,21 @@ def masks(pixels):
     return (pixels(seed=9) % 4).astype(np.uint8) * np.isin(np.arange(10), (2, 7))[:, None, None, None]
 
 
+def contours(folder, label_map=""):
+    (case,) = open_cohort(folder / "export", ReadingOptions.parse(masks=folder, label_map=label_map)).cases
+    return case.source.read().masks
+
+
 def assert_same(found, masks):
     assert list(found) == [2, 7]
     assert np.array_equal(list(found.values()), masks[[2, 7]])
 
 
 def test_what_segment_writes_is_read_back_and_is_no_study(tmp_path, export, masks):
-    _, case, study = export
-    assert read_contours(tmp_path, case, study) == {}
+    study = export[2]
+    assert contours(tmp_path) == {}
     nifti.write_masks(tmp_path / "masks/P1.nii.gz", masks, study)
-    assert_same(read_contours(tmp_path / "masks", case, study), masks)
+    assert_same(contours(tmp_path), masks)
     assert [case.id for case in open_cohort(tmp_path).cases] == ["P1"]
 
 
@@ -54,26 +61,26 @@ def test_frames_saved_in_another_orientation_with_other_values(tmp_path, export,
 
 
 def test_a_mask_from_elsewhere_in_the_patient_is_refused(tmp_path, export, masks):
-    _, case, study = export
+    study = export[2]
     nibabel.Nifti1Image(masks.T, study.affine + np.eye(4, k=3) * 20).to_filename(tmp_path / "P1.nii")
     with pytest.raises(DataError, match="cine's grid"):
-        read_contours(tmp_path, case, study)
+        contours(tmp_path)
 
 
 def test_swapped_ventricles_are_noticed(tmp_path, export):
-    _, case, study = export
+    study = export[2]
     mask = np.zeros(study.images.shape, np.uint8)
     mask[..., 1:5, 1:5], mask[..., 2:4, 2:4], mask[..., 5:7, 1:5] = 2, 1, 3
     nifti.write_masks(tmp_path / "P1.nii.gz", mask, study)
     with pytest.raises(DataError, match="surrounds value 1"):
-        read_contours(tmp_path, case, study)
+        contours(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
 @pytest.mark.parametrize("names", [("RV cavity", "LV myocardium", "Left ventricle"), ("one", "two", "three")])
 def test_dicom_segmentations(tmp_path, export, masks, only_study, kind, names):
-    datasets, case, study = export
+    datasets = export[0]
     tissue = codes.SCT.Tissue
     segments = [highdicom.seg.SegmentDescription(n + 1, name, tissue, tissue, "MANUAL") for n, name in enumerate(names)]
     for frame in (2, 7):
@@ -83,8 +90,7 @@ def test_dicom_segmentations(tmp_path, export, masks, only_study, kind, names):
         made.save_as(tmp_path / f"export/seg{frame}")
     if names[0] == "one":
         assert "label map" in only_study(tmp_path / "export").warnings[0]
-        label_map = ReadingOptions.parse(label_map="rv:1 myo:2 lv:3").label_map
-        assert_same(read_contours(tmp_path, case, study, label_map), masks)
+        assert_same(contours(tmp_path, "rv:1 myo:2 lv:3"), masks)
     else:
         assert_same(only_study(tmp_path / "export").masks, masks)
 
@@ -102,3 +108,33 @@ def test_segment_overwrites_its_own_masks_but_never_the_cine(tmp_path, cohort_fo
     with pytest.raises(OutputError, match="not written by"):
         segment(tmp_path, tmp_path)
     assert cine.read_bytes() == content
+
+
+@pytest.fixture
+def patient(tmp_path, cohort_folder):
+    return shutil.copytree(cohort_folder / "patient000", tmp_path / "patient000")
+
+
+def test_segment_never_overwrites_a_corrected_mask(tmp_path, patient, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (file,) = segment(patient, Path("~/masks"))
+    assert file.parent == tmp_path / "masks"
+    image = nibabel.load(file)
+    voxels = np.asarray(image.dataobj).copy()
+    voxels[0, 0, 0, 0] = 3
+    nibabel.Nifti1Image(voxels, image.affine, image.header).to_filename(file)
+    corrected = file.read_bytes()
+    with pytest.raises(OutputError, match="edited since: patient000"):
+        segment(patient, file.parent)
+    assert file.read_bytes() == corrected
+
+
+def test_masks_written_beside_the_cine_leave_it_its_reference_contours(patient, only_study):
+    before = only_study(patient)
+    nifti.write_masks(patient / "patient000.nii.gz", np.ones(before.images.shape, np.uint8), before)
+    assert list(only_study(patient).masks) == list(before.masks) != []
+
+
+def test_a_damaged_reference_mask_does_not_stop_segment(tmp_path, patient):
+    min(patient.glob("*_gt.nii.gz")).write_bytes(b"damaged")
+    assert segment(patient, tmp_path / "out") == [tmp_path / "out/patient000.nii.gz"]

@@ -203,3 +203,30 @@ def test_limits_on_pixels_file_size_and_depth(tmp_path, pixels):
     cohort = open_cohort(tmp_path)
     assert [case.id for case in cohort.cases] == ["P1"]
     assert ["the limit" in item.reason for item in cohort.skipped] == [True] * 4
+
+
+@pytest.mark.parametrize("limit", ["MAX_ARCHIVE_MEMBERS", "MAX_ARCHIVE_BYTES"])
+def test_limits_on_an_archive(tmp_path, pixels, monkeypatch, limit):
+    archive = zipped(tmp_path / "export.zip", *save(cine_datasets(pixels(3, 1)), tmp_path / "plain"))
+    monkeypatch.setattr(tree, limit, 2)
+    with pytest.raises(DataError, match="over the limit"):
+        open_cohort(archive)
+
+
+def test_the_limit_on_frames_in_a_file(tmp_path, pixels):
+    save(cine_datasets(pixels(1, 1), NumberOfFrames=20_001), tmp_path)
+    with pytest.raises(DataError, match="20,001 frames, over the limit"):
+        open_cohort(tmp_path)
+
+
+def test_a_phase_series_does_not_replace_the_magnitude(tmp_path, pixels, only_study):
+    for seed, part in enumerate(["MAGNITUDE", "PHASE"]):
+        same = {"StudyInstanceUID": "1.2", "FrameOfReferenceUID": "1.3", "ImageType": ["ORIGINAL", "PRIMARY", "T1"]}
+        save(cine_datasets(pixels(seed=seed), SeriesNumber=seed, ComplexImageComponent=part, **same), tmp_path)
+    assert np.array_equal(only_study(tmp_path).images, pixels())
+
+
+@pytest.mark.parametrize("character_set", ["ISO_IR 100", "ISO_IR 192"])
+def test_an_id_is_read_in_its_character_set(tmp_path, pixels, character_set):
+    save(cine_datasets(pixels(3, 1), "KÖLN-7", SpecificCharacterSet=character_set), tmp_path)
+    assert open_cohort(tmp_path).cases[0].patient == "KÖLN-7"

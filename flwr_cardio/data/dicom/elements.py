@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, lru_cache
 
+from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ExplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32
@@ -38,7 +39,11 @@ class Elements:
 
     def text(self, keyword: str) -> str:
         value = self.values.get(_describe(keyword)[0])
-        return value.decode(errors="backslashreplace").strip(" \0") if value else ""
+        if not value or value.isascii():
+            return (value or b"").decode().strip(" \0")
+        names = self.values.get(_describe("SpecificCharacterSet")[0], b"").decode(errors="replace").strip(" \0")
+        with warnings.catch_warnings(action="ignore"):
+            return decode_bytes(value, convert_encodings(names.split("\\")), set()).strip(" \0")
 
     def numbers(self, keyword: str) -> tuple[float, ...]:
         tag, code = _describe(keyword)

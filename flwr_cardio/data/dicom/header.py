@@ -166,6 +166,8 @@ def _other_sequence(elements: Elements, description: str) -> str:
     """Why the image belongs to no anatomical cine, if its header tells."""
     kind = elements.text("FrameType") or elements.text("ImageType")
     prepared = "IR" in elements.text("ScanningSequence") or (elements.number("InversionTime") or 0) > 0
+    # An enhanced file's frame type does not tell magnitude from phase.
+    kind += "\\" + elements.text("ComplexImageComponent")
     return _judge_sequence(kind, description, prepared, elements.text("PhaseContrast") == "YES")
 
 
