@@ -222,3 +222,16 @@ def test_a_slice_of_another_size_is_not_dropped_silently(tmp_path, pixels, only_
     wider = cine_datasets(pixels(10, 5, size=(8, 8)), **{key: stack[0].get(key) for key in UIDS[2:]})
     save(stack + wider[40:], tmp_path)
     assert only_study(tmp_path).warnings == ("Short-axis slices of another size, angle or sequence, set aside: 1.",)
+
+
+@pytest.mark.parametrize("change", ["moved", "weighed"])
+def test_a_change_between_breath_holds_does_not_cut_a_stack_in_two(tmp_path, pixels, only_study, change):
+    datasets = cine_datasets(pixels(), StudyInstanceUID="", FrameOfReferenceUID="", PatientWeight=70)
+    for dataset in datasets[20:30]:
+        if change == "moved":
+            moved = np.add(dataset.ImagePositionPatient, np.multiply(dataset.ImageOrientationPatient[:3], 9))
+            dataset.ImagePositionPatient = moved.round(4).tolist()
+        else:
+            dataset.PatientWeight = 71
+    save(datasets, tmp_path)
+    assert np.array_equal(only_study(tmp_path).images, pixels())

@@ -9,9 +9,9 @@ from flwr_cardio.data.dicom.header import Exam, Image
 from flwr_cardio.data.dicom.people import Examination, is_placeholder, name_patients
 from flwr_cardio.data.dicom.runs import UNTIMED
 from flwr_cardio.data.dicom.source import lay_out
-from flwr_cardio.data.dicom.stacks import Stack, find_stacks, group_by_uid
+from flwr_cardio.data.dicom.stacks import Stack, find_stacks, group_by_uid, group_parallel, interlock
 from flwr_cardio.data.findings import Findings
-from flwr_cardio.data.study import MIN_FRAMES, Skipped
+from flwr_cardio.data.study import MIN_FRAMES, Covariates, Skipped
 from flwr_cardio.data.tree import File, common_folder, group_by
 from flwr_cardio.errors import DataError
 
@@ -33,19 +33,33 @@ class _Visit:
     one_exam: bool
     """Whether a study UID vouches for them. If not, there may be several examinations."""
 
+    def files_of(self, stack: Stack) -> list[File]:
+        return [file for image in stack.images for file in self.copies[image]]
+
     @property
     def one_person(self) -> bool:
         return bool(self.listed) or not is_placeholder(self.images[0].exam.patient)
 
 
+@dataclass(frozen=True)
+class _Cine:
+    """A stack that becomes a study."""
+
+    stack: Stack
+    visit: _Visit
+    files: Sequence[File]
+    unlike: int
+    """How many short-axis slices were set aside in its favour."""
+
+
 def find_studies(images: Sequence[Image], listed_patient: Callable[[str], str], findings: Findings) -> None:
     """`listed_patient` gives the manifest's patient for a path, or an empty text."""
     files_in = Counter(file.folder for file in {image.file for image in images})
-    examinations = []
+    kept, examinations = [], []
 
-    def place(stack: Stack, visit: _Visit) -> str:
-        """The folder that holds just this stack, or else its first file."""
-        files = {file for image in stack.images for file in visit.copies[image]}
+    def place(held: Sequence[File]) -> str:
+        """The folder that holds just these files, or else the first."""
+        files = set(held)
         folders = {file.folder for file in files}
         whole = len(files) > 1 and len(files) == sum(files_in[folder] for folder in folders)
         return common_folder(folders) if whole else str(min(files))
@@ -56,25 +70,45 @@ def find_studies(images: Sequence[Image], listed_patient: Callable[[str], str], 
             try:
                 cines.append(_separate_people(stack, visit))
             except DataError as error:
-                findings.skipped.append(Skipped(place(stack, visit), str(error)))
+                findings.skipped.append(Skipped(place(visit.files_of(stack)), str(error)))
         selection = list(_select(cines, visit))
         rivals = [
             s for s, reason in selection if reason == OUTRANKED and s.view[1] and not s.images[0].acquisition.derived
         ]
         for stack, reason in selection:
             if reason:
-                findings.set_aside.append(Skipped(place(stack, visit), f"{reason} ({_describe(stack)})."))
-                continue
-            files = [file for image in stack.images for file in visit.copies[image]]
-            try:
-                source = lay_out(
-                    stack, duplicates=len(files) - len(stack.images), unlike=sum(len(s.slices) for s in rivals)
-                )
-            except DataError as error:
-                findings.skipped.append(Skipped(place(stack, visit), str(error)))
-                continue
-            examinations.append(Examination(source, stack.view[0], visit.listed, tuple(sorted(map(str, set(files))))))
+                findings.set_aside.append(Skipped(place(visit.files_of(stack)), f"{reason} ({_describe(stack)})."))
+            else:
+                kept.append(_Cine(stack, visit, visit.files_of(stack), sum(len(s.slices) for s in rivals)))
+
+    for cine in _rejoin(kept):
+        try:
+            source = lay_out(cine.stack, duplicates=len(cine.files) - len(cine.stack.images), unlike=cine.unlike)
+        except DataError as error:
+            findings.skipped.append(Skipped(place(cine.files), str(error)))
+            continue
+        paths = tuple(sorted(map(str, set(cine.files))))
+        examinations.append(Examination(source, cine.stack.view[0], cine.visit.listed, paths))
     name_patients(examinations, findings)
+
+
+def _rejoin(cines: Sequence[_Cine]) -> Iterator[_Cine]:
+    """A slice that was moved, or a weight that was corrected, between breath-holds must not cut a heart in two."""
+
+    def scan(cine: _Cine) -> object:
+        first = cine.stack.images[0]
+        person = cine.visit.listed, first.exam._replace(covariates=Covariates(sex=first.exam.covariates.sex))
+        return (person, first.acquisition) if cine.visit.one_person else id(cine)
+
+    for alike in group_by(cines, scan).values():
+        by_stack = {id(cine.stack): cine for cine in alike}
+        for stacks in group_parallel([cine.stack for cine in alike]):
+            parts = [by_stack[id(stack)] for stack in stacks]
+            if len(parts) > 1 and interlock(stacks):
+                whole = Stack([image for stack in stacks for image in stack.images])
+                files = [file for part in parts for file in part.files]
+                parts = [_Cine(whole, parts[0].visit, files, max(part.unlike for part in parts))]
+            yield from parts
 
 
 def _find_visits(images: Sequence[Image], listed_patient: Callable[[str], str]) -> Iterator[_Visit]:

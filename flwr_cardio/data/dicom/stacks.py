@@ -68,6 +68,19 @@ def find_stacks(images: Sequence[Image], *, one_exam: bool) -> Iterator[Stack]:
                 yield from map(Stack, [parallel] if one_exam else _cluster(parallel, _place_in_plane, IN_LINE_MM))
 
 
+def interlock(stacks: Sequence[Stack]) -> bool:
+    """Whether these parallel stacks together make one even stack, as scans of separate visits would not."""
+    planes = [runs[0].images[0].plane for stack in stacks for runs in stack.slices]
+    gaps = np.diff(sorted(stacks[0].directions[2] @ plane.position for plane in planes))
+    depth = planes[0].depth_mm
+    return bool(np.ptp(gaps) <= SAME_SLICE_MM and depth - SAME_SLICE_MM <= gaps.mean() <= 2 * depth)
+
+
+def group_parallel(stacks: Sequence[Stack]) -> list[list[Stack]]:
+    by_first = {stack.images[0]: stack for stack in stacks}
+    return [[by_first[first] for first in own] for own in _cluster(list(by_first), _orientation, PARALLEL)]
+
+
 def group_by_uid(images: Sequence[Image], uid_of: Callable[[Image], str]) -> dict[str, list[Image]]:
     """A UID that is found on one plane alone may have been made anew for each file or series, and counts as empty."""
     joining = {uid for uid, own in group_by(images, uid_of).items() if len({image.plane[:2] for image in own}) > 1}
