@@ -104,7 +104,10 @@ def _print_scores(title: str, folds: list[Fold]) -> dict[str, NDArray[np.float64
 
 def _run(method: Method, folds: list[Fold]) -> tuple[NDArray[np.float64], *tuple[str, ...]]:
     """Whether each (seed, patient) was diagnosed rightly, and the remaining cells of a row."""
-    data = [(fold.task, fold.task.examples(fold.training), fold.task.examples(fold.unseen)) for fold in folds]
+    data = [
+        (fold.task, fold.task.training_examples(fold.training), fold.task.unseen_examples(fold.unseen))
+        for fold in folds
+    ]
     truth = np.concatenate([unseen.targets for *_, unseen in data])
     started = time.process_time()
     fitted = [[method(*fold, seed) for fold in data] for seed in SEEDS]

@@ -38,7 +38,7 @@ def main(
 
 def compare(settings: Settings, out: Path, normal: str) -> None:
     folds = open_folds(settings)
-    truth = np.concatenate([fold.task.examples(fold.unseen).targets for fold in folds])
+    truth = np.concatenate([fold.task.unseen_examples(fold.unseen).targets for fold in folds])
     healthy = folds[0].task.setup.classes.index(normal)
     everyone = {case.id for fold in folds for case in fold.unseen}
     pooled = np.array([_trained_on(everyone, folds, seed) for seed in SEEDS])
@@ -91,13 +91,13 @@ def _trained_on(ids: set[str], folds: list[Fold], seed: int) -> Predictions:
     """Trained on these studies alone, but tested on every site's unseen patients."""
     predictions = []
     for number, fold in enumerate(folds):
-        examples = fold.task.examples([case for case in fold.training if case.id in ids])
+        examples = fold.task.training_examples([case for case in fold.training if case.id in ids])
         predictions.append(_predict(train_in_one_place(fold.task, examples, seed, number), fold))
     return np.concatenate(predictions)
 
 
 def _predict(model: nn.Module, fold: Fold) -> Predictions:
-    return model.probabilities(fold.task.examples(fold.unseen).inputs).argmax(dim=1).numpy()
+    return model.probabilities(fold.task.unseen_examples(fold.unseen).inputs).argmax(dim=1).numpy()
 
 
 if __name__ == "__main__":

@@ -66,7 +66,8 @@ def _diagnose(trained: TrainedModel, case: Case) -> Prediction | Skipped:
         curves = measure_corrected(study, trained.segmenter)
     except DataError as error:
         return Skipped(case.id, str(error))
-    features = cycle_features(curves, case.covariates, trained.card.imaging.phases)
+    covariates = trained.card.hierarchy.finest(case.covariates) if trained.card.hierarchy else case.covariates
+    features = cycle_features(curves, covariates, trained.card.imaging.phases)
     values = trained.classifier.probabilities(torch.from_numpy(features)[None])[0]
     if not values.isfinite().all():
         raise ModelError("The model gives no finite answer, so its weights are damaged. Copy or train it again.")

@@ -128,6 +128,12 @@ class Covariates:
             return None
         return math.sqrt(self.height_cm * self.weight_kg / 3600)
 
+    @property
+    def body_mass_index(self) -> float | None:
+        if self.height_cm is None or self.weight_kg is None:
+            return None
+        return self.weight_kg / (self.height_cm / 100) ** 2
+
 
 class Source(Protocol):
     """Where a study's pixels come from. It is small, so that a cohort of any size fits in memory."""

@@ -61,6 +61,5 @@ def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: 
 
 def _patient_features(covariates: Covariates) -> NDArray[np.float64]:
     """NaN where unknown."""
-    height, weight = covariates.height_cm, covariates.weight_kg
-    body_mass = np.log(weight / (height / 100) ** 2) if height and weight else None
+    body_mass = covariates.body_mass_index and np.log(covariates.body_mass_index)
     return np.array([covariates.age, covariates.sex and covariates.sex == "M", body_mass], np.float64)

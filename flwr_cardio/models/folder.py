@@ -8,6 +8,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flwr_cardio import __version__
+from flwr_cardio.anonymize.covariates import Hierarchy
 from flwr_cardio.errors import ModelError
 from flwr_cardio.files import write_atomically
 from flwr_cardio.imaging.features import FEATURES
@@ -36,6 +37,8 @@ class ModelCard(BaseModel):
     segmenter: Literal["kmeans", "unet"] = "kmeans"
     imaging: ImagingSettings
     features: tuple[str, ...] = FEATURES
+    hierarchy: Hierarchy | None = None
+    """The public bands in which it takes age, sex, height and weight. None if it takes them exactly."""
     model: str = "mf_lstm"
     lstm: LstmSettings
 

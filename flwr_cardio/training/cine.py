@@ -1,6 +1,7 @@
 """Diagnosis from a cine's measures over the cardiac cycle."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -44,6 +45,7 @@ class CineDiagnosis(Task):
             held_out=setup.held_out if self._same_split else None,
             segmenter="unet" if unet else "kmeans",
             imaging=settings.imaging,
+            hierarchy=self.hierarchy,
             model=settings.model,
             lstm=settings.lstm,
         )
@@ -51,15 +53,15 @@ class CineDiagnosis(Task):
         self._measured: dict[str, Measured | None] = {}
 
     def examples(self, cases: Sequence[Case]) -> Examples:
-        usable, phases = self._usable(cases), self._card.imaging.phases
+        usable, phases = self._measure(cases), self._card.imaging.phases
         cycles = [cycle_features(item.curves, item.case.covariates, phases) for item in usable]
         return Examples(
             inputs=torch.tensor(np.reshape(cycles, (-1, phases, len(FEATURES))), dtype=torch.float32),
             targets=torch.tensor([self._card.classes.index(item.case.label) for item in usable], dtype=torch.int64),
         )
 
-    def unusable(self, cases: Sequence[Case]) -> int:
-        return len(cases) - len(self._usable(cases))
+    def usable(self, cases: Sequence[Case]) -> Sequence[Case]:
+        return [item.case for item in self._measure(cases)]
 
     def describe(self, examples: Examples) -> Totals:
         return feature_moments(examples.inputs)
@@ -80,7 +82,7 @@ class CineDiagnosis(Task):
         return nn.functional.cross_entropy(logits, targets.repeat(NOISY_COPIES), label_smoothing=LABEL_SMOOTHING)
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
-        agreement = np.reshape([item.agreement for item in self._usable(cases)], (-1, len(AGREEMENTS)))
+        agreement = np.reshape([item.agreement for item in self._measure(cases)], (-1, len(AGREEMENTS)))
         sums = np.column_stack([np.nansum(agreement, axis=0), np.isfinite(agreement).sum(axis=0)])
         return {**super().evaluate(model, cases, unseen), "agreement": sums}
 
@@ -88,10 +90,12 @@ class CineDiagnosis(Task):
         means = {name: float(sum_ / n) for name, (sum_, n) in zip(AGREEMENTS, totals["agreement"], strict=True) if n}
         model = MODEL_NAMES.get(self._card.model, self._card.model)
         facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
+        k = self.setup.settings.anonymity.k
+        facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
         return Findings(score(totals, self._card.classes), means, facts, list(self._warnings()))
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
-        one_of_each_class = {item.case.label: item.case for item in self._usable(cases)}
+        one_of_each_class = {item.case.label: item.case for item in self._measure(cases)}
         overlays: list[Overlay] = []
         for case in list(one_of_each_class.values())[:STUDIES_PICTURED]:
             study = case.source.read()
@@ -102,13 +106,13 @@ class CineDiagnosis(Task):
         assert isinstance(model, Classifier)
         TrainedModel(self._card, model, self._preprocessor.segmenter).save(folder)
 
-    def _usable(self, cases: Sequence[Case]) -> list[Measured]:
+    def _measure(self, cases: Sequence[Case]) -> list[Measured]:
         new = [case for case in cases if case.id not in self._measured]
         # torch lets go of the GIL, and a new process would take seconds to import it.
         with joblib.parallel_config(prefer="threads" if self._card.segmenter == "unet" else "processes"):
             for case, result in zip(new, self._preprocessor.measure_all(new), strict=True):
                 self._measured[case.id] = result if isinstance(result, Measured) else None
-        return [item for case in cases if (item := self._measured[case.id])]
+        return [replace(item, case=case) for case in cases if (item := self._measured[case.id])]
 
     def _segmenter_used(self) -> str:
         if self._card.segmenter == "unet":

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from flwr_cardio.anonymize.covariates import Hierarchy
 from flwr_cardio.data.study import Case
 from flwr_cardio.files import write_atomically
 from flwr_cardio.models.folder import TrainedModel
@@ -69,6 +70,7 @@ class Task(ABC):
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+        self.hierarchy = Hierarchy() if setup.settings.anonymity.k else None
 
     @property
     def train_settings(self) -> TrainSettings:
@@ -76,14 +78,30 @@ class Task(ABC):
 
     @abstractmethod
     def examples(self, cases: Sequence[Case]) -> Examples:
-        """Cases that prove unusable are left out."""
+        """Reached through `training_examples` or `unseen_examples`, so the covariates are already generalised."""
 
     @abstractmethod
     def build_model(self, description: Totals | None) -> nn.Module:
         """`description` is the sum of every site's `describe`; None means that trained weights will be loaded."""
 
+    def usable(self, cases: Sequence[Case]) -> Sequence[Case]:
+        """Those that give examples. Only they count towards k."""
+        return cases
+
     def unusable(self, cases: Sequence[Case]) -> int:
-        return 0
+        return len(cases) - len(self.usable(cases))
+
+    def training_examples(self, cases: Sequence[Case]) -> Examples:
+        """Of all of one site's training cases at once, since k is counted among them."""
+        cases = self.usable(cases)
+        return self.examples(
+            self.hierarchy.k_anonymous(cases, self.setup.settings.anonymity.k) if self.hierarchy else cases
+        )
+
+    def unseen_examples(self, cases: Sequence[Case]) -> Examples:
+        """These shape no weight, so they are treated as a new patient will be: in the finest public bands."""
+        cases = self.usable(cases)
+        return self.examples(self.hierarchy.banded(cases) if self.hierarchy else cases)
 
     def describe(self, examples: Examples) -> Totals:
         """What a new model must know of the training examples, such as their scale."""
