@@ -42,6 +42,15 @@ class DataSettings:
 
 
 @dataclass(frozen=True, config=CHECKS)
+class AnonymitySettings:
+    k: int = Field(
+        default=5,
+        ge=0,
+        description="Fewest people at a site who share an age, sex and body size. 1: public bands only. 0: exact.",
+    )
+
+
+@dataclass(frozen=True, config=CHECKS)
 class ImagingSettings:
     equalise: bool = Field(default=True, description="Generalised histogram equalisation before k-means.")
     phases: int = Field(default=20, ge=2, le=200, description="Steps to which each heartbeat is resampled.")
@@ -138,6 +147,7 @@ class Settings:
         default="", description="Folder for the model, report and metrics. Empty: a new one, named in the log."
     )
     data: DataSettings = DataSettings()
+    anonymity: AnonymitySettings = AnonymitySettings()
     imaging: ImagingSettings = ImagingSettings()
     lstm: LstmSettings = LstmSettings()
     train: TrainSettings = TrainSettings()

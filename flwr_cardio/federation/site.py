@@ -121,7 +121,8 @@ class Site:
         if self._work is None or self._work.stage != stage:
             self._work = None
             task = self.task(stage, notebook)
-            self._work = Work(stage, task, *map(task.examples, self.data.split(self.stages[stage].fold)))
+            training, unseen = self.data.split(self.stages[stage].fold)
+            self._work = Work(stage, task, task.training_examples(training), task.unseen_examples(unseen))
         return self._work
 
 
