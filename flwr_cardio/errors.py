@@ -48,7 +48,7 @@ class NoExamplesError(DataError):
 class OutputError(CardioError):
     """Results cannot be written."""
 
-    public = "The site cannot write its results. Set `out` to a folder that it may write to, with room on its disk."
+    public = "The site cannot write its results. Set `out`, or the mod's `folder`, to a writable folder with room."
 
 
 class ModelError(CardioError):

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from flwr_cardio.crypto.fixed_point import MAX_SITES
+from flwr_cardio.crypto.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
 from flwr_cardio.crypto.schemes import Encryption
 from flwr_cardio.errors import SettingsError
 
@@ -135,10 +136,18 @@ class Settings:
         default=0, ge=0, lt=2**32, description="Fixes the phantom, the splits and training; never the keys."
     )
     encryption: Encryption = Field(default="ckks", description="`none` is a baseline that only simulated sites accept.")
+    paillier_bits: int = Field(
+        default=KEY_BITS, ge=MIN_KEY_BITS, le=MAX_KEY_BITS, description="Size of a Paillier key."
+    )
     value_range: float = Field(
         default=8.0, gt=0, description="Bound on the model's weights. Doubling it doubles rounding."
     )
-    quorum: int = Field(default=0, ge=0, description="Fewest sites with which a round may go on. 0: all.")
+    quorum: int = Field(
+        default=0, ge=0, description="Fewest sites with which a round may go on. 0: all, or two under `dropout`."
+    )
+    dropout: float = Field(
+        default=0.0, ge=0, lt=1, description="Chance that a simulated site misses a round; the quorum always stays."
+    )
     timeout: float = Field(default=3600.0, gt=0, description="Seconds to wait for the sites' replies.")
     engine: Literal["local", "flower"] = Field(
         default="local", description="For `simulate`: in this process, or on Flower's simulation runtime."

@@ -12,7 +12,7 @@ one site passes only if it fills over 70% of the whole range with a regular patt
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
@@ -24,7 +24,8 @@ from tenseal import sealapi
 
 from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.fixed_point import Integers, sum_bits
-from flwr_cardio.crypto.scheme import KeyPair
+from flwr_cardio.crypto.framing import Buffer
+from flwr_cardio.crypto.scheme import KEY_BITS, KeyPair
 from flwr_cardio.errors import ProtocolError, RangeError
 
 DEGREE = 4096
@@ -39,7 +40,7 @@ class Ckks:
         self._bits = sum_bits(sites)
         self._scale = 2.0 ** (PRIME_BITS[0] - 1 - 2 * self._bits)
 
-    def generate_keys(self) -> KeyPair:
+    def generate_keys(self, key_bits: int = KEY_BITS) -> KeyPair:
         return KeyPair(
             _new_context().serialize(
                 save_secret_key=True, save_public_key=False, save_galois_keys=False, save_relin_keys=False
@@ -48,86 +49,70 @@ class Ckks:
 
     def encrypt(self, secret: bytes, values: Integers) -> bytes:
         encryptor = sealapi.Encryptor(_seal_context(), _key_holder(secret).secret_key().data)
-        encoder, plaintext = sealapi.CKKSEncoder(_seal_context()), sealapi.Plaintext()
-        parts = []
-        with _ciphertext_file() as file:
-            for start in range(0, len(values), VALUES_PER_CIPHERTEXT):
-                chunk = values[start : start + VALUES_PER_CIPHERTEXT]
-                high, low = np.pad(chunk, (0, VALUES_PER_CIPHERTEXT - len(chunk))).reshape(2, DEGREE)
-                slots = ((high << self._bits) + low).astype(np.float64).view(np.complex128)
-                try:
-                    encoder.encode(slots.tolist(), self._scale, plaintext)
-                except ValueError as error:
-                    raise RangeError(
-                        "Nearly all values lie at the ends of their range. Raise `value_range`."
-                    ) from error
-                parts.append(file.dump(encryptor.encrypt_symmetric(plaintext)))
-        return framing.join(parts)
+        return _dump_all(map(encryptor.encrypt_symmetric, self._encode(values)))
 
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(length, self._scale)
 
-    def decrypt(self, secret: bytes, ciphertext: bytes, length: int) -> Integers:
+    def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Integers:
         """Rounds at once: a noisy decryption beside its ciphertext gives the key away, so none leaves here."""
         decryptor = sealapi.Decryptor(_seal_context(), _key_holder(secret).secret_key().data)
-        encoder, plaintext = sealapi.CKKSEncoder(_seal_context()), sealapi.Plaintext()
-        chunks = []
-        for part in _load_all(ciphertext, length, self._scale):
+        frames, plaintext = _frames(ciphertext, length), sealapi.Plaintext()
+        values = np.empty((len(frames), 2, DEGREE), np.int64)
+        for part, (high, low) in zip(_load_all(frames, self._scale), values, strict=True):
             decryptor.decrypt(part, plaintext)
-            slots = np.array(encoder.decode_complex(plaintext), np.complex128)
+            slots = np.fromiter(_encoder().decode_complex(plaintext), np.complex128, DEGREE // 2)
             pairs = np.rint(slots.view(np.float64)).astype(np.int64)
-            high = (pairs + (1 << (self._bits - 1))) >> self._bits
-            chunks += [high, pairs - (high << self._bits)]
-        return np.concatenate(chunks)[:length]
+            high[:] = (pairs + (1 << (self._bits - 1))) >> self._bits
+            low[:] = pairs - (high << self._bits)
+        return values.ravel()[:length]
+
+    def _encode(self, values: Integers) -> Iterator[Any]:
+        plaintext = sealapi.Plaintext()
+        for start in range(0, len(values), VALUES_PER_CIPHERTEXT):
+            chunk = values[start : start + VALUES_PER_CIPHERTEXT]
+            high, low = np.append(chunk, np.zeros(VALUES_PER_CIPHERTEXT - len(chunk), np.int64)).reshape(2, DEGREE)
+            slots = ((high << self._bits) + low).astype(np.float64).view(np.complex128)
+            try:
+                _encoder().encode(slots.tolist(), self._scale, plaintext)
+            except ValueError as error:
+                raise RangeError("Nearly all values lie at the ends of their range. Raise `value_range`.") from error
+            yield plaintext
 
 
 class _Adder:
+    """Adds in place, so that no upload is ever held in its expanded form, which is twice the size."""
+
     def __init__(self, length: int, scale: float) -> None:
         self._length = length
         self._scale = scale
         self._total: list[Any] = []
 
-    def add(self, ciphertext: bytes) -> None:
-        parts = list(_load_all(ciphertext, self._length, self._scale))
+    def add(self, ciphertext: Buffer) -> None:
+        frames = _frames(ciphertext, self._length)
         if not self._total:
-            self._total = parts
+            self._total = list(_load_all(frames, self._scale))
             return
-        evaluator = sealapi.Evaluator(_seal_context())
-        with _seal_errors():
-            for part, total in zip(parts, self._total, strict=True):
-                evaluator.add_inplace(part, total)
-        self._total = parts
+        evaluator, added = sealapi.Evaluator(_seal_context()), 0
+        try:
+            for total, part in zip(self._total, _load_all(frames, self._scale), strict=True):
+                added += 1  # SEAL adds first, and only then refuses a result that would be readable
+                with _seal_errors():
+                    evaluator.add_inplace(total, part)
+        except ProtocolError:
+            for total, part in zip(self._total, _load_all(frames[:added], self._scale), strict=False):
+                evaluator.sub_inplace(total, part)
+            raise
 
     def total(self) -> bytes:
-        with _ciphertext_file() as file:
-            return framing.join(file.dump(part) for part in self._total)
-
-
-class _CiphertextFile:
-    """sealapi saves and loads by path only. Ciphertexts are public, and nothing else passes through this file."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def dump(self, ciphertext: Any) -> bytes:
-        ciphertext.save(str(self._path))
-        data = self._path.read_bytes()
-        self._path.unlink()  # ext4 flushes a file to disk when it is truncated and written again
-        return data
-
-    def load(self, data: bytes) -> Any:
-        self._path.write_bytes(data)
-        ciphertext = sealapi.Ciphertext()
-        with _seal_errors():
-            ciphertext.load(_seal_context(), str(self._path))
-        self._path.unlink()
-        return ciphertext
+        return _dump_all(self._total)
 
 
 @contextmanager
-def _ciphertext_file() -> Iterator[_CiphertextFile]:
+def _scratch_path() -> Iterator[Path]:
+    """sealapi saves and loads by path only. Ciphertexts are public, and nothing else passes through this file."""
     with tempfile.TemporaryDirectory(prefix="flwr-cardio-") as folder:
-        yield _CiphertextFile(Path(folder) / "ciphertext")
+        yield Path(folder) / "ciphertext"
 
 
 @contextmanager
@@ -138,10 +123,31 @@ def _seal_errors() -> Iterator[None]:
         raise ProtocolError("SEAL refuses the ciphertext.") from error
 
 
-def _load_all(data: bytes, length: int, scale: float) -> Iterator[Any]:
-    with _ciphertext_file() as file:
-        for frame in framing.split(data, math.ceil(length / VALUES_PER_CIPHERTEXT)):
-            part = file.load(frame)
+def _dump_all(ciphertexts: Iterable[Any]) -> bytes:
+    def dump(ciphertext: Any) -> bytes:
+        ciphertext.save(str(path))
+        data = path.read_bytes()
+        path.unlink()  # ext4 flushes a file to disk when it is emptied and written again
+        return data
+
+    with _scratch_path() as path:
+        return framing.join(map(dump, ciphertexts))
+
+
+def _frames(data: Buffer, length: int) -> list[memoryview]:
+    return framing.split(data, math.ceil(length / VALUES_PER_CIPHERTEXT))
+
+
+def _load_all(frames: Iterable[memoryview], scale: float) -> Iterator[Any]:
+    # Overwriting one open file costs a fraction of making a new one for each frame.
+    with _scratch_path() as path, path.open("wb") as file:
+        for frame in frames:
+            file.seek(0)
+            file.write(frame)
+            file.truncate()
+            part = sealapi.Ciphertext()
+            with _seal_errors():
+                part.load(_seal_context(), str(path))
             if (part.size(), part.scale, part.is_ntt_form(), part.is_transparent()) != (2, scale, True, False):
                 raise ProtocolError("The ciphertext was not made with this run's parameters.")
             yield part
@@ -161,6 +167,11 @@ def _new_context() -> Any:
 def _key_holder(secret: bytes) -> Any:
     """Loading a key takes as long as encrypting 30,000 values."""
     return tenseal.context_from(secret, n_threads=1)
+
+
+@cache
+def _encoder() -> Any:
+    return sealapi.CKKSEncoder(_seal_context())
 
 
 @cache

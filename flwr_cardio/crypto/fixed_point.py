@@ -21,6 +21,8 @@ MAX_SITES = max(SUM_BITS)
 
 WIDE_FRACTION_BITS = 40
 WIDE_WHOLE_BITS = 56
+WIDE_STEP = 2.0**-WIDE_FRACTION_BITS
+WIDE_LIMIT = 2.0**WIDE_WHOLE_BITS
 
 
 def sum_bits(sites: int) -> int:
@@ -33,8 +35,8 @@ def sum_limit(sites: int) -> int:
     return (1 << (sum_bits(sites) - 1)) - 1
 
 
-def narrow_step(value_range: float, sites: int) -> float:
-    return value_range / (sum_limit(sites) + 1)
+def narrow_step(bound: float, sites: int) -> float:
+    return bound / (sum_limit(sites) + 1)
 
 
 def to_narrow(values: Reals, step: float, allowance: int) -> Integers:
@@ -51,7 +53,7 @@ def wide_digits(sites: int) -> int:
 
 def to_wide(values: Reals, sites: int) -> Integers:
     """Signed digits, (digit, value) flattened, most significant first; they add without carrying."""
-    _check(values, 2.0**WIDE_WHOLE_BITS)
+    _check(values, WIDE_LIMIT)
     digits = []
     rest = values
     for place in _places(sites):

@@ -1,29 +1,33 @@
 """Named arrays as one integer vector, and the sum of such vectors as means and totals.
 
-Weight matrices are nearly all of a model and stay small, so each value takes one *narrow* integer. That needs the
-sites' weights to add up to at most 1, hence a census of their examples. Biases, normalisation statistics, counters
-and metrics are few but can be of any size, so each takes several *wide* digits.
+Weight matrices are nearly all of a model, so each value takes one *narrow* integer. That needs a bound on each
+matrix's weighted sum, which a census of the sites gives. Biases, normalisation statistics, counters and metrics are few
+but can differ greatly in size, so each takes several *wide* digits.
 """
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from flwr_cardio.crypto import fixed_point
 from flwr_cardio.crypto.fixed_point import Integers, Reals
 from flwr_cardio.crypto.wire import WireModel
-from flwr_cardio.errors import ProtocolError, RangeError
+from flwr_cardio.errors import HandlerError, ProtocolError, RangeError
 
 Arrays = Mapping[str, NDArray[Any]]
 Part = Literal["model", "metrics", "totals"]
 
 MAX_WIDE_VECTOR = 2**14
 MAX_WIDE_MATRIX = 2**8
+# The name under which a census holds its bounds.
+BOUNDS = "flwr-cardio.bounds"
+# A fitted bound is this many times the largest value. Above 2, rounding cannot take a site past its share, however
+# small that is, and SEAL can encode any pattern.
+HEADROOM = 3
 
 
 @dataclass(frozen=True)
@@ -34,18 +38,18 @@ class Contribution:
     model: Arrays = field(default_factory=dict)
     """Averaged, weighted by examples."""
     metrics: Arrays = field(default_factory=dict)
-    """Averaged likewise."""
+    """Averaged likewise. One that is not finite at some site comes out as NaN."""
     totals: Arrays = field(default_factory=dict)
     """Added."""
 
 
 class Census(WireModel):
-    """A sum of example counts, as one of its contributors knows it."""
+    """Bounds on the weighted values of each narrow array, as one of their contributors knows them."""
 
     number: int
     contributors: tuple[int, ...]
-    own: float
-    total: float
+    own: tuple[float, ...]
+    total: tuple[float, ...]
 
 
 class Entry(WireModel):
@@ -64,60 +68,105 @@ class Entry(WireModel):
         is_large = self.size > (MAX_WIDE_VECTOR if is_vector else MAX_WIDE_MATRIX)
         return self.part == "model" and np.dtype(self.dtype).kind == "f" and is_large
 
+    @property
+    def reals(self) -> int:
+        """A metric travels with a flag."""
+        return self.size * (2 if self.part == "metrics" else 1)
+
 
 class Layout(WireModel):
     """A sum's subject. Sites whose layouts differ in anything cannot be added together."""
 
     entries: tuple[Entry, ...]
-    value_range: Annotated[float, Field(gt=0)]
     census: tuple[int, tuple[int, ...]] | None
     """The number and contributors of the census that scaled the narrow values."""
 
+    @property
+    def has_model(self) -> bool:
+        return any(entry.part == "model" for entry in self.entries)
 
-def pack(contribution: Contribution, sites: int, value_range: float, census: Census | None) -> tuple[Layout, Integers]:
-    if not 0 <= contribution.examples < math.inf:
-        raise RangeError("The number of examples must be finite and not negative.")
+
+def census_entry(contribution: Contribution, value_range: float | None) -> Contribution:
+    """What a site puts into a census. Without a `value_range`, each bound is fitted to the array."""
+    _check_examples(contribution)
+    bounds = []
+    for entry, array in _entries(contribution):
+        if entry.narrow:
+            largest = max(float(array.max()), -float(array.min())) if contribution.examples else 0.0
+            bound = contribution.examples * (value_range or HEADROOM * largest)
+            if not bound <= fixed_point.WIDE_LIMIT / fixed_point.MAX_SITES:
+                raise _out_of_range(entry)
+            # Rounding to wide digits must not take a fitted bound to zero, or below the values.
+            bounds.append(bound if value_range else bound + fixed_point.WIDE_STEP)
+    return Contribution(contribution.examples, totals={BOUNDS: np.array(bounds, np.float64)})
+
+
+def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple[Layout, Integers]:
+    _check_examples(contribution)
     arrays = list(_entries(contribution))
-    census = census if any(entry.narrow for entry, _ in arrays) else None
-    pieces = [fixed_point.to_wide(np.array([contribution.examples, census.total if census else 0.0]), sites)]
+    narrow = sum(entry.narrow for entry, _ in arrays)
+    census = census if narrow else None
+    own, total = (census.own, census.total) if census else ((), ())
+    if len(own) != narrow:
+        raise ProtocolError("The server asked for a model update before this site was counted.")
+    # The bounds travel too, for sites that were not in the census.
+    pieces = [fixed_point.to_wide(np.array([contribution.examples, *total], np.float64), sites)]
+    shares = zip(own, total, strict=True)
     for entry, array in arrays:
-        values = array.astype(np.float64).ravel()
-        if entry.part != "totals":
-            # A site without examples has no mean to give, and may well report NaN.
-            values = values * contribution.examples if contribution.examples else np.zeros_like(values)
+        values = _weigh(entry, array, contribution.examples)
         try:
-            narrow = _pack_narrow(values, sites, value_range, census) if entry.narrow else None
-            pieces.append(fixed_point.to_wide(values, sites) if narrow is None else narrow)
+            pieces.append(
+                _pack_narrow(values, sites, *next(shares)) if entry.narrow else fixed_point.to_wide(values, sites)
+            )
         except RangeError as error:
-            limit = f"±{value_range:g}" if entry.narrow else "what a sum can hold"
-            raise RangeError(
-                f"`{entry.name}` is not finite, or exceeds {limit}. Lower the learning rate, or raise `value_range`."
-            ) from error
+            raise _out_of_range(entry) from error
     layout = Layout(
-        entries=tuple(entry for entry, _ in arrays),
-        value_range=value_range,
-        census=(census.number, census.contributors) if census else None,
+        entries=tuple(entry for entry, _ in arrays), census=(census.number, census.contributors) if census else None
     )
     return layout, np.concatenate(pieces)
 
 
 def unpack(layout: Layout, values: Integers, sites: int, contributors: int) -> Contribution:
     """Read an authenticated sum. Where no contributor had examples there are no means, only totals."""
-    digits = fixed_point.wide_digits(sites)
-    sizes = [2 * digits, *(entry.size * (1 if entry.narrow else digits) for entry in layout.entries)]
-    counts, *pieces = np.split(values, np.cumsum(sizes[:-1]))
-    examples, census_totals = fixed_point.from_wide(counts, sites).tolist()
-    narrow_unit = fixed_point.narrow_step(layout.value_range, sites) * census_totals / contributors
+    digits, narrow = fixed_point.wide_digits(sites), sum(entry.narrow for entry in layout.entries)
+    sizes = [(1 + narrow) * digits, *(entry.reals * (1 if entry.narrow else digits) for entry in layout.entries)]
+    counts, *pieces = np.split(values, np.cumsum(sizes[:-1], dtype=int))
+    examples, *bounds = fixed_point.from_wide(counts, sites).tolist()
+    steps = (fixed_point.narrow_step(bound / contributors, sites) for bound in bounds)
 
     parts: dict[Part, dict[str, NDArray[Any]]] = {"model": {}, "metrics": {}, "totals": {}}
     for entry, piece in zip(layout.entries, pieces, strict=True):
         divisor = 1 if entry.part == "totals" else examples
         if divisor:
-            reals = piece * (narrow_unit / divisor) if entry.narrow else fixed_point.from_wide(piece, sites) / divisor
-            dtype = np.dtype(entry.dtype)
-            rounded = reals if dtype.kind == "f" else np.rint(reals)
-            parts[entry.part][entry.name] = rounded.astype(dtype).reshape(entry.shape)
+            reals = piece * (next(steps) / divisor) if entry.narrow else fixed_point.from_wide(piece, sites) / divisor
+            if entry.part == "metrics":
+                reals = np.where(reals[entry.size :], np.nan, reals[: entry.size])
+            parts[entry.part][entry.name] = _cast(reals, np.dtype(entry.dtype)).reshape(entry.shape)
     return Contribution(examples, parts["model"], parts["metrics"], parts["totals"])
+
+
+def _cast(reals: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return (reals if dtype.kind == "f" else np.rint(reals)).astype(dtype)
+
+
+def _weigh(entry: Entry, array: NDArray[Any], examples: float) -> Reals:
+    weight = 1 if entry.part == "totals" else examples
+    # A site without examples has no mean to give, and may well report NaN.
+    values: Reals = np.multiply(array.ravel(), weight, dtype=np.float64) if weight else np.zeros(array.size)
+    if entry.part != "metrics":
+        return values
+    unknown = ~(np.abs(values) <= fixed_point.WIDE_LIMIT)
+    return np.concatenate([np.where(unknown, 0, values), unknown])
+
+
+def _check_examples(contribution: Contribution) -> None:
+    if not 0 <= contribution.examples < math.inf:
+        raise RangeError("The number of examples must be finite and not negative.")
+
+
+def _out_of_range(entry: Entry) -> RangeError:
+    remedy = ", or raise `value_range` if it is set" if entry.narrow else ""
+    return RangeError(f"`{entry.name}` is not finite, or too large to sum. Lower the learning rate{remedy}.")
 
 
 def _entries(contribution: Contribution) -> Iterator[tuple[Entry, NDArray[Any]]]:
@@ -129,17 +178,15 @@ def _entries(contribution: Contribution) -> Iterator[tuple[Entry, NDArray[Any]]]
     for part, arrays in parts.items():
         for name, array in arrays.items():
             if array.dtype.kind not in "biuf":
-                raise RangeError(f"`{name}` holds {array.dtype}; only real numbers can be summed.")
+                raise HandlerError(f"`{name}` holds {array.dtype}; only real numbers can be summed.")
             # A total outgrows the type of its terms.
             dtype = array.dtype if part == "model" else np.dtype(float if array.dtype.kind == "f" else np.int64)
             yield Entry(part=part, name=name, shape=array.shape, dtype=dtype.name), array
 
 
-def _pack_narrow(weighted: Reals, sites: int, value_range: float, census: Census | None) -> Integers:
-    if census is None:
-        raise ProtocolError("The server asked for a model update before this site was counted.")
-    if not census.total:
+def _pack_narrow(weighted: Reals, sites: int, own: float, total: float) -> Integers:
+    if not total:
         raise RangeError("No site had examples when they were counted.")
     # The allowances of any set of counted sites add up to at most the limit, so no sum can overflow.
-    allowance = math.floor(fixed_point.sum_limit(sites) * census.own / census.total)
-    return fixed_point.to_narrow(weighted, fixed_point.narrow_step(value_range, sites) * census.total, allowance)
+    allowance = math.floor(fixed_point.sum_limit(sites) * own / total)
+    return fixed_point.to_narrow(weighted, fixed_point.narrow_step(total, sites), allowance)

@@ -4,6 +4,12 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from flwr_cardio.crypto.fixed_point import Integers
+from flwr_cardio.crypto.framing import Buffer
+
+# Of a Paillier modulus. 3072 bits match the 128-bit security of our CKKS parameters, and 2048 give about 112.
+KEY_BITS = 3072
+MIN_KEY_BITS = 2048
+MAX_KEY_BITS = 8192
 
 
 @dataclass(frozen=True)
@@ -16,7 +22,7 @@ class KeyPair:
 class Adder(Protocol):
     """A running sum of ciphertexts."""
 
-    def add(self, ciphertext: bytes) -> None:
+    def add(self, ciphertext: Buffer) -> None:
         """Raises ProtocolError for a malformed ciphertext, and then leaves the sum as it was."""
 
     def total(self) -> bytes: ...
@@ -27,11 +33,12 @@ class Scheme(Protocol):
 
     def __init__(self, sites: int) -> None: ...
 
-    def generate_keys(self) -> KeyPair: ...
+    def generate_keys(self, key_bits: int = KEY_BITS) -> KeyPair:
+        """A scheme whose keys have one size ignores `key_bits`."""
 
     def encrypt(self, secret: bytes, values: Integers) -> bytes: ...
 
     def adder(self, public: bytes, length: int) -> Adder: ...
 
-    def decrypt(self, secret: bytes, ciphertext: bytes, length: int) -> Integers:
+    def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Integers:
         """The result is not yet authenticated. Raises ProtocolError for a malformed ciphertext."""

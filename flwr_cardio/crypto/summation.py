@@ -5,7 +5,6 @@ import hmac
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-import numpy as np
 from pydantic import ConfigDict, Field
 
 from flwr_cardio.crypto import framing
@@ -37,7 +36,7 @@ class Sealed:
     header: Header
     subject: bytes
     """What the values mean. Public, and authenticated with them."""
-    ciphertext: bytes
+    ciphertext: framing.Buffer
 
     def to_bytes(self) -> bytes:
         return framing.join([self.header.to_bytes(), self.subject, self.ciphertext])
@@ -45,7 +44,7 @@ class Sealed:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         header, subject, ciphertext = framing.split(data, 3)
-        return cls(Header.from_bytes(header), subject, ciphertext)
+        return cls(Header.from_bytes(bytes(header)), bytes(subject), ciphertext)
 
 
 class SiteKey(WireModel):
@@ -106,7 +105,8 @@ class SiteKey(WireModel):
         return compute_tag(self.tag_secret, number, digest, contributors, values)
 
     def _in_range(self, values: Integers) -> bool:
-        return bool(np.abs(values).max() <= sum_limit(self.sites))
+        limit = sum_limit(self.sites)
+        return bool((-limit <= values.min()) & (values.max() <= limit))
 
     def _check_in_service(self) -> None:
         if self.retired:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from flwr_cardio.crypto.fixed_point import Integers
-from flwr_cardio.crypto.scheme import KeyPair
+from flwr_cardio.crypto.framing import Buffer
+from flwr_cardio.crypto.scheme import KEY_BITS, KeyPair
 from flwr_cardio.errors import ProtocolError
 
 WORD = np.dtype("<i4")
@@ -13,7 +14,7 @@ class Unencrypted:
     def __init__(self, sites: int) -> None:
         pass
 
-    def generate_keys(self) -> KeyPair:
+    def generate_keys(self, key_bits: int = KEY_BITS) -> KeyPair:
         return KeyPair(b"")
 
     def encrypt(self, secret: bytes, values: Integers) -> bytes:
@@ -22,7 +23,7 @@ class Unencrypted:
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(length)
 
-    def decrypt(self, secret: bytes, ciphertext: bytes, length: int) -> Integers:
+    def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Integers:
         return _read(ciphertext, length)
 
 
@@ -31,14 +32,14 @@ class _Adder:
         self._length = length
         self._total: Integers | int = 0
 
-    def add(self, ciphertext: bytes) -> None:
+    def add(self, ciphertext: Buffer) -> None:
         self._total += _read(ciphertext, self._length)
 
     def total(self) -> bytes:
         return np.asarray(self._total, WORD).tobytes()
 
 
-def _read(data: bytes, length: int) -> Integers:
+def _read(data: Buffer, length: int) -> Integers:
     if len(data) != length * WORD.itemsize:
         raise ProtocolError("The vector has the wrong length.")
     return np.frombuffer(data, WORD).astype(np.int64)

@@ -13,6 +13,7 @@ class WireModel(BaseModel):
         extra="forbid",
         strict=True,
         allow_inf_nan=False,
+        ser_json_inf_nan="constants",
         hide_input_in_errors=True,
         ser_json_bytes="base64",
         val_json_bytes="base64",

@@ -8,6 +8,8 @@ from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from flwr_cardio.crypto.packing import Arrays
+from flwr_cardio.errors import AbsentError
+from flwr_cardio.federation.dropout import absentees
 from flwr_cardio.federation.mod import encryption_mod
 from flwr_cardio.federation.plan import SKIP
 from flwr_cardio.federation.protocol import ARRAYS, EXAMPLES, TOTALS
@@ -40,6 +42,8 @@ def decide(message: Message, context: Context) -> Message:
 def train(message: Message, context: Context) -> Message:
     round_ = int(str(message.content["config"]["server-round"]))
     site, stage, notebook = _begin(message, context, round_)
+    if site.settings.dropout and site.index in absentees(site.settings, site.sites, stage, round_):
+        raise AbsentError(AbsentError.public)
     update = site.train(stage, round_, _mean(message), notebook)
     reply = _reply(message, update.totals)
     reply.content.update({ARRAYS: to_record(update.model), "metrics": MetricRecord({EXAMPLES: update.examples})})
@@ -70,7 +74,7 @@ def _begin(message: Message, context: Context, step: int) -> tuple["Site", int, 
 
     notebook, stage = Notebook(context.state), int(str(message.content["config"]["stage"]))
     notebook.advance_to(stage, step)
-    notebook.file(message.content.array_records[TOTALS])
+    notebook.file(message.content.array_records.get(TOTALS, ArrayRecord()))
     return site_of(context), stage, notebook
 
 

@@ -1,20 +1,22 @@
 """The server's side of the protocol: it numbers the sums, adds uploads, and brings each site what it has not seen."""
 
 import time
+import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from flwr.app import Message, RecordDict
+from flwr.app import Message, MessageType, MetricRecord, RecordDict
 
 from flwr_cardio.crypto.packing import Layout
 from flwr_cardio.crypto.summation import RunningSum, Sealed
-from flwr_cardio.errors import FederationError, ProtocolError
+from flwr_cardio.errors import AbsentError, FederationError, ProtocolError, QuorumError
 from flwr_cardio.federation.handshake import Membership
 from flwr_cardio.federation.protocol import (
     ENVELOPE,
     KEY_RETIRED,
     Action,
+    Conventions,
     Release,
     Reply,
     Request,
@@ -41,34 +43,44 @@ class Total:
     number: int
     nodes: frozenset[int]
     data: bytes
-    names: frozenset[str]
-    """Of the arrays in it, which are public."""
+    layout: Layout
 
 
 class Coordinator:
-    def __init__(self, membership: Membership, *, quorum: int, value_range: float) -> None:
+    def __init__(self, membership: Membership, conventions: Conventions, wanted_quorum: int) -> None:
         self.membership = membership
-        self.quorum = quorum
+        self.wanted_quorum = wanted_quorum
+        self.action: Action = "hello"
+        """What the sites were last asked."""
+        self.edition = 0
+        """Counts the models that the mod is to save. An app that saves its own leaves it at 0."""
         self.model: Total | None = None
         self.census: Total | None = None
         self.kept: list[Total] = []
         """Small sums that every site must see, however late. Of the others, only the latest is sent again."""
         self.releases: dict[int, Release] = {}
-        self._value_range = value_range
+        self._conventions = conventions
         self._latest: Total | None = None
         self._number = 0
+        self._asked: set[int] = set()
         self._opened: dict[int, int] = {}
         """Node to the last sum that it is known to have opened; absent until it has the key."""
         self._cost = Cost()
         self._started = 0.0
 
+    @property
+    def quorum(self) -> int:
+        """A sum that is short of what the sites demand would retire their key."""
+        return max(self.wanted_quorum, self.membership.min_contributors)
+
     def messages(self, nodes: Iterable[int], message_type: str, action: Action, records: RecordDict) -> list[Message]:
         """Begin the next sum."""
+        self.action, self._asked = action, set(nodes)
         self._number += 1
         self._started = time.perf_counter()
         current = sorted({t.number: t.data for t in (*self.kept, self.model, self.census, self._latest) if t}.items())
         messages = []
-        for node in nodes:
+        for node in sorted(self._asked):
             has_key = node in self._opened
             request = Request(
                 action=action,
@@ -76,7 +88,8 @@ class Coordinator:
                 grant=None if has_key else self.membership.grants[self.membership.positions[node]],
                 number=self._number,
                 model=self.model.number if self.model else 0,
-                value_range=self._value_range,
+                edition=self.edition,
+                conventions=self._conventions,
             )
             unseen = [data for number, data in current if number > self._opened.get(node, 0)]
             content = RecordDict({**records, ENVELOPE: enclose(request, unseen)})
@@ -84,17 +97,15 @@ class Coordinator:
             messages.append(Message(content, node, message_type, group_id=str(self._number)))
         return messages
 
+    def send(self, messages: Iterable[Message]) -> Iterable[Message]:
+        return self.membership.grid.send_and_receive(messages, timeout=self.membership.timeout)
+
     def add(self, replies: Iterable[Message]) -> Total:
         """Finish the sum. A failed site or a malformed upload is left out, as long as the quorum holds."""
         # One sum for each layout, so that an odd upload that arrives first cannot shut out the rest.
         sums: dict[tuple[int, bytes], RunningSum] = {}
         problems: Counter[str] = Counter()
-        for message in replies:
-            if message.has_error() and message.error.code == KEY_RETIRED:
-                raise FederationError(f"Node {message.metadata.src_node_id} ended the run. {message.error.reason}")
-            if message.has_error():
-                problems[str(message.error.reason)] += 1
-                continue
+        for message in self._answers(replies, problems):
             try:
                 self._add_upload(message, sums)
             except ProtocolError as error:
@@ -104,45 +115,80 @@ class Coordinator:
         if len(sums) > 1:
             problems["Sites sent arrays of different names or shapes."] += len(sums) - 1
         positions = best.contributors if best else set()
-        reasons = "".join(f" [{count}x] {reason}" for reason, count in problems.items())
-        turnout = f"{len(positions)} of {len(self.membership.positions)} sites contributed"
+        reasons = _listed(problems)
+        turnout = f"{len(positions)} of {len(self._asked)} sites contributed"
         if best is None or len(positions) < self.quorum:
             remedy = reasons or " The others did not reply in time. Check them, raise `timeout`, or lower `quorum`."
-            raise FederationError(f"No quorum: {turnout}, and {self.quorum} must.{remedy}")
-        if absent := len(self.membership.positions) - len(positions):
+            raise QuorumError(f"No quorum: {turnout}, and {self.quorum} must.{remedy}")
+        if len(positions) < len(self._asked) and set(problems) != {AbsentError.public}:
             log.warning("Only %s to sum %d.%s", turnout, self._number, reasons)
-            self._cost.absent_sites = max(self._cost.absent_sites, absent)
+        self._cost.absent_sites = max(self._cost.absent_sites, len(self.membership.positions) - len(positions))
 
         started = time.perf_counter()
         nodes = frozenset(node for node, position in self.membership.positions.items() if position in positions)
         total = best.total()
-        names = frozenset(entry.name for entry in Layout.from_bytes(total.subject).entries)
-        self._latest = Total(self._number, nodes, total.to_bytes(), names)
+        self._latest = Total(self._number, nodes, total.to_bytes(), Layout.from_bytes(total.subject))
         self._cost.crypto_seconds += time.perf_counter() - started
         self._cost.seconds += time.perf_counter() - self._started
         return self._latest
+
+    def conclude(self) -> None:
+        """Bring the last sums to the sites, which release what they may and save the model."""
+        messages = self.messages(self.membership.present(), MessageType.TRAIN, "conclude", RecordDict())
+        problems: Counter[str] = Counter()
+        done = 0
+        for message in self._answers(self.send(messages), problems):
+            try:
+                self._note(message, disclose(message.content, Reply)[0])
+                done += 1
+            except ProtocolError as error:
+                problems[str(error)] += 1
+        if self.edition and self.model and not done:
+            raise FederationError(f"No site saved the model.{_listed(problems) or ' None replied in time.'}")
+        if done < len(self.membership.positions):
+            log.warning("Only %d sites received the last sum.%s", done, _listed(problems))
+
+    def released_metrics(self, number: int) -> MetricRecord | None:
+        return MetricRecord(dict(self.releases[number].metrics)) if number in self.releases else None
 
     def take_cost(self) -> Cost:
         """The cost since this was last called."""
         cost, self._cost = self._cost, Cost()
         return cost
 
+    @staticmethod
+    def _answers(replies: Iterable[Message], problems: Counter[str]) -> Iterator[Message]:
+        for message in replies:
+            if not message.has_error():
+                yield message
+            elif message.error.code == KEY_RETIRED:
+                raise FederationError(f"Node {message.metadata.src_node_id} ended the run. {message.error.reason}")
+            else:
+                problems[str(message.error.reason)] += 1
+
     def _add_upload(self, message: Message, sums: dict[tuple[int, bytes], RunningSum]) -> None:
         started = time.perf_counter()
         node = message.metadata.src_node_id
         reply, uploads = disclose(message.content, Reply)
-        if len(uploads) != 1:
-            raise ProtocolError("The reply holds no single upload.")
+        if len(uploads) != 1 or zlib.crc32(uploads[0]) != reply.checksum:
+            raise ProtocolError("The upload is missing or damaged.")
         upload = Sealed.from_bytes(uploads[0])
         if (upload.header.number, upload.header.contributors) != (self._number, (self.membership.positions.get(node),)):
             raise ProtocolError("The upload is for another round, or in another site's name.")
         layout = upload.header.length, upload.subject
         terms, public_key = self.membership.terms, self.membership.grants[0].public_key
-        running = sums.get(layout) or RunningSum(terms.encryption, len(terms.members), public_key, like=upload)
+        running = sums.get(layout) or RunningSum(terms.encryption, terms.sites, public_key, like=upload)
         running.add(upload)
         sums[layout] = running
+        self._note(message, reply)
+        self._cost.crypto_seconds += time.perf_counter() - started
 
-        self._opened[node] = self._number - 1
+    def _note(self, message: Message, reply: Reply) -> None:
+        self._opened[message.metadata.src_node_id] = self._number - 1
         self.releases.update({release.number: release for release in reply.releases})
         self._cost.bytes_up += size_of(message.content)
-        self._cost.crypto_seconds += reply.crypto_seconds + time.perf_counter() - started
+        self._cost.crypto_seconds += reply.crypto_seconds
+
+
+def _listed(problems: Counter[str]) -> str:
+    return "".join(f" [{count}x] {reason}" for reason, count in problems.items())

@@ -4,72 +4,135 @@ A mod runs only around handlers that the app registered, so the handshake travel
 """
 
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from flwr_cardio.crypto.agreement import Card, Grant, Terms
 from flwr_cardio.crypto.schemes import Encryption
-from flwr_cardio.errors import FederationError
-from flwr_cardio.federation.protocol import ENVELOPE, Reply, Request, disclose, enclose
+from flwr_cardio.errors import FederationError, ProtocolError
+from flwr_cardio.federation.protocol import ENVELOPE, KEY_RETIRED, SITE_FAILED, Reply, Request, disclose, enclose
+from flwr_cardio.progress import log
 
 POLL_SECONDS = 0.2
+CONNECT_SECONDS = 120.0
+NO_MOD = "\nCheck that its ClientApp has a train handler, and `encryption_mod` first among its mods."
 
 
-@dataclass(frozen=True)
 class Membership:
+    """The run's members. Seats are kept for the sites that are expected and have not yet connected."""
+
     terms: Terms
-    positions: Mapping[int, int]
-    """Flower's node id to the position among the members."""
     grants: tuple[Grant, ...]
-    keepers: frozenset[int]
-    """The nodes that will write the results."""
 
+    def __init__(self, grid: Grid, encryption: Encryption, key_bits: int, timeout: float) -> None:
+        self.grid = grid
+        self.timeout = timeout
+        self.positions: dict[int, int] = {}
+        """Flower's node id to the position among the members."""
+        self.keepers: set[int] = set()
+        """The nodes that will write the results."""
+        self.min_contributors = 1
+        """The fewest with which every member will open a sum."""
+        self._encryption = encryption
+        self._key_bits = key_bits
+        self._cards: dict[int, Card] = {}
+        self._seats = 0
+        self._turned_away: set[int] = set()
 
-def agree_on_key(grid: Grid, encryption: Encryption, *, min_sites: int, wait: float, timeout: float) -> Membership:
-    """`wait` bounds the seconds for the nodes to connect, `timeout` those for a reply."""
-    cards: dict[int, Card] = {}
-    keepers = set()
-    # Flower may start the ServerApp before any node is known, and only the sites can say how many they are.
-    expected = min_sites
-    while len(cards) < expected:
-        newcomers = _wait_for_nodes(grid, expected, wait) - cards.keys()
-        for node, reply in _ask(grid, newcomers, Request(action="hello"), timeout).items():
+    def found(self, min_sites: int, *, everyone: bool = False) -> None:
+        """Wait for `min_sites` nodes, or for all that the sites expect, and have the first make the key."""
+        wait = min(self.timeout, CONNECT_SECONDS)
+        deadline = time.monotonic() + wait
+        refusals: dict[int, str] = {}
+        # Flower may start the ServerApp before any node is known, and only the sites can say how many they are.
+        while True:
+            if newcomers := self._strangers() - refusals.keys():
+                refusals |= self._greet(newcomers)
+                continue
+            needed = max(min_sites, self.min_contributors, self._seats if everyone else 0)
+            if len(self._cards) >= needed:
+                break
+            if refusals:
+                raise FederationError(next(iter(refusals.values())))
+            if 0 < self._seats < needed:
+                raise FederationError(
+                    f"The run needs {needed} sites, but there are only {self._seats}. Add nodes (in simulation, "
+                    f'--federation-config "num-supernodes={needed}"), or lower `quorum` and `min_*_nodes`.'
+                )
+            if time.monotonic() > deadline:
+                raise FederationError(
+                    f"Only {len(self._cards)} of {needed} sites connected in {wait:g} s. Start the others."
+                )
+            time.sleep(POLL_SECONDS)
+        self._seats = max(self._seats, len(self._cards))
+        if problems := self._deal():
+            raise FederationError(*problems.values())
+
+    def present(self, wanted: int = 0) -> list[int]:
+        """The members that are connected, once latecomers are admitted. Waits a while for `wanted` of them."""
+        deadline = time.monotonic() + min(self.timeout, CONNECT_SECONDS)
+        self._admit(self._strangers())
+        while len(nodes := sorted(self.positions.keys() & set(self.grid.get_node_ids()))) < wanted:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(POLL_SECONDS)
+            self._admit(self._strangers() - self._turned_away)
+        return nodes
+
+    def _admit(self, strangers: set[int]) -> None:
+        seated = sorted(strangers)[: self._seats - len(self._cards)]
+        problems = {node: f"Node {node} is one more than the sites expect." for node in strangers.difference(seated)}
+        problems |= self._greet(seated)
+        # Only the dealer can hand the key on. While it is away, latecomers wait.
+        if len(self._cards) > len(self.positions) and next(iter(self._cards)) in self.grid.get_node_ids():
+            problems |= self._deal()
+        for node in problems.keys() - self._turned_away:
+            log.warning("%s The run goes on with its members so far.", problems[node])
+        self._turned_away.update(problems)
+
+    def _strangers(self) -> set[int]:
+        return set(self.grid.get_node_ids()) - self._cards.keys()
+
+    def _greet(self, nodes: Collection[int]) -> dict[int, str]:
+        replies, problems = self._ask(nodes, Request(action="hello"))
+        for node, reply in sorted(replies.items()):
             if reply.card is None:
-                raise FederationError(f"Node {node} showed no identity.")
-            cards[node] = reply.card
+                problems[node] = f"Node {node} showed no identity."
+                continue
+            self._cards[node] = reply.card
+            self.min_contributors = max(self.min_contributors, reply.min_contributors)
             if reply.keeps_results:
-                keepers.add(node)
-            expected = max(expected, reply.expected_sites)
+                self.keepers.add(node)
+            if not self.positions:
+                self._seats = max(self._seats, reply.expected_sites)
+        return problems
 
-    nodes = sorted(cards)
-    terms = Terms(encryption=encryption, members=tuple(cards[node] for node in nodes))
-    grants = _ask(grid, nodes[:1], Request(action="deal", terms=terms), timeout)[nodes[0]].grants
-    if len(grants) != len(nodes):
-        raise FederationError(f"Node {nodes[0]} did not seal the key to every site.")
-    return Membership(terms, {node: position for position, node in enumerate(nodes)}, grants, frozenset(keepers))
+    def _deal(self) -> dict[int, str]:
+        dealer, cards = next(iter(self._cards)), tuple(self._cards.values())
+        free = self._seats - len(cards)
+        terms = Terms(encryption=self._encryption, members=cards, free_seats=free, key_bits=self._key_bits)
+        replies, problems = self._ask([dealer], Request(action="deal", terms=terms))
+        if problems or len(replies[dealer].grants) != len(cards):
+            return problems or {dealer: f"Node {dealer} did not seal the key to every site."}
+        self.terms, self.grants = terms, replies[dealer].grants
+        self.positions = {node: position for position, node in enumerate(self._cards)}
+        return {}
 
-
-def _wait_for_nodes(grid: Grid, count: int, seconds: float) -> set[int]:
-    deadline = time.monotonic() + seconds
-    while len(nodes := set(grid.get_node_ids())) < count:
-        if time.monotonic() > deadline:
-            raise FederationError(f"Only {len(nodes)} of {count} sites connected in {seconds:g} s. Start the others.")
-        time.sleep(POLL_SECONDS)
-    return nodes
-
-
-def _ask(grid: Grid, nodes: Iterable[int], request: Request, timeout: float) -> dict[int, Reply]:
-    messages = [Message(RecordDict({ENVELOPE: enclose(request)}), node, MessageType.TRAIN) for node in nodes]
-    replies = {}
-    for message in grid.send_and_receive(messages, timeout=timeout):
-        if message.has_error():
-            raise FederationError(f"Node {message.metadata.src_node_id} cannot take part: {message.error.reason}")
-        replies[message.metadata.src_node_id] = disclose(message.content, Reply)[0]
-    if len(replies) < len(messages):
-        raise FederationError(
-            f"A site did not answer the key agreement in {timeout:g} s. Check it, or raise `timeout`."
-        )
-    return replies
+    def _ask(self, nodes: Collection[int], request: Request) -> tuple[dict[int, Reply], dict[int, str]]:
+        """Each node's reply, or else what went wrong with it."""
+        messages = [Message(RecordDict({ENVELOPE: enclose(request)}), node, MessageType.TRAIN) for node in nodes]
+        replies = {}
+        reasons = dict.fromkeys(nodes, f"It did not answer in {self.timeout:g} s. Check it, or raise `timeout`.")
+        for message in self.grid.send_and_receive(messages, timeout=self.timeout) if messages else ():
+            node = message.metadata.src_node_id
+            try:
+                if message.has_error():
+                    ours = message.error.code in (SITE_FAILED, KEY_RETIRED)
+                    reasons[node] = f"{message.error.reason}{'' if ours else NO_MOD}"
+                else:
+                    replies[node] = disclose(message.content, Reply)[0]
+            except ProtocolError as error:
+                reasons[node] = str(error)
+        return replies, {n: f"Node {n} cannot take part: {reasons[n]}" for n in nodes if n not in replies}

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
-from flwr.app import Context, Message, RecordDict, UserConfig
+from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from flwr_cardio.errors import FederationError
-from flwr_cardio.federation.policy import simulating_locally
+from flwr_cardio.federation.policy import keep_locally, simulating_locally
 
 SERVER_NODE = 1
 
@@ -36,7 +37,12 @@ class LocalGrid(Grid):
         TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = self._run.run_id, 1, SERVER_NODE
 
     def deliver(self, message: Message) -> Message:
-        return self._client_app(message, self.contexts[message.metadata.dst_node_id])
+        try:
+            return self._client_app(message, self.contexts[message.metadata.dst_node_id])
+        # As Flower's runtime does, for instance where no handler is registered.
+        except Exception as failure:
+            keep_locally(failure)
+            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, str(failure)), reply_to=message)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterator[Message]:
         """With one thread, lazily, so that the server holds one upload at a time."""

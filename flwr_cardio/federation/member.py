@@ -1,19 +1,23 @@
 """A site's side of the protocol."""
 
 import time
+import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from pydantic import ConfigDict
 
-from flwr_cardio.crypto.agreement import Card, accept_key, deal_key, new_card
+from flwr_cardio.crypto.agreement import Card, Deck, accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.identity import Identity
-from flwr_cardio.crypto.packing import Census, Contribution, Layout, pack, unpack
+from flwr_cardio.crypto.packing import BOUNDS, Census, Layout, census_entry, pack, unpack
 from flwr_cardio.crypto.summation import Sealed, SiteKey
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import IntegrityError, NoExamplesError, ProtocolError
+from flwr_cardio.federation.checkpoint import model_file, save_arrays
+from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.policy import Policy
-from flwr_cardio.federation.protocol import ARRAYS, ENVELOPE, TOTALS, Release, Reply, Request
+from flwr_cardio.federation.protocol import ENVELOPE, TOTALS, Release, Reply, Request
 from flwr_cardio.federation.records import read_reply, to_record
 
 # Keys in the site's `context.state`, which Flower keeps at the site.
@@ -31,8 +35,9 @@ class Memory(WireModel):
     identity: Identity
     card: Card
     key: SiteKey | None = None
-    counted: tuple[int, float] | None = None
-    """The census that this site last joined, and its number of examples in it."""
+    deck: Deck | None = None
+    counted: tuple[int, tuple[float, ...]] | None = None
+    """The census that this site last joined, and its own bounds in it."""
     census: Census | None = None
     model: int = 0
 
@@ -40,7 +45,8 @@ class Memory(WireModel):
 class Member:
     """Serves one request."""
 
-    def __init__(self, state: RecordDict, policy: Policy) -> None:
+    def __init__(self, state: RecordDict, policy: Policy, folder: Path) -> None:
+        self._folder = folder
         self._state = state
         self._policy = policy
         stored = state.config_records.get(MEMORY)
@@ -71,13 +77,19 @@ class Member:
         if self._memory.key is not None:
             raise ProtocolError("This site already has the run's key. Use one strategy object for the whole run.")
         policy = self._policy
-        return Reply(card=self._memory.card, expected_sites=policy.sites, keeps_results=policy.keeps_results)
+        return Reply(
+            card=self._memory.card,
+            expected_sites=policy.sites,
+            min_contributors=policy.min_contributors,
+            keeps_results=policy.keeps_results,
+        )
 
     def _deal(self, memory: Memory, request: Request) -> Reply:
         if request.terms is None or request.terms.position_of(memory.card) != 0:
             raise ProtocolError("Only the first member may make the key.")
         self._policy.check(request.terms)
-        return Reply(grants=deal_key(memory.identity, request.terms))
+        memory.deck = make_key(request.terms, memory.deck)
+        return Reply(grants=deal_key(memory.identity, memory.deck))
 
     def _contribute(
         self,
@@ -91,19 +103,28 @@ class Member:
         key = memory.key = memory.key or self._accept_key(memory, request)
         releases = [release for total in sums if (release := self._open(memory, key, Sealed.from_bytes(total)))]
         crypto_seconds = time.perf_counter() - started
+        if request.model != memory.model:
+            raise ProtocolError("The server names a global model other than the latest that this site has opened.")
+        if request.action == "conclude":
+            if request.edition and memory.model:
+                save_arrays(self._state.array_records[MODEL], self._folder / model_file(request.edition))
+            return Reply(releases=tuple(releases), crypto_seconds=crypto_seconds), []
+
+        if request.edition and not memory.model:
+            prepare_output(self._folder)
 
         reply = self._take_held() if request.action == "release" else handler(self._decrypted(memory, request, content))
         self._state.pop(UNREAD_TOTALS, None)
         started = time.perf_counter()
-        contribution = read_reply(reply)
+        contribution = read_reply(reply, request.conventions.weight, with_model=request.action != "report")
         if request.action == "hold":
+            contribution = census_entry(contribution, request.conventions.value_range)
+            memory.counted = request.number, tuple(contribution.totals[BOUNDS].tolist())
             self._hold(reply)
-            memory.counted = request.number, float(contribution.examples)
-            contribution = Contribution(contribution.examples)
-        layout, values = pack(contribution, key.sites, request.value_range, memory.census)
+        layout, values = pack(contribution, key.sites, memory.census)
         upload = key.seal(request.number, layout.to_bytes(), values).to_bytes()
         crypto_seconds += time.perf_counter() - started
-        return Reply(releases=tuple(releases), crypto_seconds=crypto_seconds), [upload]
+        return Reply(releases=tuple(releases), checksum=zlib.crc32(upload), crypto_seconds=crypto_seconds), [upload]
 
     def _accept_key(self, memory: Memory, request: Request) -> SiteKey:
         if request.terms is None or request.grant is None:
@@ -120,13 +141,12 @@ class Member:
         values = key.open(total)
         layout = Layout.from_bytes(total.subject)
         opened = unpack(layout, values, key.sites, len(header.contributors))
-        if memory.counted and memory.counted[0] == header.number and key.position in header.contributors:
-            own = memory.counted[1]
-            memory.census = Census(
-                number=header.number, contributors=header.contributors, own=own, total=opened.examples
-            )
-            if not opened.examples:
-                raise NoExamplesError(NoExamplesError.public)
+        if not opened.examples and (BOUNDS in opened.totals or layout.has_model):
+            raise NoExamplesError(NoExamplesError.public)
+        if BOUNDS in opened.totals:
+            if memory.counted and memory.counted[0] == header.number and key.position in header.contributors:
+                own, bounds = memory.counted[1], tuple(opened.totals[BOUNDS].tolist())
+                memory.census = Census(number=header.number, contributors=header.contributors, own=own, total=bounds)
             return None
         if opened.model:
             memory.model = header.number
@@ -134,20 +154,19 @@ class Member:
         self._state[UNREAD_TOTALS] = ArrayRecord({**self._unread_totals(), **to_record(opened.totals)})
         if not self._policy.releases_totals:
             return None
-        metrics, totals = (
-            {name: array.astype(float).ravel().tolist() for name, array in arrays.items()}
-            for arrays in (opened.metrics, opened.totals)
+        return Release(
+            number=header.number,
+            metrics={name: array.tolist() for name, array in opened.metrics.items()},
+            totals={name: array.astype(float).ravel().tolist() for name, array in opened.totals.items()},
         )
-        return Release(number=header.number, metrics=metrics, totals=totals)
 
     def _decrypted(self, memory: Memory, request: Request, content: RecordDict) -> RecordDict:
         """The message as the handler expects it. Once there is a summed model, the server cannot swap in another."""
-        if request.model != memory.model:
-            raise ProtocolError("The server names a global model other than the latest that this site has opened.")
         records = {name: record for name, record in content.items() if name not in (ENVELOPE, TOTALS)}
         if memory.model:
-            records[ARRAYS] = ArrayRecord(dict(self._state.array_records[MODEL]))
-        records[TOTALS] = self._unread_totals()
+            records[request.conventions.arrays] = ArrayRecord(dict(self._state.array_records[MODEL]))
+        if totals := self._unread_totals():
+            records[TOTALS] = totals
         return RecordDict(records)
 
     def _unread_totals(self) -> ArrayRecord:

@@ -1,32 +1,52 @@
 """The client mod. Handlers inside it see and return plain records; nothing but ciphertext gets past it."""
 
 import copy
+import traceback
+from contextlib import suppress
+from pathlib import Path
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.constant import ErrorCode
 
-from flwr_cardio.errors import CardioError, IntegrityError
+from flwr_cardio.errors import AbsentError, CardioError, IntegrityError, NotASiteError
 from flwr_cardio.federation.member import Member
-from flwr_cardio.federation.policy import keep_locally, policy_of
-from flwr_cardio.federation.protocol import ENVELOPE, KEY_RETIRED, Request, disclose, enclose
+from flwr_cardio.federation.policy import keep_locally, policy_of, run_folder
+from flwr_cardio.federation.protocol import ENVELOPE, KEY_RETIRED, SITE_FAILED, Request, disclose, enclose
+from flwr_cardio.files import write_atomically
 
 
-def encryption_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """List it first among a ClientApp's mods, so that it has the last word on every reply."""
+def encryption_mod(
+    message: Message, context: Context, call_next: ClientAppCallable, *, folder: Path | None = None
+) -> Message:
+    """List it first among a ClientApp's mods, so that it has the last word on every reply.
+
+    The site keeps a run's final model and its latest failure in `folder/run-ID`, by default under ~/flwr-cardio.
+    """
 
     def handler(content: RecordDict) -> RecordDict:
         decrypted = copy.copy(message)
         decrypted.content = content
-        return call_next(decrypted, context).content
+        reply = call_next(decrypted, context)
+        if reply.has_error():
+            raise CardioError(f"The handler replied with error {reply.error.code}: {reply.error.reason}")
+        return reply.content
 
+    own_folder = run_folder(context.run_id, folder).expanduser()
     try:
-        member = Member(context.state, policy_of(context))
+        member = Member(context.state, policy_of(context), own_folder)
         reply, uploads = member.serve(*disclose(message.content, Request), message.content, handler)
     # Flower would send an exception's text to the server, and would discard the state that records the failure.
     except Exception as failure:
-        keep_locally(failure)
-        code = KEY_RETIRED if isinstance(failure, IntegrityError) else ErrorCode.CLIENT_APP_RAISED_EXCEPTION
+        _record(failure, own_folder)
+        code = KEY_RETIRED if isinstance(failure, IntegrityError) else SITE_FAILED
         reason = failure.public if isinstance(failure, CardioError) else CardioError.public
         return Message(Error(code, reason), reply_to=message)
     return Message(RecordDict({ENVELOPE: enclose(reply, uploads)}), reply_to=message)
+
+
+def _record(failure: Exception, folder: Path) -> None:
+    """Not in the log, which a simulator streams to the server."""
+    if not isinstance(failure, AbsentError | NotASiteError) and not keep_locally(failure):
+        with suppress(OSError):
+            text = "".join(traceback.format_exception(failure))
+            write_atomically(folder / "failure.txt", text.encode(errors="replace"))

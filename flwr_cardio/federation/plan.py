@@ -6,6 +6,7 @@ from pathlib import Path
 from flwr.app import Context
 
 from flwr_cardio.errors import SettingsError
+from flwr_cardio.federation.policy import run_folder
 from flwr_cardio.settings import PATH_KEYS, Settings, parse_settings
 
 SKIP = "skip"
@@ -45,5 +46,5 @@ def run_settings(context: Context) -> Settings:
     for key in PATH_KEYS:
         if values[key] and not Path(str(values[key])).expanduser().is_absolute():
             raise SettingsError(f'`{key}` must be an absolute path under `flwr run`, such as "$PWD/{values[key]}".')
-    out = settings.out or f"~/flwr-cardio/run-{context.run_id}"
+    out = settings.out or str(run_folder(context.run_id))
     return settings.replace({"out": out}).with_absolute_paths()

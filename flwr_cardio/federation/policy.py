@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 
 from flwr.app import Context
 
@@ -17,7 +18,7 @@ _local_failures: ContextVar[list[Exception] | None] = ContextVar("local_failures
 @dataclass(frozen=True)
 class Policy:
     sites: int
-    """How many members the run must have."""
+    """How many members the run may have."""
     min_contributors: int = 3
     """With two, each site can subtract its own update and read the other's."""
     allows_unencrypted: bool = False
@@ -31,7 +32,13 @@ class Policy:
             raise PolicyError(f"This site takes part only in runs of at least {self.min_contributors} sites.")
 
 
+def run_folder(run_id: int, root: Path | None = None) -> Path:
+    """Where a site keeps what a run leaves with it."""
+    return Path(root or "~/flwr-cardio", f"run-{run_id}")
+
+
 def policy_of(context: Context) -> Policy:
+    """The one place where a node's policy is found. Any node but a simulated site has none, and refuses."""
     index, sites = simulated_position(context)
     return Policy(
         sites, min_contributors=min(2, sites), allows_unencrypted=True, releases_totals=True, keeps_results=index == 0
@@ -59,9 +66,11 @@ def simulating_locally() -> Iterator[list[Exception]]:
         _local_failures.reset(token)
 
 
-def keep_locally(failure: Exception) -> None:
+def keep_locally(failure: Exception) -> bool:
+    """Whether the user's own process took the failure."""
     if (failures := _local_failures.get()) is not None:
         failures.append(failure)
+    return failures is not None
 
 
 def _in_ray_worker() -> bool:

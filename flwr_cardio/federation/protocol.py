@@ -4,32 +4,46 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, TypeVar
 
 from flwr.app import Array, ArrayRecord, RecordDict
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from flwr_cardio import __version__
 from flwr_cardio.crypto.agreement import Card, Grant, Terms
+from flwr_cardio.crypto.fixed_point import MAX_SITES
 from flwr_cardio.crypto.wire import WireModel
-from flwr_cardio.errors import ProtocolError
+from flwr_cardio.errors import PlainMessageError, ProtocolError
 
 ENVELOPE = "flwr-cardio"
 ARRAYS = "arrays"
 TOTALS = "totals"
 EXAMPLES = "num-examples"
 
-# The code of an error reply after which the run cannot go on. Flower's own codes are below 10.
+# Codes of the mod's error replies; Flower's own are below 10. After the first, the run cannot go on.
 KEY_RETIRED = 100
+SITE_FAILED = 101
 
-Action = Literal["hello", "deal", "contribute", "hold", "release"]
+Action = Literal["hello", "deal", "train", "hold", "release", "report", "conclude"]
+
+
+class Conventions(WireModel):
+    """What the strategy was told about the app."""
+
+    arrays: str = ARRAYS
+    """The record in which a handler expects the model."""
+    weight: str = EXAMPLES
+    """The metric by which replies are weighted."""
+    value_range: Annotated[float, Field(gt=0)] | None = None
 
 
 class Request(WireModel):
     """The server's words. The sums that the site has not yet seen travel beside them.
 
-    hello       show a card
-    deal        make the run's key and seal it to every member
-    contribute  run the handler and seal its reply
-    hold        run the handler, keep its reply, and seal only its number of examples: the census
-    release     seal the reply that was held, now weighted by the census
+    hello     show a card
+    deal      seal the run's key to every member, making it first if there is none
+    train     run the handler and seal its reply
+    hold      run the handler, keep its reply, and seal only its number of examples and its bounds: the census
+    release   seal the reply that was held, now scaled by the census
+    report    run the handler and seal its reply, less any model
+    conclude  only open the sums, and save the model
     """
 
     version: str = __version__
@@ -40,14 +54,18 @@ class Request(WireModel):
     """Of the sum to contribute to."""
     model: int = 0
     """The sum that holds the global model, or 0 before the first."""
-    value_range: Annotated[float, Field(gt=0)] = 1.0
+    edition: Annotated[int, Field(ge=0)] = 0
+    """Of the model to save at the end, or 0 to save none."""
+    conventions: Conventions = Conventions()
 
 
 class Release(WireModel):
     """A sum's pooled figures, from a site whose policy lets the server see them. Never its model."""
 
+    model_config = ConfigDict(allow_inf_nan=True)
+
     number: int
-    metrics: dict[str, list[float]]
+    metrics: dict[str, float | list[float]]
     totals: dict[str, list[float]]
 
 
@@ -56,10 +74,13 @@ class Reply(WireModel):
 
     version: str = __version__
     card: Card | None = None
-    expected_sites: int = 0
+    expected_sites: Annotated[int, Field(ge=0, le=MAX_SITES)] = 0
+    min_contributors: int = 0
     keeps_results: bool = False
     grants: tuple[Grant, ...] = ()
     releases: tuple[Release, ...] = ()
+    checksum: int = 0
+    """The upload's CRC-32. Damage that only the sites could notice would retire the key."""
     crypto_seconds: float = 0.0
 
 
@@ -76,7 +97,7 @@ def disclose(content: RecordDict, kind: type[Words]) -> tuple[Words, list[bytes]
         envelope = content.array_records[ENVELOPE]
         first, *sums = (envelope[str(n)].data for n in range(len(envelope)))
     except (KeyError, ValueError) as error:
-        raise ProtocolError("The message is not encrypted. Use the strategy and the client mod together.") from error
+        raise PlainMessageError(PlainMessageError.public) from error
     words = kind.from_bytes(first)
     if words.version != __version__:
         raise ProtocolError(f"The other side does not run flwr-cardio {__version__}. Install one version everywhere.")

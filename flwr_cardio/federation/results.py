@@ -20,7 +20,7 @@ from flwr_cardio.settings import HOLD_OUT_PARTS
 from flwr_cardio.training.init import FOLDS_FOLDER
 
 METRICS_FORMAT = 1
-ENCRYPTION_NAMES = {"ckks": "CKKS", "none": "none (a baseline)"}
+ENCRYPTION_NAMES = {"ckks": "CKKS", "paillier": "Paillier", "none": "none (a baseline)"}
 
 
 def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mapping[str, Any]]]) -> None:

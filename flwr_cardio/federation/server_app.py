@@ -1,8 +1,6 @@
 """The ServerApp: it walks through the plan and adds ciphertexts. It imports no torch and reads no data."""
 
 import json
-import logging
-from collections.abc import Iterator
 from dataclasses import asdict
 
 from flwr.app import ArrayRecord, ConfigRecord, Context, MessageType
@@ -10,6 +8,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from flwr_cardio.errors import FederationError, SettingsError
 from flwr_cardio.federation.coordinator import Coordinator, Cost
+from flwr_cardio.federation.dropout import quorum_of
 from flwr_cardio.federation.journal import Journal
 from flwr_cardio.federation.plan import SKIP, Stage, plan_stages, run_settings
 from flwr_cardio.federation.strategy import EncryptedFedAvg
@@ -18,26 +17,22 @@ from flwr_cardio.progress import log, progress
 app = ServerApp()
 
 
-@app.lifespan()
-def quieter(context: Context) -> Iterator[None]:
-    """Flower's strategy loop logs several lines a round, with results that are empty here."""
-    flower_log = logging.getLogger("flwr")
-    level = flower_log.level
-    flower_log.setLevel(logging.WARNING)
-    yield
-    flower_log.setLevel(level)
-
-
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     settings = run_settings(context)
     strategy = EncryptedFedAvg(
+        min_train_nodes=1,
+        min_evaluate_nodes=1,
+        min_available_nodes=1,
         encryption=settings.encryption,
-        quorum=settings.quorum,
+        paillier_bits=settings.paillier_bits,
         value_range=settings.value_range,
-        timeout=settings.timeout,
     )
-    sites = len(strategy.connect(grid).membership.positions)
+    coordinator = strategy.connect(grid, settings.timeout, everyone=True)
+    sites = len(coordinator.membership.positions)
+    if settings.quorum > sites:
+        raise SettingsError(f"`quorum` is {settings.quorum}, but there are only {sites} sites. Lower it.")
+    coordinator.wanted_quorum = quorum_of(settings, sites)
     if settings.sites not in (0, sites):
         raise SettingsError(
             f"`sites` is {settings.sites}, but Flower runs {sites} nodes, and an app cannot change that. "
@@ -48,10 +43,7 @@ def main(grid: Grid, context: Context) -> None:
     costs = [_train(strategy, grid, index, stage) for index, stage in enumerate(plan_stages(settings))]
     record = json.dumps([[asdict(cost) for cost in rounds] for rounds in costs])
     config = ConfigRecord({"stage": len(costs) - 1, "costs": record})
-    if (
-        not strategy.connect(grid).membership.keepers
-        <= strategy.collect(grid, f"{MessageType.QUERY}.finish", config).nodes
-    ):
+    if not coordinator.membership.keepers <= strategy.collect(grid, f"{MessageType.QUERY}.finish", config).nodes:
         raise FederationError("The site that keeps the results failed to write them. Check it, and run again.")
     log.info("The first site wrote the model, report.html and metrics.json to %s", settings.out)
 
@@ -61,19 +53,19 @@ def _train(strategy: EncryptedFedAvg, grid: Grid, index: int, stage: Stage) -> l
     strategy.collect(grid, f"{MessageType.QUERY}.describe", config)
     if stage.optional:
         verdict = strategy.collect(grid, f"{MessageType.QUERY}.decide", config)
-        if any(name.endswith(SKIP) for name in verdict.names):
+        if any(entry.name.endswith(SKIP) for entry in verdict.layout.entries):
             log.info("No site has examples for %s, so it is skipped.", stage.task)
             return []
     coordinator.take_cost()
+    coordinator.census = None
     costs = []
     with progress(f"{stage.task.capitalize()}, {stage.name}: round", stage.rounds) as advance:
-
-        def after_round() -> None:
+        # No rounds of evaluation: those counts ride in the training sum, which saves a round trip.
+        for number in range(1, stage.rounds + 1):
+            messages = strategy.configure_train(number, ArrayRecord(), config, grid)
+            strategy.aggregate_train(number, coordinator.send(messages))
             costs.append(coordinator.take_cost())
             advance(_latest_totals(coordinator, index))
-
-        strategy.after_round = after_round
-        strategy.start(grid, ArrayRecord(), stage.rounds, train_config=config)
     strategy.collect(grid, MessageType.EVALUATE, config)
     return costs
 

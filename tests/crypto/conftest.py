@@ -1,6 +1,6 @@
 import pytest
 
-from flwr_cardio.crypto.agreement import Terms, accept_key, deal_key, new_card
+from flwr_cardio.crypto.agreement import Terms, accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.crypto.schemes import SCHEMES
 from flwr_cardio.crypto.summation import RunningSum
@@ -11,8 +11,9 @@ class Consortium:
 
     def __init__(self, encryption, sites, min_contributors=3):
         self.identities = [Identity.generate() for _ in range(sites)]
-        self.terms = Terms(encryption=encryption, members=tuple(map(new_card, self.identities)))
-        self.grants = deal_key(self.identities[0], self.terms)
+        self.terms = Terms(encryption=encryption, members=tuple(map(new_card, self.identities)), key_bits=2048)
+        self.deck = make_key(self.terms)
+        self.grants = deal_key(self.identities[0], self.deck)
         self.keys = [
             accept_key(identity, card, self.terms, grant, min_contributors=min_contributors)
             for identity, card, grant in zip(self.identities, self.terms.members, self.grants, strict=True)

@@ -6,15 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flwr_cardio.crypto import fixed_point
-from flwr_cardio.crypto.packing import Census, Contribution, pack, unpack
-from flwr_cardio.errors import RangeError
+from flwr_cardio.crypto.packing import BOUNDS, Census, Contribution, census_entry, pack, unpack
+from flwr_cardio.errors import HandlerError, RangeError
 
 
 def combine(contributions, present=None, value_range=8.0):
-    sites, total = len(contributions), sum(item.examples for item in contributions)
+    sites = len(contributions)
+    bounds = [census_entry(item, value_range).totals[BOUNDS] for item in contributions]
+    total = fixed_point.from_wide(sum(fixed_point.to_wide(own, sites) for own in bounds), sites)
     packed = [
-        pack(item, sites, value_range, Census(number=1, contributors=(), own=item.examples, total=total))
-        for item in contributions[:present]
+        pack(item, sites, Census(number=1, contributors=(), own=tuple(own.tolist()), total=tuple(total.tolist())))
+        for item, own in zip(contributions[:present], bounds, strict=False)
     ]
     values = sum(vector for _, vector in packed)
     assert np.abs(values).max() <= fixed_point.sum_limit(sites)
@@ -79,3 +81,30 @@ def test_a_weight_out_of_range_is_named(value):
 def test_a_wider_range_takes_larger_weights():
     result = combine([Contribution(1, {"layer": np.full((20, 20), 100.0)})] * 3, value_range=128)
     assert result.model["layer"] == pytest.approx(100, abs=1e-4)
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 10**7), st.floats(-1e5, 1e5) | st.floats(-1e-9, 1e-9)), min_size=1, max_size=9)
+)
+def test_a_fitted_range_takes_any_sizes_and_shares(sites):
+    counts, scales = np.transpose(sites)
+    weights = scales[:, None, None] * np.linspace(-1, 1, 400).reshape(20, 20)
+    result = combine([Contribution(n, {"w": w}) for n, w in zip(counts, weights, strict=True)], value_range=None)
+    tolerance = 1e-5 * np.average(np.abs(scales), weights=counts) + 1e-16
+    assert np.abs(result.model["w"] - np.average(weights, 0, counts)).max() < tolerance
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e30])
+def test_no_range_fits_a_diverged_weight(value):
+    with pytest.raises(RangeError, match="`layer`"):
+        combine([Contribution(1, {"layer": np.full((20, 20), value)})] * 3, value_range=None)
+
+
+def test_a_metric_that_is_not_finite_spoils_only_itself():
+    result = combine([Contribution(1, metrics={"m": np.array([1.0, v, 2 * w])}) for v, w in [(np.nan, 1), (0.5, 2)]])
+    np.testing.assert_array_equal(result.metrics["m"], [1, np.nan, 3])
+
+
+def test_complex_arrays_are_refused_by_name():
+    with pytest.raises(HandlerError, match="`spectrum` holds complex64"):
+        combine([Contribution(1, {"spectrum": np.zeros(3, np.complex64)})])

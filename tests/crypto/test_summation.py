@@ -1,11 +1,12 @@
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flwr_cardio.crypto import authentication
+from flwr_cardio.crypto import authentication, framing
 from flwr_cardio.crypto.ckks import VALUES_PER_CIPHERTEXT, Ckks
 from flwr_cardio.crypto.fixed_point import sum_limit
 from flwr_cardio.crypto.schemes import SCHEMES
@@ -77,6 +78,17 @@ def test_inner_product_agrees_with_python_integers():
     assert product(values) == product(np.ones_like(values)) * sum_limit(1) % (2**61 - 1)
 
 
+def test_ckks_takes_back_an_upload_that_fails_halfway():
+    scheme, values = Ckks(3), vectors(3, 2 * VALUES_PER_CIPHERTEXT)
+    secret, adder = scheme.generate_keys().secret, scheme.adder(b"", values.shape[1])
+    adder.add(scheme.encrypt(secret, values[0]))
+    whole, cut = framing.split(scheme.encrypt(secret, values[1]), 2)
+    with pytest.raises(ProtocolError):
+        adder.add(framing.join([whole, cut[:-1]]))
+    adder.add(scheme.encrypt(secret, values[2]))
+    assert np.array_equal(scheme.decrypt(secret, adder.total(), values.shape[1]), values[0] + values[2])
+
+
 def truncated(group, uploads):
     total = group.add(uploads)
     return replace(total, ciphertext=total.ciphertext[:-8])
@@ -106,6 +118,13 @@ def from_another_run(group, uploads):
     return other.add(other.seal(vectors(4)))
 
 
+def under_another_key(group, uploads):
+    scheme, total = SCHEMES[group.terms.encryption](4), group.add(uploads)
+    # Without encryption there is no other key, and the sum would simply be right.
+    values = sum(vectors(4)) + (group.terms.encryption == "none")
+    return replace(total, ciphertext=scheme.encrypt(scheme.generate_keys(2048).secret, values))
+
+
 def short_of_contributors(group, uploads):
     return group.add(uploads[:2])
 
@@ -131,6 +150,7 @@ def passing_one_site_off_as_another(group, uploads):
         relabelled,
         from_another_round,
         from_another_run,
+        under_another_key,
         short_of_contributors,
         claiming_absent_contributors,
         counting_a_site_twice,
@@ -149,8 +169,17 @@ def test_a_false_sum_is_refused_and_retires_the_key(consortium, encryption, tamp
         key.seal(5, b"test", vectors(4)[0])
 
 
-def test_a_site_opens_one_sum_a_round(consortium):
-    group = consortium("ckks", 4)
+def test_a_change_in_any_one_value_is_refused(consortium, encryption):
+    group, values = consortium(encryption, 3), vectors(3, 100)
+    total, key = group.add(group.seal(values)), group.keys[0]
+    for nudge in np.eye(100, dtype=np.int64):
+        altered = replace(total, ciphertext=SCHEMES[encryption](3).encrypt(key.cipher_secret, sum(values) + nudge))
+        with pytest.raises(IntegrityError, match="altered"):
+            key.model_copy().open(altered)
+
+
+def test_a_site_opens_one_sum_a_round(consortium, encryption):
+    group = consortium(encryption, 4)
     uploads = group.seal(vectors(4))
     group.keys[0].open(group.add(uploads))
     with pytest.raises(IntegrityError, match="was opened"):
@@ -186,19 +215,42 @@ def test_a_malformed_upload_leaves_the_sum_as_it_was(consortium, encryption):
 
 
 @pytest.fixture(scope="module", params=SCHEMES)
-def honest_sum(consortium, request):
+def honest(consortium, request):
     group = consortium(request.param, 3)
-    return group.keys[0], group.add(group.seal(vectors(3))).to_bytes()
+    return group, group.seal(vectors(3))
 
 
-@given(data=st.data())
-def test_a_damaged_sum_is_refused_or_still_right(honest_sum, data):
-    key, wire = honest_sum
+def damage(data, wire):
     start = data.draw(st.integers(0, 300) | st.integers(0, len(wire)))
-    damaged = wire[:start] + data.draw(st.binary(max_size=4)) + wire[start + data.draw(st.integers(0, 4)) :]
+    return wire[:start] + data.draw(st.binary(max_size=4)) + wire[start + data.draw(st.integers(0, 4)) :]
+
+
+@settings(max_examples=200)
+@given(data=st.data())
+def test_a_damaged_sum_is_refused_or_still_right(honest, data):
+    group, uploads = honest
+    wire = group.add(uploads).to_bytes()
+    damaged = damage(data, wire)
     try:
-        opened = key.model_copy().open(Sealed.from_bytes(damaged))
+        opened = group.keys[0].model_copy().open(Sealed.from_bytes(damaged))
     except ProtocolError:
         assert damaged != wire
     else:
         assert np.array_equal(opened, sum(vectors(3)))
+
+
+@settings(max_examples=200)
+@given(data=st.data())
+def test_a_damaged_upload_never_gives_a_wrong_sum(honest, data):
+    group, uploads = honest
+    running = group.running_sum(uploads[0])
+    running.add(uploads[0])
+    running.add(uploads[1])
+    try:
+        running.add(Sealed.from_bytes(damage(data, uploads[2].to_bytes())))
+    except ProtocolError:
+        running.add(uploads[2])
+        assert np.array_equal(group.keys[0].model_copy().open(running.total()), sum(vectors(3)))
+    else:
+        with suppress(IntegrityError):
+            assert np.array_equal(group.keys[0].model_copy().open(running.total()), sum(vectors(3)))

@@ -8,7 +8,6 @@ from flwr.clientapp import ClientApp
 from flwr_cardio.crypto.agreement import Terms, new_card
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.errors import FederationError, PolicyError
-from flwr_cardio.federation.handshake import agree_on_key
 from flwr_cardio.federation.local_engine import LocalGrid
 from flwr_cardio.federation.mod import encryption_mod
 from flwr_cardio.federation.policy import Policy, simulating_locally
@@ -45,7 +44,9 @@ class Network(LocalGrid):
 
     def train(self, rounds=3, **options):
         with simulating_locally():
-            EncryptedFedAvg(**options).start(self, ArrayRecord([np.zeros((20, 20), np.float32)]), rounds)
+            EncryptedFedAvg(fraction_evaluate=0, **options).start(
+                self, ArrayRecord([np.zeros((20, 20), np.float32)]), rounds
+            )
 
 
 def mean_step(*sites):
@@ -73,7 +74,7 @@ def test_a_round_goes_on_with_its_quorum_and_the_absent_site_rejoins(missed):
 
 def test_a_round_without_its_quorum_fails_and_tells_no_secret():
     with pytest.raises(FederationError, match="No quorum: 3 of 4 sites contributed, and 4 must") as failure:
-        Network(failing=[(1, 2)]).train()
+        Network(failing=[(1, 2)]).train(quorum=4)
     assert "Roe" not in str(failure.value)
 
 
@@ -87,12 +88,13 @@ def test_a_lost_reply_does_no_harm():
     assert network.received[0, 3] == pytest.approx(mean_step(0, 1, 2, 3) + mean_step(1, 2, 3), abs=1e-5)
 
 
-def test_a_malformed_upload_is_dropped():
+@pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-99] + bytes(99), lambda data: b""])
+def test_a_malformed_upload_is_dropped(damage):
     def truncate(message, deliver):
         reply = deliver(message)
         if is_for(message, 0, 2):
             words, (upload,) = disclose(reply.content, Reply)
-            reply.content[ENVELOPE] = enclose(words, [upload[:-1]])
+            reply.content[ENVELOPE] = enclose(words, [damage(upload)])
         return reply
 
     network = Network(truncate)
@@ -143,7 +145,7 @@ def test_a_plain_strategy_gets_no_answer():
     network = Network()
     with simulating_locally():
         reply = network.deliver(Message(RecordDict({"arrays": ArrayRecord([np.zeros(2)])}), 2, "train"))
-    assert reply.has_error()
+    assert "not encrypted" in reply.error.reason
     assert not network.received
 
 
@@ -163,14 +165,16 @@ def test_a_partition_id_does_not_make_a_simulated_site():
         EncryptedFedAvg().connect(network)
 
 
-def test_the_handshake_waits_for_late_nodes_but_not_for_ever():
+def test_the_handshake_can_wait_for_everyone_but_not_for_ever():
     network = Network()
-    connected = iter([[], [2], [2, 3], [2, 3, 4, 5]])
-    network.get_node_ids = lambda: next(connected, [2, 3])
+    connected = iter([[], [2], [2], [2, 3], [2, 3]])
+    network.get_node_ids = lambda: next(connected, [2, 3, 4, 5])
     with simulating_locally():
-        assert len(agree_on_key(network, "ckks", min_sites=1, wait=5, timeout=5).positions) == 4
+        assert len(EncryptedFedAvg().connect(network, everyone=True).membership.positions) == 4
+        network = Network()
+        network.get_node_ids = lambda: [2, 3]
         with pytest.raises(FederationError, match="Only 2 of 4 sites connected"):
-            agree_on_key(network, "ckks", min_sites=1, wait=0.1, timeout=5)
+            EncryptedFedAvg().connect(network, timeout=0.1, everyone=True)
 
 
 @pytest.mark.parametrize(("encryption", "sites"), [("none", 3), ("ckks", 2)])

@@ -22,6 +22,19 @@ def test_encryption_changes_no_bit_of_the_model_and_the_seed_does(small_run):
     assert weights(simulate(small_run.replace({"seed": 1}))) != encrypted
 
 
+def test_paillier_gives_the_model_that_ckks_does(small_run):
+    tiny = small_run.replace({"rounds": 2, "lstm.hidden": 4, "lstm.segments": 1})
+    assert weights(simulate(tiny.replace({"encryption": "paillier"}))) == weights(simulate(tiny))
+
+
+def test_simulated_dropouts_repeat_and_leave_the_quorum(small_run):
+    settings = small_run.replace({"sites": 5, "dropout": 0.8, "quorum": 3, "rounds": 4})
+    first = simulate(settings)
+    model, (training,) = weights(first), first.metrics["trainings"]
+    assert max(cost["absent_sites"] for cost in training["rounds"]) == 2
+    assert weights(simulate(settings)) == model
+
+
 def test_the_phantom_is_learnt_but_not_perfectly(tmp_path):
     metrics = simulate(
         Settings().replace({"data.patients": 40, "folds": 2, "rounds": 25, "out": str(tmp_path)})
