@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.errors import SettingsError
+from flwr_cardio.errors import NoExamplesError, SettingsError
 
 EXAMPLE = Path(__file__).parents[1] / "examples/extension"
 
@@ -40,9 +40,15 @@ def test_an_added_model_trains_and_predicts(small_run, cohort_folder):
 
 @pytest.mark.usefixtures("_installed")
 def test_an_added_task_is_federated_and_reported(small_run):
-    outcome = simulate(small_run.replace({"task": "body_size", "folds": 3}))
+    outcome = simulate(small_run.replace({"task": "body_size", "folds": 3, "anonymity.k": 2}))
     assert sum(map(sum, outcome.metrics["confusion"])) == 15
     assert safetensors.numpy.load_file(outcome.folder / "model/weights.safetensors")["weight"].shape == (5, 2)
+
+
+@pytest.mark.usefixtures("_installed")
+def test_an_added_task_sees_no_body_size_that_fewer_than_k_people_share(small_run):
+    with pytest.raises(NoExamplesError):
+        simulate(small_run.replace({"task": "body_size", "anonymity.k": 6}))
 
 
 @pytest.mark.parametrize(("key", "known"), [("model", "lstm, mf_lstm"), ("task", "cine")])
