@@ -13,7 +13,7 @@ from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.settings import Settings
 from flwr_cardio.training.init import held_out_name, load_init
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
-from flwr_cardio.training.server_step import ServerState, server_step
+from flwr_cardio.training.server_step import ServerState, rests, server_step
 from flwr_cardio.training.task import Examples, Setup, Task
 from flwr_cardio.training.tasks import build_task
 
@@ -39,7 +39,9 @@ def open_folds(settings: Settings) -> list[Fold]:
     (cohort,) = deal_cohort(settings, 1)
     folds = []
     for fold in range(settings.folds):
-        setup = Setup(settings, cohort.classes, held_out_name(settings, fold), load_init(settings, fold))
+        setup = Setup(
+            settings, cohort.classes, held_out_name(cohort.folds, fold), load_init(settings, cohort.folds, fold)
+        )
         task = build_task("diagnosis", setup)
         if task.unusable(cohort.cases):
             raise SystemExit("Some studies cannot be segmented. `flwr-cardio segment` names them; take them out.")
@@ -58,7 +60,8 @@ def train_in_one_place(task: Task, examples: Examples, *seeds: int) -> nn.Module
             parameters = dict(model.named_parameters())
             state = server_step(state, get_weights(model), parameters, task.train_settings, done / rounds)
             set_weights(model, state.model)
-        train_locally(task, model, examples, elapsed=done / rounds, seeds=(*seeds, done))
+        if not rests(task.train_settings, done + 1, rounds):
+            train_locally(task, model, examples, elapsed=done / rounds, seeds=(*seeds, done))
     return model
 
 

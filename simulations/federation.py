@@ -28,7 +28,10 @@ def main(
     ),
     normal: Annotated[str, typer.Option(help="The label of healthy patients.")] = "NOR",
 ) -> None:
-    """Train a segmenter in each of 5 folds, then compare ways of training the MF-LSTM on its masks."""
+    """Train a segmenter in each of 5 folds, then compare ways of training the MF-LSTM on its masks.
+
+    Every row uses the same federated segmenters, so a site alone is better off here than it would really be.
+    """
     settings = cross_validation(data).replace({"sites": SITES})
     segmenters = out.resolve() / "segmenters"
     if not (segmenters / "folds").is_dir():
@@ -60,7 +63,7 @@ def compare(settings: Settings, out: Path, normal: str) -> None:
         return (predictions == truth).reshape(-1, len(truth)).mean(axis=0)
 
     print_table(
-        ["Training", "Accuracy", "Normal against diseased"],
+        ["Training of the MF-LSTM", "Accuracy", "Normal against diseased"],
         (
             [name, with_interval(right(p)), with_interval((p == healthy) == (truth == healthy))]
             for name, p in results.items()

@@ -80,6 +80,8 @@ def compare(cases: Sequence[Case], settings: Settings) -> None:
         accuracy, *others = np.transpose(runs)
         spread = f"{accuracy.mean():.3f} ({accuracy.min():.2f} to {accuracy.max():.2f})"
         rows.append([name, len(set(unit)), spread, *(f"{values.mean():.2f}" for values in others)])
+    majority = examples.targets.bincount().max() / len(examples)
+    rows.append(["None: always the commonest class", "", f"{majority:.3f}", "", "", "", ""])
     print_table(["Split by", "Units", "Accuracy (range over seeds)", "Precision", "Recall", "F1", "AUC"], rows)
 
 

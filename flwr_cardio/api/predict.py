@@ -1,5 +1,6 @@
 """Diagnose studies with a trained model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,14 +17,18 @@ from flwr_cardio.data.cohort import (
 )
 from flwr_cardio.data.contours import without_contours
 from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.study import Case
+from flwr_cardio.data.study import Case, Study
 from flwr_cardio.errors import DataError, ModelError
 from flwr_cardio.imaging.corrections import measure_corrected
-from flwr_cardio.imaging.features import cycle_features
+from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import CardiacFunction, cardiac_function
+from flwr_cardio.models.classifier import INPUT_LIMIT, Classifier
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.progress import log
+
+# Half the length of an adult's left ventricle.
+MIN_STACK_MM = 40
 
 
 @dataclass(frozen=True)
@@ -68,14 +73,26 @@ def _diagnose(trained: TrainedModel, case: Case) -> Prediction | Skipped:
         return Skipped(case.id, str(error))
     covariates = trained.card.hierarchy.finest(case.covariates) if trained.card.hierarchy else case.covariates
     features = cycle_features(curves, covariates, trained.card.imaging.phases)
-    values = trained.classifier.probabilities(torch.from_numpy(features)[None])[0]
+    cycle = torch.from_numpy(features)
+    values = trained.classifier.probabilities(cycle[None])[0]
     if not values.isfinite().all():
         raise ModelError("The model gives no finite answer, so its weights are damaged. Copy or train it again.")
+    corrected = sorted(study.masks)
     return Prediction(
         id=case.id,
         label=trained.card.classes[int(values.argmax())],
         probabilities=dict(zip(trained.card.classes, values.tolist(), strict=True)),
-        function=cardiac_function(curves, case.covariates.body_surface_m2),
-        corrected_frames=sorted(study.masks),
-        warnings=[*case.warnings, *study.warnings],
+        function=cardiac_function(
+            curves, case.covariates.body_surface_m2, corrected if len(corrected) < len(curves) else ()
+        ),
+        corrected_frames=corrected,
+        warnings=[*case.warnings, *study.warnings, *_doubts(study, trained.classifier, cycle)],
     )
+
+
+def _doubts(study: Study, classifier: Classifier, cycle: torch.Tensor) -> Iterator[str]:
+    if (depth := sum(study.spacing.slices)) < MIN_STACK_MM:
+        yield f"The slices cover {depth:.0f} mm, too little of a heart: its volumes and its diagnosis are unreliable."
+    clipped = classifier.standardise(cycle.to(classifier.mean.device)).abs() >= INPUT_LIMIT
+    if odd := [name for name, share in zip(FEATURES, clipped.float().mean(dim=0), strict=True) if share >= 0.5]:
+        yield f"Far outside what the model was trained on: {', '.join(odd)}. Check the contours."

@@ -21,7 +21,7 @@ from flwr_cardio.models.weights import Weights, best_device, get_weights, set_we
 from flwr_cardio.settings import Settings
 from flwr_cardio.training.init import held_out_name, load_init
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
-from flwr_cardio.training.server_step import ServerState, server_step
+from flwr_cardio.training.server_step import ServerState, rests, server_step
 from flwr_cardio.training.task import Examples, Setup, Task
 from flwr_cardio.training.tasks import build_task
 
@@ -54,8 +54,8 @@ class Site:
             setup = Setup(
                 self.settings,
                 self.data.classes,
-                held_out_name(self.settings, fold),
-                load_init(self.settings, fold),
+                held_out_name(self.data.folds, fold),
+                load_init(self.settings, self.data.folds, fold),
                 earlier,
             )
             return build_task(self.stages[stage].task, setup)
@@ -89,7 +89,10 @@ class Site:
         seeds = self.settings.seed, stage, round_, self.index
         loss, count = train_locally(work.task, model, work.training, elapsed=elapsed, seeds=seeds), len(work.training)
         totals = file_under("curve", stage, {"Training loss": np.array([loss * count, count])}, round_)
-        return Contribution(count, get_weights(model), totals=totals | file_under("curve", stage, curves, round_ - 1))
+        weights = (
+            state.model if rests(work.task.train_settings, round_, self.stages[stage].rounds) else get_weights(model)
+        )
+        return Contribution(count, weights, totals=totals | file_under("curve", stage, curves, round_ - 1))
 
     def evaluate(self, stage: int, mean: Weights, notebook: Notebook) -> Totals:
         """A stage's result is the last round's plain mean, which is the same even at a site that missed rounds."""

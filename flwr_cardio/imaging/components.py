@@ -18,5 +18,10 @@ def keep_one_heart(masks: Masks) -> Masks:
 
 
 def _largest(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    labels, count = ndimage.label(region)
+    """Connected across one empty slice too, or a single failed slice would cost half the heart."""
+    filled = region.any(axis=(1, 2))
+    gaps = np.zeros_like(filled)
+    gaps[1:-1] = ~filled[1:-1] & filled[:-2] & filled[2:]
+    labels = np.zeros(region.shape, np.int32)
+    labels[~gaps], count = ndimage.label(region[~gaps])
     return np.asarray(labels == 1 + np.bincount(labels.ravel())[1:].argmax()) if count > 1 else region

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Masks, Structure, Study
 from flwr_cardio.imaging.measures import measure
+from flwr_cardio.imaging.outlines import outlines_everything, trusted_slices
 from flwr_cardio.imaging.preprocess import Segmenter
 
 
@@ -15,7 +16,9 @@ def measure_corrected(study: Study, segmenter: Segmenter) -> NDArray[np.float64]
     correction, since a step in a curve would read as motion.
     """
     frames, corrected = len(study.images), sorted(study.masks)
-    if len(corrected) == frames and all(outlines_everything(mask) for mask in study.masks.values()):
+    if len(corrected) == frames and all(
+        outlines_everything(mask) and trusted_slices(mask).all() for mask in study.masks.values()
+    ):
         return measure(np.stack([study.masks[frame] for frame in corrected]), study.spacing)
     masks = segmenter(study)
     curves = measure(masks, study.spacing)
@@ -23,14 +26,11 @@ def measure_corrected(study: Study, segmenter: Segmenter) -> NDArray[np.float64]
         return curves
     merged = masks.copy()
     for frame in corrected:
-        merged[frame] = _overlay(masks[frame], study.masks[frame])
+        slices = trusted_slices(study.masks[frame])
+        merged[frame, slices] = _overlay(masks[frame, slices], study.masks[frame][slices])
     changes = (measure(merged, study.spacing) - curves)[corrected]
     shifts = np.column_stack([np.interp(np.arange(frames), corrected, change, period=frames) for change in changes.T])
     return np.asarray((curves + shifts).clip(min=0))
-
-
-def outlines_everything(mask: Masks) -> bool:
-    return all(structure in mask for structure in Structure)
 
 
 def _overlay(found: Masks, given: Masks) -> Masks:

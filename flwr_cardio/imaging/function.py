@@ -1,5 +1,6 @@
 """The figures that a cardiologist reads first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,9 @@ from numpy.typing import NDArray
 
 from flwr_cardio.imaging.cycle import end_diastole, end_systole
 from flwr_cardio.imaging.measures import MEASURES
+
+# As a share of the stroke volume.
+NEAR_EXTREME = 0.15
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,19 @@ class CardiacFunction:
     """By sector, in percent of the end-diastolic thickness."""
 
 
-def cardiac_function(curves: NDArray[np.float64], body_surface_m2: float | None = None) -> CardiacFunction:
-    """`curves` is (frame, measure), in the order of `MEASURES`."""
+def cardiac_function(
+    curves: NDArray[np.float64], body_surface_m2: float | None = None, corrected: Sequence[int] = ()
+) -> CardiacFunction:
+    """`curves` is (frame, measure), in the order of `MEASURES`. A `corrected` frame near an extreme stands for it."""
     volumes = curves[:, MEASURES.index("lv_volume_ml")]
     fullest, emptiest = end_diastole(volumes), end_systole(volumes)
+    near = NEAR_EXTREME * abs(volumes[fullest] - volumes[emptiest])
+    fullest = max(
+        (t for t in corrected if volumes[t] >= volumes[fullest] - near), key=volumes.__getitem__, default=fullest
+    )
+    emptiest = min(
+        (t for t in corrected if volumes[t] <= volumes[emptiest] + near), key=volumes.__getitem__, default=emptiest
+    )
     diastole, systole = (dict(zip(MEASURES, curves[frame].tolist(), strict=True)) for frame in (fullest, emptiest))
     walls = [name for name in MEASURES if name.startswith("wall_")]
 

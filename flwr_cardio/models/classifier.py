@@ -35,13 +35,18 @@ class Classifier(nn.Module):
         self.register_buffer("gain", torch.ones(features))
         self.network = network
 
-    def fit_scale(self, moments: Mapping[str, NDArray[Any]]) -> None:
-        """A feature that never varied, such as an age that no site recorded, taught nothing and is switched off."""
+    def fit_scale(self, moments: Mapping[str, NDArray[Any]], *, only_new: bool = False) -> None:
+        """A feature that never varied, such as an age that no site recorded, taught nothing and is switched off.
+
+        With `only_new`, a feature that a trained network already uses keeps its scale.
+        """
         count = moments["count"].clip(min=1)
         mean = moments["sum"] / count
         deviation = np.sqrt((moments["squares"] / count - mean**2).clip(min=0))
-        self.mean.copy_(torch.tensor(mean))
-        self.gain.copy_(torch.tensor((deviation > MIN_DEVIATION) / deviation.clip(min=MIN_DEVIATION)))
+        gain = (deviation > MIN_DEVIATION) / deviation.clip(min=MIN_DEVIATION)
+        kept = (self.gain > 0) & only_new
+        self.mean.copy_(self.mean.where(kept, torch.tensor(mean)))
+        self.gain.copy_(self.gain.where(kept, torch.tensor(gain)))
 
     def standardise(self, cycles: Tensor) -> Tensor:
         return ((cycles - self.mean) * self.gain).nan_to_num().clamp(-INPUT_LIMIT, INPUT_LIMIT)
@@ -53,4 +58,4 @@ class Classifier(nn.Module):
     @torch.inference_mode()
     def probabilities(self, cycles: Tensor) -> Tensor:
         logits: Tensor = self.eval()(cycles.to(self.mean.device))
-        return logits.double().softmax(dim=1).cpu()
+        return logits.cpu().double().softmax(dim=1)

@@ -47,7 +47,7 @@ class ModelCard(BaseModel):
         return Classifier(build_network(self.model, features, len(self.classes), self.lstm), features)
 
     def takes_weights_of(self, other: "ModelCard") -> bool:
-        architecture = {"classes", "features", "model", "lstm"}
+        architecture = {"classes", "synthetic", "segmenter", "features", "model", "lstm"}
         return self.model_dump(include=architecture) == other.model_dump(include=architecture)
 
 

@@ -70,8 +70,8 @@ class CineDiagnosis(Task):
         model = self._card.build_classifier()
         if self._warm:
             set_weights(model, get_weights(self._warm.classifier))
-        elif description is not None:
-            model.fit_scale(description)
+        if description is not None:
+            model.fit_scale(description, only_new=self._warm is not None)
         return model
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -84,7 +84,12 @@ class CineDiagnosis(Task):
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
         agreement = np.reshape([item.agreement for item in self._measure(cases)], (-1, len(AGREEMENTS)))
         sums = np.column_stack([np.nansum(agreement, axis=0), np.isfinite(agreement).sum(axis=0)])
-        return {**super().evaluate(model, cases, unseen), "agreement": sums}
+        doubts = {"untested": self.unusable(cases), "maybe seen": 0 if self._same_split else len(unseen)}
+        return {
+            **super().evaluate(model, cases, unseen),
+            "agreement": sums,
+            **{name: np.array(n) for name, n in doubts.items()},
+        }
 
     def findings(self, totals: Totals) -> Findings:
         means = {name: float(sum_ / n) for name, (sum_, n) in zip(AGREEMENTS, totals["agreement"], strict=True) if n}
@@ -92,7 +97,7 @@ class CineDiagnosis(Task):
         facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
         k = self.setup.settings.anonymity.k
         facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
-        return Findings(score(totals, self._card.classes), means, facts, list(self._warnings()))
+        return Findings(score(totals, self._card.classes), means, facts, list(self._warnings(totals)))
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
         one_of_each_class = {item.case.label: item.case for item in self._measure(cases)}
@@ -117,10 +122,14 @@ class CineDiagnosis(Task):
     def _segmenter_used(self) -> str:
         if self._card.segmenter == "unet":
             return "U-Net, federated" if self.setup.earlier.get("segmentation") else "U-Net, from `init`"
-        return "adaptive k-means" + (", since no site has masks" if self.setup.settings.segmenter == "unet" else "")
+        return "adaptive k-means" + (
+            ", since no site has masks of all three structures" if self.setup.settings.segmenter == "unet" else ""
+        )
 
-    def _warnings(self) -> Iterator[str]:
-        if not self._same_split:
+    def _warnings(self, totals: Totals) -> Iterator[str]:
+        if totals["untested"] and self._card.segmenter == "unet":
+            yield f"Studies missing from the scores, since their fold could not use them: {totals['untested']}."
+        if totals["maybe seen"]:
             yield "If the model in `init` was trained on any of these patients, the scores are too high."
         if self.setup.init and self.setup.settings.init_classifier and not self._warm:
-            yield "The model in `init` has other classes or sizes, so the diagnostic network started afresh."
+            yield "The model in `init` differs in classes, sizes, segmenter or kind of data, so the diagnostic network started afresh."

@@ -1,24 +1,25 @@
 """Starting from an earlier run's models."""
 
+import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from flwr_cardio.errors import ModelError
 from flwr_cardio.models.folder import CARD_NAME, TrainedModel
-from flwr_cardio.settings import HOLD_OUT_PARTS, Settings
+from flwr_cardio.settings import Settings
 
 FOLDS_FOLDER = "folds"
 
 
-def held_out_name(settings: Settings, fold: int | None) -> str | None:
-    """On one cohort, equal names mean the same unseen patients."""
+def held_out_name(folds: Mapping[str, int], fold: int | None) -> str | None:
+    """Equal names mean the same patients on each side. A seed would not do: one more patient reshuffles them all."""
     if fold is None:
         return None
-    parts = settings.folds if settings.folds > 1 else HOLD_OUT_PARTS
-    seed = settings.seed if settings.data.split_seed < 0 else settings.data.split_seed
-    return f"fold {fold + 1} of {parts}, split seed {seed}"
+    digest = hashlib.sha256(repr(sorted(folds.items())).encode()).hexdigest()
+    return f"fold {fold + 1} of split {digest[:12]}"
 
 
-def load_init(settings: Settings, fold: int | None) -> TrainedModel | None:
+def load_init(settings: Settings, folds: Mapping[str, int], fold: int | None) -> TrainedModel | None:
     """From a run's `folds` folder, each fold takes the model that never saw its patients."""
     if not settings.init:
         return None
@@ -27,11 +28,10 @@ def load_init(settings: Settings, fold: int | None) -> TrainedModel | None:
         return TrainedModel.load(folder)
     if fold is None:
         return TrainedModel.load(folder.parent)
-    wanted = held_out_name(settings, fold)
     model = TrainedModel.load(folder / str(fold + 1))
-    if model.card.held_out != wanted:
+    if model.card.held_out != held_out_name(folds, fold):
         raise ModelError(
-            f"This run tests on {wanted}, but the model in `init` held out {model.card.held_out}, so it has seen some "
-            "of those patients. Set `folds` and `data.split_seed` as in that run."
+            f"The models in {folder} were trained under another split, so each has seen some of those patients on whom "
+            "it would be tested. Use that run's patients, `folds` and `data.split_seed`, or train without `init`."
         )
     return model

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case, Masks
 from flwr_cardio.errors import DataError
-from flwr_cardio.imaging.corrections import outlines_everything
+from flwr_cardio.imaging.outlines import outlines_everything, trusted_slices
 from flwr_cardio.imaging.crop import OUT_OF_VIEW, crop_heart
 from flwr_cardio.models.segmenter import PIXEL_MM
 from flwr_cardio.models.unet import CHANNELS, UNet
@@ -28,7 +28,6 @@ TRAINING_SIDE = 80
 VIEW_SHARE = TRAINING_SIDE * PIXEL_MM / (STORED_SIDE * STORED_PIXEL_MM)
 # Where every frame has a mask, neighbouring frames add little but time.
 MAX_FRAMES = 4
-MIN_SLICES_OF_WHOLE_HEART = 3
 MONITORED_SLICES = 12
 DICE_SMOOTHING_PIXELS = 10
 
@@ -108,14 +107,6 @@ def _annotated_frames(case: Case) -> list[tuple[NDArray[np.float16], Masks]]:
         return []
     pairs = []
     for frame in frames[:: math.ceil(len(frames) / MAX_FRAMES)]:
-        slices = _trusted_slices(study.masks[frame])
+        slices = trusted_slices(study.masks[frame])
         pairs.append((crop.channels(frame)[slices].astype(np.float16), crop.reference(study.masks[frame])[slices]))
     return pairs
-
-
-def _trusted_slices(mask: Masks) -> NDArray[np.bool_]:
-    """Empty slices show where the heart ends, unless few or scattered outlines suggest that some were skipped."""
-    outlined = np.asarray(mask.any(axis=(1, 2)))
-    indices = np.flatnonzero(outlined)
-    whole_heart = len(indices) >= MIN_SLICES_OF_WHOLE_HEART and np.ptp(indices) + 1 == len(indices)
-    return outlined | whole_heart

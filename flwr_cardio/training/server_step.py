@@ -1,6 +1,7 @@
 """The step that a server would take from the averaged model, were it able to read it.
 
-Every site takes the same step from the same exact sums, so all arrive at the same model.
+Every site takes the same step from the same exact sums, so all arrive at the same model. One that misses a round
+loses its momentum and strays a little until the steps have decayed; the final mean is the same everywhere.
 """
 
 from collections.abc import Collection
@@ -26,6 +27,14 @@ class ServerState:
     steps: int = 0
     momentum: Weights = field(default_factory=dict)
     second_moment: Weights = field(default_factory=dict)
+
+
+def rests(settings: TrainSettings, round_: int, rounds: int) -> bool:
+    """Whether a site sends back the model that it started this round with, so that the final mean is the server's.
+
+    Under an adaptive method a site's own step may be of any size, since only its direction is meant to be used.
+    """
+    return settings.adaptive and round_ == rounds > 1
 
 
 def server_step(

@@ -79,7 +79,7 @@ def test_a_site_without_masks_joins_the_second_stage(two_stages, trained, cohort
 def test_with_no_masks_anywhere_k_means_serves(two_stages, cohort_folder, tmp_path):
     folder = shutil.copytree(cohort_folder, tmp_path / "cohort", ignore=shutil.ignore_patterns("*_gt*"))
     outcome = run(two_stages, tmp_path / "out", data__path=str(folder))
-    assert outcome.metrics["facts"]["Segmenter"] == "adaptive k-means, since no site has masks"
+    assert outcome.metrics["facts"]["Segmenter"] == "adaptive k-means, since no site has masks of all three structures"
     assert [training["task"] for training in outcome.metrics["trainings"]] == ["diagnosis"]
 
 
@@ -93,9 +93,20 @@ def test_init_reuses_the_segmenter_and_goes_on_training(two_stages, trained, tmp
     assert outcome.metrics["warnings"] == []
 
 
-def test_init_from_another_split_is_flagged(two_stages, trained, tmp_path):
-    outcome = run(two_stages, tmp_path, segmenter="auto", init=str(trained.folder), seed=1)
-    assert "too high" in outcome.metrics["warnings"][0]
+@pytest.mark.parametrize("changes", [{"seed": 1}, {"folds": 5, "refit": False}])
+def test_init_that_has_seen_test_patients_is_flagged(small_run, tmp_path, changes):
+    earlier = run(small_run, tmp_path / "earlier").folder
+    assert "too high" in run(small_run, tmp_path, init=str(earlier), **changes).metrics["warnings"][0]
+
+
+def test_an_adaptive_run_ends_on_the_servers_model_however_long_the_local_steps(small_run, tmp_path):
+    folder = run(small_run, tmp_path, train__optimiser="adamw", train__learning_rate=2).folder
+    assert TrainedModel.load(folder).classifier.network.merging.weight_hh_l0.abs().max() < 0.3
+
+
+def test_a_thin_stack_is_diagnosed_with_a_warning(trained, cohort_folder, tmp_path):
+    nibabel.save(nibabel.load(cohort_folder / "patient001/patient001_4d.nii.gz").slicer[:, :, 2:4], tmp_path / "a.nii")
+    assert "too little of a heart" in predict(tmp_path, trained.folder)[0].warnings[0]
 
 
 def test_each_fold_starts_from_its_own_model_and_only_under_the_same_split(small_run, tmp_path):
@@ -104,6 +115,9 @@ def test_each_fold_starts_from_its_own_model_and_only_under_the_same_split(small
     assert run(settings, tmp_path / "again", init=str(folds), seed=5, data__split_seed=0).metrics["warnings"] == []
     with pytest.raises(ModelError, match="has seen some of those patients"):
         run(settings, tmp_path / "leaky", init=str(folds), seed=5)
+    fewer = shutil.copytree(settings.data.path, tmp_path / "fewer", ignore=shutil.ignore_patterns("patient000"))
+    with pytest.raises(ModelError, match="another split"):
+        run(settings, tmp_path / "leaky", init=str(folds), data__path=str(fewer))
 
 
 def test_predict_reports_function_and_takes_corrected_contours(command, trained, cohort_folder, tmp_path):

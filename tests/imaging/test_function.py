@@ -46,7 +46,7 @@ def test_the_spread_between_slices_is_that_of_their_walls():
 
 
 def test_agreement_is_dice_and_the_gap_in_ejection_fraction():
-    truth = cylinders(12, 2)
+    truth = cylinders(12, 3)
     found = np.repeat(truth[:1], 12, axis=0)
     study = study_of(truth, [0, 6])
     lv, _, rv, ejection = compare_with_reference(study, found, measure(found, study.spacing))
@@ -61,6 +61,26 @@ def test_two_corrected_frames_mend_the_whole_curve(cavity_only):
     np.testing.assert_allclose(curves[[0, 6]], expected[[0, 6]], atol=1e-6)
     np.testing.assert_allclose(curves[:, 0], expected[:, 0], rtol=0.05)
     assert np.array_equal(measure_corrected(replace(study, masks={}), lambda _: found), measure(found, study.spacing))
+
+
+def test_one_outlined_slice_says_nothing_of_the_others():
+    truth = cylinders(12, 5)
+    study = study_of(truth * (np.arange(5) == 2)[:, None, None], [0, 6])
+    curves = measure(truth, study.spacing)
+    np.testing.assert_allclose(measure_corrected(study, lambda _: truth), curves)
+    np.testing.assert_equal(compare_with_reference(study, truth, curves), [1, 1, 1, np.nan])
+
+
+def test_a_corrected_frame_near_an_extreme_stands_for_it():
+    masks = cylinders(24, 1)
+    function = cardiac_function(measure(masks, study_of(masks, []).spacing), corrected=[1, 6, 13])
+    assert (function.end_diastole, function.end_systole) == (1, 13)
+
+
+def test_one_failed_slice_costs_no_other():
+    masks = cylinders(4, 6)
+    masks[:, 2] = 0
+    assert np.array_equal(keep_one_heart(masks), masks)
 
 
 def test_islands_are_cleared():

@@ -49,6 +49,10 @@ def test_a_covariate_that_training_never_saw_changes_no_answer():
     assert torch.equal(model.probabilities(known), model.probabilities(cycles))
     assert model.standardise(cycles)[..., 0].std(correction=0) == pytest.approx(1, abs=1e-4)
 
+    gain = model.gain.clone()
+    model.fit_scale(feature_moments(5 * torch.randn(8, 20, 3)), only_new=True)
+    assert (model.gain[0], *model.gain[1:]) == pytest.approx((gain[0], 0.2, 0.2), abs=0.05)
+
 
 @pytest.fixture
 def saved(tmp_path):

@@ -15,7 +15,7 @@ from simulations.common import cross_validation, with_interval
 def first_figures(output):
     """Each row's name, and the first number in each of its cells."""
     rows = (line.strip("| ").split(" | ") for line in output.splitlines() if re.search(r"\d\.\d", line))
-    return [(name, [float(cell.split()[0].replace(",", "")) for cell in cells]) for name, *cells in rows]
+    return [(name, [float(cell.split()[0].replace(",", "")) for cell in cells if cell]) for name, *cells in rows]
 
 
 @pytest.fixture
@@ -55,6 +55,6 @@ def test_a_split_by_image_flatters_a_model_that_has_learnt_nothing_general(cohor
     one_of_each_class = open_cohort(cohort_folder).cases[:5]
     small = Settings().replace(hyperkinesia.PAPER | {"lstm.hidden": 16, "lstm.layers": 1, "train.learning_rate": 0.02})
     hyperkinesia.compare(one_of_each_class, small)
-    accuracy = {name: figures[1] for name, figures in first_figures(capsys.readouterr().out)}
-    assert accuracy["Image"] > 0.7
-    assert accuracy["Examination"] == 0
+    accuracy = {name: figures[1:2] for name, figures in first_figures(capsys.readouterr().out)}
+    assert accuracy["Image"] > [0.7]
+    assert accuracy["Examination"] == [0]
