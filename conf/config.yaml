@@ -2,6 +2,7 @@
 defaults:
   - settings
   - preset: null
+  - sweep: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
   - _self_

@@ -39,7 +39,7 @@ def simulate(settings: Settings) -> Outcome:
     if settings.out:
         prepare_output(Path(settings.out))
     _preprocess(settings)
-    settings = settings.replace({"out": settings.out or str(_new_folder())})
+    settings = settings.replace({"out": settings.out or str(new_folder())})
     if settings.engine == "flower":
         run_on_flower(settings)
     else:
@@ -75,6 +75,6 @@ def _try_reading(case: Case) -> Skipped | None:
     return None
 
 
-def _new_folder() -> Path:
+def new_folder() -> Path:
     prepare_output(OUTPUTS)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=OUTPUTS)).resolve()

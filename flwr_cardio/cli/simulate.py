@@ -3,29 +3,34 @@
 import dataclasses
 import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from unittest.mock import patch
 
 import typer
 
 import flwr_cardio
 from flwr_cardio.cli.failure import exit_on_failure
-from flwr_cardio.errors import SettingsError
+from flwr_cardio.errors import CardioError, SettingsError
 from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, describe_settings, flatten, parse_settings
 
 if TYPE_CHECKING:
+    from hydra.core.override_parser.types import Override
     from omegaconf import DictConfig
 
 PACKAGE = Path(flwr_cardio.__file__).parent
 # A wheel carries the folder inside the package; a checkout has it beside.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+GROUPS = {"preset": "A set of settings.", "sweep": "A ready-made sweep."}
 
 
 def settings_help() -> str:
-    presets = ", ".join(sorted(file.stem for file in CONF.glob("preset/*.yaml")))
     lines = [f"  {f'{key}={default}':26} {meaning}" for key, default, meaning in describe_settings()]
-    return "\n".join(["\b", "Settings, with their defaults:", *lines, f"  {'preset=':26} One of: {presets}."])
+    for group, meaning in GROUPS.items():
+        names = ", ".join(sorted(file.stem for file in CONF.glob(f"{group}/*.yaml")))
+        lines.append(f"  {f'{group}=':26} {meaning} One of: {names}.")
+    return "\n".join(["\b", "Settings, with their defaults:", *lines])
 
 
 def simulate(
@@ -33,23 +38,21 @@ def simulate(
     multirun: Annotated[bool, typer.Option("--multirun", "-m", help="Sweep over values such as seed=0,1,2.")] = False,
 ) -> None:
     """Train across simulated hospitals, and write a model, a report and metrics."""
-    import hydra
     from hydra.core.config_store import ConfigStore
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
     from omegaconf.errors import OmegaConfBaseException
 
+    multirun |= any(override.startswith(("sweep=", "hydra.mode=MULTIRUN")) for override in overrides or [])
     overrides = [_quote_path(override, multirun) for override in overrides or []]
     ConfigStore.instance().store("settings", dataclasses.asdict(Settings()))
     try:
         parsed = OverridesParser.create().parse_overrides(overrides)
-        check_keys(o.key_or_group for o in parsed if not o.key_or_group.startswith(("hydra", "preset")))
-        # Hydra reads the command line itself, and would print a traceback and exit unless told to raise.
-        with (
-            patch.object(sys, "argv", [sys.argv[0], *(["--multirun"] if multirun else []), *overrides]),
-            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-        ):
-            hydra.main(str(CONF), "config", version_base="1.3")(_run_job)()
+        check_keys(o.key_or_group for o in parsed if not o.key_or_group.startswith(("hydra", *GROUPS)))
+        if multirun:
+            _sweep(parsed)
+        else:
+            _run_hydra(_run_once, overrides)
     except (HydraException, OmegaConfBaseException) as error:
         raise SettingsError(
             f"{str(error).partition('Config search path')[0].partition('See https')[0].strip()}\n"
@@ -57,35 +60,73 @@ def simulate(
         ) from error
 
 
+def _run_hydra(job: Callable[["DictConfig"], None], arguments: Sequence[str]) -> None:
+    """Hydra reads the command line itself, and would print a traceback and exit unless told to raise."""
+    import hydra
+
+    with patch.object(sys, "argv", [sys.argv[0], *arguments]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        hydra.main(str(CONF), "config", version_base="1.3")(job)()
+
+
 def _quote_path(override: str, multirun: bool) -> str:
     """Unquoted, Hydra reads the folder 2024_01 as a number, and refuses ~ and letters beyond ASCII."""
-    from hydra.core.override_parser.types import Quote, QuotedString
-
     key, _, value = override.partition("=")
     if key not in PATH_KEYS or value.startswith(("'", '"')):
         return override
-    paths = value.split(",") if multirun else [value]
-    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+    paths = value.split(",") if multirun and key != "out" else [value]
+    return f"{key}={','.join(map(_quoted, paths))}"
 
 
-def _run_job(config: "DictConfig") -> None:
-    """Exits by itself on an expected failure, to which Hydra would add a message of its own."""
-    with exit_on_failure():
-        _simulate(config)
+def _quoted(path: str) -> str:
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    return QuotedString(path, Quote.single).with_quotes()
 
 
-def _simulate(config: "DictConfig") -> None:
-    from hydra.core.hydra_config import HydraConfig
-    from hydra.types import RunMode
+def _values(config: "DictConfig") -> dict[str, Any]:
     from omegaconf import OmegaConf
 
     values = OmegaConf.to_container(config, resolve=True)
     assert isinstance(values, dict)
-    settings = parse_settings(flatten(values))
-    job = HydraConfig.get()
-    if job.mode == RunMode.MULTIRUN:
-        settings = settings.replace({"out": job.runtime.output_dir})
+    return flatten(values)
 
+
+def _sweep(overrides: Sequence["Override"]) -> None:
+    from flwr_cardio.api.sweep import JOBS, prepare_sweep, summarise_sweep
+
+    places = [override for override in overrides if override.key_or_group in ("out", "hydra.sweep.dir")]
+    if any(place.is_sweep_override() for place in places):
+        raise SettingsError("A sweep has one `out`, in which each job gets a folder. Give one path.")
+    folder = prepare_sweep(str(places[-1].value()) if places else "")
+    arguments = [str(override.input_line) for override in overrides if override not in places]
+    try:
+        _run_hydra(_run_in_sweep, ["--multirun", *arguments, f"hydra.sweep.dir={_quoted(str(folder / JOBS))}"])
+    finally:
+        # Also after an interruption, for the jobs so far.
+        if sweep := summarise_sweep(folder):
+            print(f"Table: {sweep.table}\nPage:  {sweep.page}")
+    if sweep and (failed := [str(job.number) for job in sweep.jobs if job.error]):
+        raise CardioError(f"{len(failed)} of {len(sweep.jobs)} jobs failed ({', '.join(failed)}). The table says why.")
+
+
+def _run_in_sweep(config: "DictConfig") -> None:
+    from hydra.core.hydra_config import HydraConfig
+
+    from flwr_cardio.api.sweep import run_job
+
+    hydra, values = HydraConfig.get(), _values(config)
+    typed = (override.lstrip("+~").partition("=") for override in hydra.overrides.task)
+    chosen = {key: values.get(key, text) for key, _, text in typed}
+    run_job(hydra.job.num, values, chosen, Path(hydra.runtime.output_dir))
+
+
+def _run_once(config: "DictConfig") -> None:
+    """Exits by itself on an expected failure, to which Hydra would add a message of its own."""
+    with exit_on_failure():
+        _simulate(parse_settings(_values(config)))
+
+
+def _simulate(settings: Settings) -> None:
     from flwr_cardio.api.simulate import simulate
 
     outcome = simulate(settings)

@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,13 +23,18 @@ def new_results(out: Path) -> Iterator[Path]:
     """Yields a folder to fill, whose files then move into `out`. Results already there move to `earlier-N`."""
     with _writing(out), tempfile.TemporaryDirectory(dir=out, prefix=".draft-") as draft:
         yield Path(draft)
-        earlier = next(folder for n in itertools.count(1) if not (folder := out / f"earlier-{n}").exists())
-        for name in RESULTS:
+        set_aside(out, RESULTS)
+        for path in Path(draft).iterdir():
+            path.rename(out / path.name)
+
+
+def set_aside(out: Path, names: Iterable[str]) -> None:
+    earlier = next(folder for n in itertools.count(1) if not (folder := out / f"earlier-{n}").exists())
+    with _writing(out):
+        for name in names:
             if (out / name).exists():
                 earlier.mkdir(exist_ok=True)
                 (out / name).rename(earlier / name)
-        for path in Path(draft).iterdir():
-            path.rename(out / path.name)
 
 
 @contextmanager

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from sklearn.datasets import load_digits
 
+from flwr_cardio import load_arrays
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.federation.flower_engine import end_processes
 
@@ -40,15 +42,30 @@ def test_a_failed_run_exits_non_zero_and_leaves_no_process(command, cohort_folde
     assert services() == []
 
 
-def test_flwr_run_works_in_the_checkout_with_its_default_nodes(cohort_folder, tmp_path):
+def flwr_run(app, tmp_path, *options):
     home = tmp_path / "flower"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "FLWR_HOME": str(home), "HOME": str(tmp_path), "PATH": path}
-    run = ["flwr", "run", ".", "--stream", "--run-config", f"rounds=2 data.path='{cohort_folder}'"]
+    run = ["flwr", "run", ".", "--stream", *options]
     try:
-        output = subprocess.run(run, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300).stdout
+        return subprocess.run(run, cwd=app, env=environment, capture_output=True, text=True, timeout=300).stdout
     finally:
         end_processes(home)
+
+
+def test_the_example_of_the_plugin_learns_and_leaves_its_model_at_the_sites(tmp_path):
+    output = flwr_run(ROOT / "examples/digits", tmp_path, "--federation-config", "num-supernodes=3")
+    accuracy = re.search(r"unseen digits: ([\d.]+)", output)
+    assert accuracy, output
+    assert float(accuracy[1]) > 0.9
+    (file,) = tmp_path.glob("flwr-cardio/run-*/model.safetensors")
+    assert str(file.relative_to(tmp_path)) in output
+    (weights, bias), (images, labels) = load_arrays(file).to_numpy_ndarrays(), load_digits(return_X_y=True)
+    assert ((images / 16 @ weights + bias).argmax(axis=1) == labels).mean() > 0.9
+
+
+def test_flwr_run_works_in_the_checkout_with_its_default_nodes(cohort_folder, tmp_path):
+    output = flwr_run(ROOT, tmp_path, "--run-config", f"rounds=2 data.path='{cohort_folder}'")
     written = re.search(r"metrics\.json to (\S+)", output)
     assert written, output
     assert Path(written[1]).is_relative_to(tmp_path)

@@ -1,0 +1,104 @@
+"""Many simulations side by side. Each job leaves a record in its folder, so jobs may run in any process."""
+
+import csv
+import io
+import json
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flwr_cardio.api.simulate import new_folder, simulate
+from flwr_cardio.errors import CardioError
+from flwr_cardio.federation.output import prepare_output, set_aside
+from flwr_cardio.files import write_atomically
+from flwr_cardio.progress import log
+from flwr_cardio.report.sweep import FIGURES, Job, render_sweep_page, varied_keys
+from flwr_cardio.settings import DEFAULT_SITES, parse_settings
+
+JOBS, TABLE, PAGE = "jobs", "sweep.csv", "sweep.html"
+RECORD = "job.json"
+RECORD_FORMAT = 1
+ALWAYS_SHOWN = ("sites", "encryption", "seed")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    table: Path
+    page: Path
+    jobs: Sequence[Job]
+
+
+def prepare_sweep(out: str) -> Path:
+    """The sweep's folder, with any earlier sweep in it moved to `earlier-N`."""
+    folder = Path(out).expanduser().resolve() if out else new_folder()
+    prepare_output(folder)
+    set_aside(folder, (JOBS, TABLE, PAGE))
+    return folder
+
+
+def run_job(number: int, values: Mapping[str, Any], chosen: Mapping[str, Any], folder: Path) -> Job:
+    """Simulate with the dotted settings `values`, of which the sweep set `chosen`. A failure ends only this job."""
+    choices = {key: values[key] for key in ALWAYS_SHOWN} | dict(chosen) | {"sites": values["sites"] or DEFAULT_SITES}
+    job = Job(number, choices, synthetic=not values["data.path"], error="The job did not finish.")
+    log.info("Job %d: %s", number, " ".join(f"{key}={value}" for key, value in choices.items()))
+    _keep(job, folder)
+    started = time.perf_counter()
+    try:
+        metrics = simulate(parse_settings({**values, "out": str(folder)})).metrics
+        job = replace(job, error="", figures=_figures(metrics, time.perf_counter() - started))
+    except Exception as failure:
+        expected = isinstance(failure, CardioError)
+        job = replace(job, error=str(failure) if expected else repr(failure))
+        log.error("Job %d failed: %s", number, failure if expected else traceback.format_exc())
+    _keep(job, folder)
+    return job
+
+
+def summarise_sweep(folder: Path) -> Sweep | None:
+    """Write the table and the page for the jobs that have begun, if any has."""
+    jobs = sorted((_read(file, folder) for file in (folder / JOBS).rglob(RECORD)), key=lambda job: job.number)
+    if not jobs:
+        return None
+    write_atomically(folder / TABLE, _table(jobs).encode())
+    write_atomically(folder / PAGE, render_sweep_page(jobs).encode())
+    return Sweep(folder / TABLE, folder / PAGE, jobs)
+
+
+def _figures(metrics: Mapping[str, Any], seconds: float) -> dict[str, float | None]:
+    rounds = [cost for training in metrics["trainings"] for cost in training["rounds"]]
+    costs = {name: sum(cost[name] for cost in rounds) for name in ("crypto_seconds", "bytes_up", "bytes_down")}
+    return {
+        **{name: metrics[name] for name in ("accuracy", "precision", "recall", "f1", "auc")},
+        "seconds": seconds,
+        "training_seconds": sum(cost["seconds"] for cost in rounds),
+        **costs,
+    }
+
+
+def _keep(job: Job, folder: Path) -> None:
+    write_atomically(folder / RECORD, json.dumps({"format": RECORD_FORMAT, **asdict(job)}, indent=1).encode())
+
+
+def _read(file: Path, sweep: Path) -> Job:
+    fields = json.loads(file.read_bytes())
+    del fields["format"]
+    return replace(Job(**fields), folder=file.parent.relative_to(sweep).as_posix())
+
+
+def _table(jobs: Sequence[Job]) -> str:
+    keys = list(dict.fromkeys([*ALWAYS_SHOWN, *varied_keys(jobs)]))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["job", *keys, "status", *FIGURES, "folder", "error"])
+    for job in jobs:
+        status = "failed" if job.error else "ok"
+        row = [job.number, *map(job.choices.get, keys), status, *map(job.figures.get, FIGURES), job.folder, job.error]
+        # A spreadsheet would run such text as a formula.
+        writer.writerow(
+            [f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in row]
+        )
+    return text.getvalue()
