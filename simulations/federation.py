@@ -16,6 +16,7 @@ from simulations.common import SEEDS, Fold, cross_validation, open_folds, print_
 
 SITES = 4
 DEALS = {"even": 0.0, "label skew": 0.3}
+EXACT = "Federated, even, exact covariates"
 
 Predictions = NDArray[np.int64]
 """A class for each patient, fold after fold."""
@@ -59,6 +60,10 @@ def compare(settings: Settings, out: Path, normal: str) -> None:
         results |= {f"Federated, {deal}": np.array(federated), f"Best site alone, {deal}": best}
         results[f"Mean site alone, {deal}"] = alone
 
+    runs = [settings.replace({"seed": seed, "anonymity.k": 0, "out": str(out / f"exact {seed}")}) for seed in SEEDS]
+    exact_folds = open_folds(runs[0])
+    results[EXACT] = np.array([_federated(run, exact_folds) for run in runs])
+
     def right(predictions: Predictions) -> NDArray[np.float64]:
         return (predictions == truth).reshape(-1, len(truth)).mean(axis=0)
 
@@ -82,6 +87,8 @@ def compare(settings: Settings, out: Path, normal: str) -> None:
             for name in ("Pooled", "Best site alone")
         ),
     )
+    cost = with_interval(right(results["Federated, even"]) - right(results[EXACT]), "+")
+    print(f"\nThe change in accuracy from k-anonymous covariates is {cost}.")
 
 
 def _federated(settings: Settings, folds: list[Fold]) -> Predictions:

@@ -19,7 +19,7 @@ def keep_one_heart(masks: Masks) -> Masks:
 
 def _largest(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Connected across one empty slice too, or a single failed slice would cost half the heart."""
-    filled = region.any(axis=(1, 2))
+    filled = np.asarray(region.any(axis=(1, 2)))
     gaps = np.zeros_like(filled)
     gaps[1:-1] = ~filled[1:-1] & filled[:-2] & filled[2:]
     labels = np.zeros(region.shape, np.int32)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case, Masks
 from flwr_cardio.errors import DataError
-from flwr_cardio.imaging.outlines import outlines_everything, trusted_slices
 from flwr_cardio.imaging.crop import OUT_OF_VIEW, crop_heart
+from flwr_cardio.imaging.outlines import outlines_everything, trusted_slices
 from flwr_cardio.models.segmenter import PIXEL_MM
 from flwr_cardio.models.unet import CHANNELS, UNet
 from flwr_cardio.models.weights import set_weights

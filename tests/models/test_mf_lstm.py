@@ -51,7 +51,7 @@ def test_a_covariate_that_training_never_saw_changes_no_answer():
 
     gain = model.gain.clone()
     model.fit_scale(feature_moments(5 * torch.randn(8, 20, 3)), only_new=True)
-    assert (model.gain[0], *model.gain[1:]) == pytest.approx((gain[0], 0.2, 0.2), abs=0.05)
+    assert model.gain.tolist() == pytest.approx([float(gain[0]), 0.2, 0.2], abs=0.05)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from simulations.common import cross_validation, with_interval
 
 def first_figures(output):
     """Each row's name, and the first number in each of its cells."""
-    rows = (line.strip("| ").split(" | ") for line in output.splitlines() if re.search(r"\d\.\d", line))
+    rows = (line.strip("| ").split(" | ") for line in output.splitlines() if re.match(r"\|.*\d\.\d", line))
     return [(name, [float(cell.split()[0].replace(",", "")) for cell in cells if cell]) for name, *cells in rows]
 
 
