@@ -132,4 +132,4 @@ class CineDiagnosis(Task):
         if totals["maybe seen"]:
             yield "If the model in `init` was trained on any of these patients, the scores are too high."
         if self.setup.init and self.setup.settings.init_classifier and not self._warm:
-            yield "The model in `init` has other classes, sizes, segmenter or kind of data, so the network began afresh."
+            yield "The model in `init` has other classes, sizes, segmenter or kind of data, so training began afresh."
