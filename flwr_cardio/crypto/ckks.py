@@ -11,12 +11,13 @@ one site passes only if it fills over 70% of the whole range with a regular patt
 """
 
 import math
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tenseal
@@ -71,7 +72,9 @@ class Ckks:
         plaintext = sealapi.Plaintext()
         for start in range(0, len(values), VALUES_PER_CIPHERTEXT):
             chunk = values[start : start + VALUES_PER_CIPHERTEXT]
-            high, low = np.append(chunk, np.zeros(VALUES_PER_CIPHERTEXT - len(chunk), np.int64)).reshape(2, DEGREE)
+            if missing := VALUES_PER_CIPHERTEXT - len(chunk):
+                chunk = np.append(chunk, np.zeros(missing, np.int64))
+            high, low = chunk.reshape(2, DEGREE)
             slots = ((high << self._bits) + low).astype(np.float64).view(np.complex128)
             try:
                 _encoder().encode(slots.tolist(), self._scale, plaintext)
@@ -109,10 +112,15 @@ class _Adder:
 
 
 @contextmanager
-def _scratch_path() -> Iterator[Path]:
+def _scratch_file() -> Iterator[tuple[BinaryIO, str]]:
     """sealapi saves and loads by path only. Ciphertexts are public, and nothing else passes through this file."""
-    with tempfile.TemporaryDirectory(prefix="flwr-cardio-") as folder:
-        yield Path(folder) / "ciphertext"
+    # For a small model, making and removing a folder costs as much as the decryption.
+    if hasattr(os, "memfd_create"):
+        with os.fdopen(os.memfd_create("ciphertext"), "w+b", buffering=0) as file:
+            yield file, f"/proc/self/fd/{file.fileno()}"
+    else:
+        with tempfile.TemporaryDirectory() as folder, Path(folder, "ciphertext").open("w+b", buffering=0) as file:
+            yield file, str(file.name)
 
 
 @contextmanager
@@ -125,12 +133,11 @@ def _seal_errors() -> Iterator[None]:
 
 def _dump_all(ciphertexts: Iterable[Any]) -> bytes:
     def dump(ciphertext: Any) -> bytes:
-        ciphertext.save(str(path))
-        data = path.read_bytes()
-        path.unlink()  # ext4 flushes a file to disk when it is emptied and written again
-        return data
+        ciphertext.save(path)
+        file.seek(0)
+        return file.read()
 
-    with _scratch_path() as path:
+    with _scratch_file() as (file, path):
         return framing.join(map(dump, ciphertexts))
 
 
@@ -139,15 +146,14 @@ def _frames(data: Buffer, length: int) -> list[memoryview]:
 
 
 def _load_all(frames: Iterable[memoryview], scale: float) -> Iterator[Any]:
-    # Overwriting one open file costs a fraction of making a new one for each frame.
-    with _scratch_path() as path, path.open("wb") as file:
+    with _scratch_file() as (file, path):
         for frame in frames:
             file.seek(0)
             file.write(frame)
             file.truncate()
             part = sealapi.Ciphertext()
             with _seal_errors():
-                part.load(_seal_context(), str(path))
+                part.load(_seal_context(), path)
             if (part.size(), part.scale, part.is_ntt_form(), part.is_transparent()) != (2, scale, True, False):
                 raise ProtocolError("The ciphertext was not made with this run's parameters.")
             yield part

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from flwr.app import Context
+from flwr.app import UserConfig
 
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.federation.policy import run_folder
@@ -39,12 +39,12 @@ def plan_stages(settings: Settings) -> list[Stage]:
     return stages
 
 
-def run_settings(context: Context) -> Settings:
+def run_settings(run_id: int, run_config: UserConfig) -> Settings:
     """Flower's daemon keeps the working directory of whichever command first started it, so paths must be absolute."""
-    settings = parse_settings(context.run_config)
+    settings = parse_settings(run_config)
     values = settings.flatten()
     for key in PATH_KEYS:
         if values[key] and not Path(str(values[key])).expanduser().is_absolute():
             raise SettingsError(f'`{key}` must be an absolute path under `flwr run`, such as "$PWD/{values[key]}".')
-    out = settings.out or str(run_folder(context.run_id))
+    out = settings.out or str(run_folder(run_id))
     return settings.replace({"out": out}).with_absolute_paths()

@@ -19,7 +19,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    settings = run_settings(context)
+    settings = run_settings(context.run_id, context.run_config)
     strategy = EncryptedFedAvg(
         min_train_nodes=1,
         min_evaluate_nodes=1,

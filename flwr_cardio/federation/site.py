@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flwr.app import Context
@@ -135,10 +136,11 @@ _finding_cohort = threading.Lock()
 def site_of(context: Context) -> Site:
     index, sites = simulated_position(context)
     with _finding_cohort:
-        return _simulated_sites(context.run_id, run_settings(context), sites)[index]
+        return _simulated_sites(context.run_id, tuple(context.run_config.items()), sites)[index]
 
 
 @lru_cache(maxsize=1)
-def _simulated_sites(run_id: int, settings: Settings, sites: int) -> list[Site]:
+def _simulated_sites(run_id: int, run_config: tuple[tuple[str, Any], ...], sites: int) -> list[Site]:
     """One process serves many simulated sites and many messages, and finds the cohort once for each run."""
+    settings = run_settings(run_id, dict(run_config))
     return [Site(settings, data, index, sites) for index, data in enumerate(deal_cohort(settings, sites))]
