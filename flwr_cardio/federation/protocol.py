@@ -105,4 +105,5 @@ def disclose(content: RecordDict, kind: type[Words]) -> tuple[Words, list[bytes]
 
 
 def size_of(content: RecordDict) -> int:
-    return sum(record.count_bytes() for record in content.values())
+    """Flower's own count of a ConfigRecord fails on an empty list."""
+    return sum(r.count_bytes() if isinstance(r, ArrayRecord) else len(r.deflate()) for r in content.values())
