@@ -12,7 +12,7 @@ from flwr_cardio.errors import AbsentError
 from flwr_cardio.federation.dropout import absentees
 from flwr_cardio.federation.mod import encryption_mod
 from flwr_cardio.federation.plan import SKIP
-from flwr_cardio.federation.protocol import ARRAYS, EXAMPLES, TOTALS
+from flwr_cardio.federation.protocol import ARRAYS, EXAMPLES, MISSED, TOTALS
 from flwr_cardio.federation.records import to_arrays, to_record
 
 if TYPE_CHECKING:
@@ -44,6 +44,9 @@ def train(message: Message, context: Context) -> Message:
     site, stage, notebook = _begin(message, context, round_)
     if site.settings.dropout and site.index in absentees(site.settings, site.sites, stage, round_):
         raise AbsentError(AbsentError.public)
+    records = message.content.array_records
+    missed = [to_arrays(records[f"{MISSED}{n}"]) for n in range(sum(name.startswith(MISSED) for name in records))]
+    site.catch_up(stage, round_, missed, notebook)
     update = site.train(stage, round_, _mean(message), notebook)
     reply = _reply(message, update.totals)
     reply.content.update({ARRAYS: to_record(update.model), "metrics": MetricRecord({EXAMPLES: update.examples})})

@@ -58,6 +58,8 @@ class Coordinator:
         self.census: Total | None = None
         self.kept: list[Total] = []
         """Small sums that every site must see, however late. Of the others, only the latest is sent again."""
+        self.earlier_models: list[Total] = []
+        """Under `replay_missed`, those that some member may not have opened."""
         self.releases: dict[int, Release] = {}
         self._conventions = conventions
         self._latest: Total | None = None
@@ -78,7 +80,8 @@ class Coordinator:
         self.action, self._asked = action, set(nodes)
         self._number += 1
         self._started = time.perf_counter()
-        current = sorted({t.number: t.data for t in (*self.kept, self.model, self.census, self._latest) if t}.items())
+        totals = *self.kept, *self.earlier_models, self.model, self.census, self._latest
+        current = sorted({total.number: total.data for total in totals if total}.items())
         messages = []
         for node in sorted(self._asked):
             has_key = node in self._opened
@@ -131,6 +134,13 @@ class Coordinator:
         self._cost.crypto_seconds += time.perf_counter() - started
         self._cost.seconds += time.perf_counter() - self._started
         return self._latest
+
+    def add_model(self, replies: Iterable[Message]) -> Total:
+        earlier, self.model = self.model, self.add(replies)
+        if earlier and self._conventions.replay_missed:
+            seen_by_all = min(self._opened.get(node, 0) for node in self.membership.positions)
+            self.earlier_models = [total for total in (*self.earlier_models, earlier) if total.number > seen_by_all]
+        return self.model
 
     def conclude(self) -> None:
         """Bring the last sums to the sites, which release what they may and save the model."""

@@ -17,13 +17,14 @@ from flwr_cardio.errors import IntegrityError, NoExamplesError, ProtocolError
 from flwr_cardio.federation.checkpoint import model_file, save_arrays
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.policy import Policy
-from flwr_cardio.federation.protocol import ENVELOPE, TOTALS, Release, Reply, Request
+from flwr_cardio.federation.protocol import ENVELOPE, MISSED, TOTALS, Release, Reply, Request
 from flwr_cardio.federation.records import read_reply, to_record
 
 # Keys in the site's `context.state`, which Flower keeps at the site.
 MEMORY = "flwr-cardio.memory"
 MODEL = "flwr-cardio.model"
 UNREAD_TOTALS = "flwr-cardio.totals"
+UNREAD_MODELS = "flwr-cardio.unread."
 HELD = "flwr-cardio.held."
 
 
@@ -40,6 +41,8 @@ class Memory(WireModel):
     """The census that this site last joined, and its own bounds in it."""
     census: Census | None = None
     model: int = 0
+    model_is_unread: bool = False
+    """Whether no handler has yet dealt with it."""
 
 
 class Member:
@@ -101,7 +104,9 @@ class Member:
     ) -> tuple[Reply, list[bytes]]:
         started = time.perf_counter()
         key = memory.key = memory.key or self._accept_key(memory, request)
-        releases = [release for total in sums if (release := self._open(memory, key, Sealed.from_bytes(total)))]
+        releases = [
+            release for total in sums if (release := self._open(memory, key, Sealed.from_bytes(total), request))
+        ]
         crypto_seconds = time.perf_counter() - started
         if request.model != memory.model:
             raise ProtocolError("The server names a global model other than the latest that this site has opened.")
@@ -114,7 +119,10 @@ class Member:
             prepare_output(self._folder)
 
         reply = self._take_held() if request.action == "release" else handler(self._decrypted(memory, request, content))
-        self._state.pop(UNREAD_TOTALS, None)
+        if request.action != "release":
+            memory.model_is_unread = False
+            for name in (UNREAD_TOTALS, *self._names(UNREAD_MODELS)):
+                self._state.pop(name, None)
         started = time.perf_counter()
         contribution = read_reply(reply, request.conventions.weight, with_model=request.action != "report")
         if request.action == "hold":
@@ -133,7 +141,7 @@ class Member:
         least = self._policy.min_contributors
         return accept_key(memory.identity, memory.card, request.terms, request.grant, min_contributors=least)
 
-    def _open(self, memory: Memory, key: SiteKey, total: Sealed) -> Release | None:
+    def _open(self, memory: Memory, key: SiteKey, total: Sealed, request: Request) -> Release | None:
         header = total.header
         # The server sends a sum again when the reply to it was lost. It is never decrypted twice.
         if header.number <= key.last_opened:
@@ -149,7 +157,9 @@ class Member:
                 memory.census = Census(number=header.number, contributors=header.contributors, own=own, total=bounds)
             return None
         if opened.model:
-            memory.model = header.number
+            if memory.model_is_unread and request.conventions.replay_missed:
+                self._state[f"{UNREAD_MODELS}{len(self._names(UNREAD_MODELS))}"] = self._state[MODEL]
+            memory.model, memory.model_is_unread = header.number, True
             self._state[MODEL] = to_record(opened.model)
         self._state[UNREAD_TOTALS] = ArrayRecord({**self._unread_totals(), **to_record(opened.totals)})
         if not self._policy.releases_totals:
@@ -162,9 +172,14 @@ class Member:
 
     def _decrypted(self, memory: Memory, request: Request, content: RecordDict) -> RecordDict:
         """The message as the handler expects it. Once there is a summed model, the server cannot swap in another."""
-        records = {name: record for name, record in content.items() if name not in (ENVELOPE, TOTALS)}
+        records = {
+            name: record
+            for name, record in content.items()
+            if name not in (ENVELOPE, TOTALS) and not name.startswith(MISSED)
+        }
         if memory.model:
             records[request.conventions.arrays] = ArrayRecord(dict(self._state.array_records[MODEL]))
+        records |= {MISSED + name.removeprefix(UNREAD_MODELS): self._state[name] for name in self._names(UNREAD_MODELS)}
         if totals := self._unread_totals():
             records[TOTALS] = totals
         return RecordDict(records)
@@ -183,5 +198,7 @@ class Member:
         return held
 
     def _drop_held(self) -> RecordDict:
-        names = [name for name in self._state if name.startswith(HELD)]
-        return RecordDict({name.removeprefix(HELD): self._state.pop(name) for name in names})
+        return RecordDict({name.removeprefix(HELD): self._state.pop(name) for name in self._names(HELD)})
+
+    def _names(self, prefix: str) -> list[str]:
+        return [name for name in self._state if name.startswith(prefix)]

@@ -54,6 +54,11 @@ class Notebook:
         for name in SERVER_ARRAYS:
             self._state[f"{SERVER_STEP}.{name}"] = to_record(getattr(state, name))
 
+    def last_round(self, stage: int) -> int:
+        """The latest of the stage's rounds for which there is a server state, or 0."""
+        kept_stage, round_, _ = self._numbers(SERVER_STEP) if SERVER_STEP in self._state else (stage, 0, 0)
+        return round_ if kept_stage == stage else 0
+
     def server_state(self, stage: int, round_: int) -> ServerState | None:
         """None if this site missed that round."""
         *position, steps = self._numbers(SERVER_STEP) if SERVER_STEP in self._state else [0]

@@ -15,6 +15,7 @@ from flwr_cardio.errors import PlainMessageError, ProtocolError
 ENVELOPE = "flwr-cardio"
 ARRAYS = "arrays"
 TOTALS = "totals"
+MISSED = "missed."
 EXAMPLES = "num-examples"
 
 # Codes of the mod's error replies; Flower's own are below 10. After the first, the run cannot go on.
@@ -32,6 +33,7 @@ class Conventions(WireModel):
     weight: str = EXAMPLES
     """The metric by which replies are weighted."""
     value_range: Annotated[float, Field(gt=0)] | None = None
+    replay_missed: bool = False
 
 
 class Request(WireModel):

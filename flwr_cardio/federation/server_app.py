@@ -27,6 +27,7 @@ def main(grid: Grid, context: Context) -> None:
         encryption=settings.encryption,
         paillier_bits=settings.paillier_bits,
         value_range=settings.value_range,
+        replay_missed=True,
     )
     coordinator = strategy.connect(grid, settings.timeout, everyone=True)
     sites = len(coordinator.membership.positions)
@@ -57,7 +58,7 @@ def _train(strategy: EncryptedFedAvg, grid: Grid, index: int, stage: Stage) -> l
             log.info("No site has examples for %s, so it is skipped.", stage.task)
             return []
     coordinator.take_cost()
-    coordinator.census = None
+    coordinator.census, coordinator.earlier_models = None, []
     costs = []
     with progress(f"{stage.task.capitalize()}, {stage.name}: round", stage.rounds) as advance:
         # No rounds of evaluation: those counts ride in the training sum, which saves a round trip.

@@ -1,6 +1,7 @@
 """What one hospital does with its own patients at each step of the plan. It knows no task by name."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import nn
 
 from flwr_cardio.crypto.packing import Contribution
 from flwr_cardio.data.simulated import SiteData, deal_cohort
-from flwr_cardio.errors import NoExamplesError
+from flwr_cardio.errors import NoExamplesError, ProtocolError
 from flwr_cardio.federation.journal import Totals, file_under
 from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.output import prepare_output
@@ -73,18 +74,20 @@ class Site:
         }
         return file_under("cohort", stage, cohort) | file_under("description", stage, work.task.describe(work.training))
 
+    def catch_up(self, stage: int, round_: int, missed: Sequence[Weights], notebook: Notebook) -> None:
+        """Take the server's steps of the rounds that this site missed; the last of `missed` led to round `round_ - 1`.
+
+        A site that trained from any other model than the rest would swamp their gradients with the difference.
+        """
+        for earlier in range(notebook.last_round(stage) + 1, round_):
+            if earlier > 1 and len(missed) < round_ - earlier:
+                raise ProtocolError("The server did not send the sums that this site missed.")
+            self._take_server_step(stage, earlier, missed[earlier - round_] if earlier > 1 else {}, notebook)
+
     def train(self, stage: int, round_: int, mean: Weights, notebook: Notebook) -> Contribution:
         """`mean` is the last round's average. Test the model that follows from it, then train that."""
         work, elapsed = self._prepare(stage, notebook), (round_ - 1) / self.stages[stage].rounds
-        if round_ == 1:
-            model = self._new_model(work, notebook)
-            state = ServerState(get_weights(model))
-        else:
-            model = self.load_model(work.task, mean)
-            parameters, last = dict(model.named_parameters()), notebook.server_state(stage, round_ - 1)
-            state = server_step(last, mean, parameters, work.task.train_settings, elapsed)
-            set_weights(model, state.model)
-        notebook.keep_server_state(stage, round_, state)
+        model, state = self._take_server_step(stage, round_, mean, notebook)
 
         curves = work.task.monitor(model, work.unseen)
         seeds = self.settings.seed, stage, round_, self.index
@@ -112,6 +115,21 @@ class Site:
             model = task.build_model(None)
         set_weights(model, weights)
         return model.to(best_device())
+
+    def _take_server_step(
+        self, stage: int, round_: int, mean: Weights, notebook: Notebook
+    ) -> tuple[nn.Module, ServerState]:
+        work, elapsed = self._prepare(stage, notebook), (round_ - 1) / self.stages[stage].rounds
+        if round_ == 1:
+            model = self._new_model(work, notebook)
+            state = ServerState(get_weights(model))
+        else:
+            model = self.load_model(work.task, mean)
+            parameters, last = dict(model.named_parameters()), notebook.server_state(stage, round_ - 1)
+            state = server_step(last, mean, parameters, work.task.train_settings, elapsed)
+            set_weights(model, state.model)
+        notebook.keep_server_state(stage, round_, state)
+        return model, state
 
     def _new_model(self, work: Work, notebook: Notebook) -> nn.Module:
         """The same at every site, since it follows from the seed and from summed totals."""

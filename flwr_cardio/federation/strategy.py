@@ -33,6 +33,8 @@ class EncryptedFedAvg(FedAvg):
         quorum: The fewest sites with which a round may go on, if that is to be more than the sites demand.
         value_range: A bound on the values of the model's weight matrices. By default each matrix gets a bound of its
             own in each round, which costs a round trip. A fixed one suits apps whose numbers of examples stay the same.
+        replay_missed: Also hand a site's handler the models that it missed, oldest first, as the records `missed.0`,
+            `missed.1` and so on. The server then keeps every sum that some site has yet to open.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class EncryptedFedAvg(FedAvg):
         paillier_bits: int = KEY_BITS,
         quorum: int = 0,
         value_range: float | None = None,
+        replay_missed: bool = False,
     ) -> None:
         if train_metrics_aggr_fn or evaluate_metrics_aggr_fn:
             raise SettingsError(
@@ -78,6 +81,7 @@ class EncryptedFedAvg(FedAvg):
         self.paillier_bits = paillier_bits
         self.quorum = quorum
         self.value_range = value_range
+        self.replay_missed = replay_missed
         self._connected: Coordinator | None = None
         self._metrics_due: dict[int, tuple[str, int]] = {}
         """A sum whose metrics no site has released yet, to its kind of round and that round's number."""
@@ -89,7 +93,10 @@ class EncryptedFedAvg(FedAvg):
             least = max(self.min_available_nodes, self.min_train_nodes, self.min_evaluate_nodes, self.quorum)
             members.found(least, everyone=everyone)
             conventions = Conventions(
-                arrays=self.arrayrecord_key, weight=self.weighted_by_key, value_range=self.value_range
+                arrays=self.arrayrecord_key,
+                weight=self.weighted_by_key,
+                value_range=self.value_range,
+                replay_missed=self.replay_missed,
             )
             self._connected = Coordinator(members, conventions, self.quorum)
         elif timeout:
@@ -173,8 +180,7 @@ class EncryptedFedAvg(FedAvg):
             coordinator.census = coordinator.add(replies)
             holders = sorted(coordinator.census.nodes)
             replies = coordinator.send(coordinator.messages(holders, MessageType.TRAIN, "release", RecordDict()))
-        coordinator.model = coordinator.add(replies)
-        self._metrics_due[coordinator.model.number] = MessageType.TRAIN, server_round
+        self._metrics_due[coordinator.add_model(replies).number] = MessageType.TRAIN, server_round
         return None, None
 
     def configure_evaluate(

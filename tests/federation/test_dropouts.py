@@ -9,6 +9,7 @@ import pytest
 from flwr_cardio.errors import FederationError, ProtocolError
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.federation.local_engine import LocalGrid, run_locally
+from flwr_cardio.federation.notebook import Notebook
 
 WRITER = 2
 
@@ -49,6 +50,19 @@ def test_a_site_that_misses_a_sum_of_totals_gets_it_later(small_run):
 def test_a_dropout_shows_in_the_results(small_run, lost, warning):
     (shown,) = run(small_run, lost)["warnings"]
     assert warning in shown
+
+
+@pytest.mark.parametrize("rounds", [(1, 2), (2, 3)])
+def test_a_site_that_missed_rounds_trains_from_the_same_model_as_the_rest(small_run, rounds):
+    losses = [losing("train", **{"server-round": number}) for number in rounds]
+    grid = Lossy(
+        small_run.replace({"rounds": 4, "refit": False}), lambda message: any(lost(message) for lost in losses)
+    )
+    run_locally(server_app.app, grid)
+    absent, *others = (Notebook(context.state).server_state(1, 4) for context in grid.contexts.values())
+    assert absent.steps == 3
+    for other in others:
+        np.testing.assert_equal((absent.model, absent.momentum), (other.model, other.momentum))
 
 
 def test_a_run_whose_results_were_not_written_fails(small_run):

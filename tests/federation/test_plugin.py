@@ -169,7 +169,9 @@ def test_a_query_gives_the_weighted_mean(encrypted):
 
 
 def test_an_app_needs_no_evaluate_handler(encrypted):
-    result = encrypted(evaluates=False).start(EncryptedFedAvg(**KEYS), rounds=2, train_config=ConfigRecord({"frozen": []}))
+    result = encrypted(evaluates=False).start(
+        EncryptedFedAvg(**KEYS), rounds=2, train_config=ConfigRecord({"frozen": []})
+    )
     assert (list(result.train_metrics_clientapp), result.evaluate_metrics_clientapp) == ([1, 2], {})
 
 
