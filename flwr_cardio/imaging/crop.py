@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Images, Masks, Structure, Study
 from flwr_cardio.imaging.localise import locate_heart
@@ -14,6 +15,7 @@ BLACK_AND_WHITE_PERCENTILES = (1, 99)
 BRIGHTEST = 1.25
 # Brings the deviation over time to about the range of the images.
 MOTION_GAIN = 3
+EDGE_PIXELS = 3
 # Marks the pixels of a reference mask that the study does not cover.
 OUT_OF_VIEW = len(Structure)
 
@@ -30,14 +32,27 @@ class Crop:
         """(slice, channel, row, column): the frame, and the motion."""
         return np.stack([self.images[frame], self.motion], axis=1)
 
+    def better_centre(self, heart: NDArray[np.bool_]) -> tuple[float, float] | None:
+        """Where `heart`, (row, column), runs into the crop's edge: the middle of its extent, in the study's pixels."""
+        found = np.argwhere(heart & self.window.in_view)
+        if not len(found) or (found.min() >= EDGE_PIXELS and found.max() < self.window.side - EDGE_PIXELS):
+            return None
+        middle, positions = (
+            (found.min(axis=0) + found.max(axis=0)) / 2,
+            (self.window.study_rows, self.window.study_columns),
+        )
+        row, column = (float(np.abs(at - wanted).argmin()) for at, wanted in zip(positions, middle, strict=True))
+        return row, column
+
     def reference(self, mask: Masks) -> Masks:
         """A (slice, row, column) mask on the study's grid, resampled as the images were."""
         shares = self.window.resample(np.stack([mask == value for value in Structure]).astype(np.float32))
         return np.where(self.window.in_view, shares.argmax(axis=0), OUT_OF_VIEW).astype(np.uint8)
 
 
-def crop_heart(study: Study, *, side: int, pixel_mm: float) -> Crop:
-    window = cut_window(study, locate_heart(study), side=side, pixel_mm=pixel_mm)
+def crop_heart(study: Study, *, side: int, pixel_mm: float, centre: tuple[float, float] | None = None) -> Crop:
+    """`centre` is a (row, column) of the study; by default, where it beats."""
+    window = cut_window(study, centre or locate_heart(study), side=side, pixel_mm=pixel_mm)
     central = np.abs(np.arange(side) - (side - 1) / 2) * pixel_mm <= CENTRE_MM / 2
     sample = window.images[..., window.in_view & np.outer(central, central)][..., ::3]
     black, white = np.percentile(sample, BLACK_AND_WHITE_PERCENTILES).astype(np.float32)

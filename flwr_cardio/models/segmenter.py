@@ -7,11 +7,11 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from flwr_cardio.data.study import Masks, Structure, Study
+from flwr_cardio.data.study import Images, Masks, Structure, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.files import digest_files
 from flwr_cardio.imaging.components import keep_one_heart
-from flwr_cardio.imaging.crop import crop_heart
+from flwr_cardio.imaging.crop import Crop, crop_heart
 from flwr_cardio.models import unet
 from flwr_cardio.models.weights import Weights, best_device, set_weights
 
@@ -35,13 +35,19 @@ class UnetSegmenter:
     @torch.inference_mode()
     def __call__(self, study: Study) -> Masks:
         crop = crop_heart(study, side=SIDE, pixel_mm=PIXEL_MM)
-        found = []
-        for frame in range(len(study.images)):
-            logits = self._network(torch.from_numpy(crop.channels(frame)).to(best_device()))
-            # Probabilities are resampled rather than labels, so that contours keep the study's own resolution.
-            found.append(crop.window.restore(logits.contiguous().softmax(dim=1).cpu().numpy()).argmax(axis=1))
+        # Motion can be strongest at one wall of a large heart, and the crop around it then cuts off the RV.
+        glimpse = keep_one_heart(self._probabilities(crop, 0).argmax(axis=1).astype(np.uint8)[None])
+        if centre := crop.better_centre(np.asarray(glimpse.any(axis=(0, 1)))):
+            crop = crop_heart(study, side=SIDE, pixel_mm=PIXEL_MM, centre=centre)
+        # Probabilities are resampled rather than labels, so that contours keep the study's own resolution.
+        found = [crop.window.restore(self._probabilities(crop, t)).argmax(axis=1) for t in range(len(study.images))]
         masks = np.zeros(study.images.shape, np.uint8)
         masks[..., *crop.window.footprint] = keep_one_heart(np.array(found, np.uint8))
         if not (masks == Structure.LV).any():
             raise DataError(NO_VENTRICLE)
         return masks
+
+    def _probabilities(self, crop: Crop, frame: int) -> Images:
+        """(slice, structure, row, column)"""
+        logits: torch.Tensor = self._network(torch.from_numpy(crop.channels(frame)).to(best_device()))
+        return logits.contiguous().softmax(dim=1).cpu().numpy()

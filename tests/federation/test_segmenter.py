@@ -57,6 +57,16 @@ def test_it_carries_over_to_another_orientation_range_and_field_of_view(trained,
     assert dice(segmenter(other) == 3, change(segmenter(study)) == 3) > 0.85
 
 
+def test_a_crop_that_cuts_the_heart_is_moved(trained, cohort_folder, monkeypatch):
+    study = open_cohort(cohort_folder / "patient000").cases[0].source.read()
+    frame, truth = next(iter(study.masks.items()))
+    left = np.flatnonzero(truth.any(axis=(0, 1)))[0]
+    cutting_30_mm = np.argwhere(truth)[:, 1].mean(), left + (84 + 30) / study.spacing.column
+    monkeypatch.setattr("flwr_cardio.imaging.crop.locate_heart", lambda _: cutting_30_mm)
+    found = TrainedModel.load(trained.folder).segmenter(study)[frame]
+    assert np.flatnonzero(found.any(axis=(0, 1)))[0] < left + 15 / study.spacing.column
+
+
 def test_threads_and_encryption_change_no_bit(two_stages, tmp_path, monkeypatch):
     short = two_stages.replace({"unet.rounds": 3, "data.path": "", "data.patients": 5, "rounds": 1})
     threaded = run(short, tmp_path / "a")
