@@ -1,7 +1,6 @@
 """The step that a server would take from the averaged model, were it able to read it.
 
-Every site takes the same step from the same exact sums, so all arrive at the same model. One that misses a round
-loses its momentum and strays a little until the steps have decayed; the final mean is the same everywhere.
+Every site takes the same step from the same exact sums, so all arrive at the same model.
 """
 
 from collections.abc import Collection
@@ -40,7 +39,7 @@ def rests(settings: TrainSettings, round_: int, rounds: int) -> bool:
 def server_step(
     last: ServerState | None, mean: Weights, parameters: Collection[str], settings: TrainSettings, elapsed: float
 ) -> ServerState:
-    """Without a `last` state, as after a missed round, a site starts again from the plain mean.
+    """Without a `last` state, the step is to the plain mean.
 
     Buffers, which are not among `parameters`, always take the plain mean.
     """
