@@ -1,0 +1,43 @@
+"""Writing what is to be handed to others."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from flwr_cardio.errors import OutputError
+from flwr_cardio.files import write_atomically
+
+_NUMBER = re.compile(r"[+-]?\d*[.,]?\d*(e[+-]?\d+)?", re.IGNORECASE)
+# A spreadsheet set to another delimiter starts a new cell after a semicolon, a tab or a line break.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+@\-\uff1d\uff0b\uff0d\uff20])")
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    return _FORMULA.sub(r"\1'", cell) if _FORMULA.search(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    columns = {}
+    for name in table:
+        codes, values = pd.factorize(table[name])
+        columns[as_text(str(name))] = np.array([as_text(value) for value in values.tolist()], object)[codes]
+    return pd.DataFrame(columns, dtype=object).to_csv(index=False, lineterminator="\n").encode()
+
+
+def check_apart(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> None:
+    taken = [path.resolve() for path in inputs]
+    for output in (path.resolve() for path in outputs if path):
+        if clash := next((p for p in taken if p.is_relative_to(output) or output.is_relative_to(p)), None):
+            raise OutputError(f"Writing {output} would change {clash}. Give a place outside it.")
+        taken.append(output)
+
+
+def write(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise OutputError(f"Cannot write {path} ({error.strerror}). Give another place, or make room.") from error

@@ -1,0 +1,93 @@
+"""Commands that make a hospital's data fit to hand to others."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from flwr_cardio.cli.studies import AsJson, print_table
+from flwr_cardio.errors import SettingsError
+from flwr_cardio.progress import log
+
+SecretFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The site's secret, made if absent. Default: the user's own.")
+]
+Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report, which stays at the site.")]
+
+
+def _columns(meaning: str) -> Any:
+    return typer.Option(metavar="A,B", help=meaning)
+
+
+def _names(lists: list[str] | None) -> list[str]:
+    return [name.strip() for text in lists or () for name in text.split(",") if name.strip()]
+
+
+def anonymize(
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or Excel file.")],
+    quasi: Annotated[list[str], _columns("Columns that others may know of a person, such as age,sex,postcode.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    k: Annotated[int, typer.Option("-k", metavar="N", help="Fewest people who share their quasi-identifiers.")] = 5,
+    sensitive: Annotated[str | None, typer.Option(metavar="COLUMN", help="Make each group l-diverse in this.")] = None,
+    diversity: Annotated[
+        int | None, typer.Option("-l", metavar="N", help="Fewest sensitive values in a group. Default: 2.")
+    ] = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Says whose row it is. Default: found by its heading.")
+    ] = None,
+    pseudonymize: Annotated[list[str] | None, _columns("Replace by keyed pseudonyms.")] = None,
+    drop: Annotated[list[str] | None, _columns("Leave out.")] = None,
+    keep: Annotated[list[str] | None, _columns("Release although they look like identifiers.")] = None,
+    categories: Annotated[list[str] | None, _columns("Quasi-identifiers that are codes, not amounts.")] = None,
+    hierarchy: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=FILE", help="Rows of a value and ever wider names for it.")
+    ] = None,
+    header: Annotated[bool, typer.Option(help="Without a header, columns are named 1, 2 and so on.")] = True,
+    keep_order: Annotated[bool, typer.Option("--keep-order", help="Keep the rows' order, which may identify.")] = False,
+    secret: SecretFile = None,
+    report: Report = None,
+    as_json: AsJson = False,
+) -> None:
+    """Drop a table's direct identifiers, make it k-anonymous, and measure the risk that remains."""
+    from flwr_cardio.api.anonymize import Rules, anonymize
+
+    if diversity is not None and not sensitive:
+        raise SettingsError("`-l` needs the column to which it applies. Name it with `--sensitive`.")
+    if not all("=" in text for text in hierarchy or ()):
+        raise SettingsError("Give each hierarchy as `--hierarchy COLUMN=FILE`.")
+    rules = Rules(
+        quasi=_names(quasi),
+        k=k,
+        sensitive=sensitive,
+        diversity=Rules.diversity if diversity is None else diversity,
+        person=person,
+        pseudonymize=_names(pseudonymize),
+        drop=_names(drop),
+        keep=_names(keep),
+        categories=_names(categories),
+        keep_order=keep_order,
+    )
+    trees = {name: Path(file).expanduser() for name, file in (text.split("=", 1) for text in hierarchy or ())}
+    result = anonymize(table, out, rules, header=header, hierarchies=trees, secret=secret, report=report)
+    for name, reason in result.dropped.items():
+        log.warning("Dropped `%s`: %s.", name, reason)
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    if as_json:
+        print(json.dumps(asdict(result), indent=1))
+        return
+    measures, counted = result.measures, f"by `{result.person_column}`" if result.person_column else "one a row"
+    risks = {"highest": "Highest risk", "mean": "Mean risk", "unique_share": "Unique", "linkage": "Linked by similarity"}
+    print(f"{result.rows:,} rows of {result.people:,} people ({counted}). k = {k} bounds the risk by {1 / k:.1%}.")
+    print_table(
+        ["", "Before", "After"],
+        [
+            ["Smallest group", measures.before.smallest_group, measures.after.smallest_group],
+            *([risks[key], *(f"{getattr(r, key):.1%}" for r in (measures.before, measures.after))] for key in risks),
+            ["Mutual information kept", "", f"{measures.information_kept:.1%}"],
+            ["Certainty penalty", "", f"{measures.certainty_penalty:.4f}"],
+        ],
+    )
+    print(f"Released exactly: {', '.join(result.unchanged) or 'nothing'}.")
