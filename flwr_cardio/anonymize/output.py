@@ -10,7 +10,7 @@ import pandas as pd
 from flwr_cardio.errors import OutputError
 from flwr_cardio.files import write_atomically
 
-_NUMBER = re.compile(r"[+-]?\d*[.,]?\d*(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?)?", re.IGNORECASE)
 # A spreadsheet set to another delimiter starts a new cell after a semicolon, a tab or a line break.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+@\-\uff1d\uff0b\uff0d\uff20])")
 

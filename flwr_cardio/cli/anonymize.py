@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from flwr_cardio.cli.options import Labels
 from flwr_cardio.cli.studies import AsJson, print_table
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.progress import log
@@ -91,3 +92,35 @@ def anonymize(
         ],
     )
     print(f"Released exactly: {', '.join(result.unchanged) or 'nothing'}.")
+
+
+def deidentify(
+    path: Annotated[Path, typer.Argument(metavar="IN", help="DICOM files, in a folder or a zip archive.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the copy.")],
+    labels: Labels = None,
+    shift_dates: Annotated[
+        bool, typer.Option("--shift-dates/--remove-dates", help="Move each patient's dates by a secret number of days.")
+    ] = True,
+    keep_characteristics: Annotated[
+        bool, typer.Option("--keep-characteristics", help="Keep age, sex, height and weight, which training can use.")
+    ] = False,
+    secret: SecretFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy DICOM files and their labels without what identifies patients, and list what was held back."""
+    from flwr_cardio.api.deidentify import Options, deidentify
+    from flwr_cardio.data.tree import group_by
+
+    options = Options(shift_dates=shift_dates, keep_characteristics=keep_characteristics)
+    result = deidentify(path, out, options, labels=labels, secret=secret)
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    if not keep_characteristics:
+        log.info("Age, sex, height and weight were removed. Training uses them: see `--keep-characteristics`.")
+    if as_json:
+        print(json.dumps(asdict(result), indent=1))
+        return
+    for reason, items in group_by(result.held_back, lambda item: item.reason).items():
+        print(f"Held back. {reason}", *(item.path for item in items), sep="\n  ")
+    sheets = "".join(f" and {name}" for name in result.sheets)
+    print(f"Wrote {result.written:,} DICOM files{sheets} to {out}. Held back: {len(result.held_back):,}.")

@@ -12,7 +12,7 @@ from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.data.tree import common_folder, group_by, lineage
 
 NAMES_SHOWN = 10
-_DIAGNOSIS = re.compile(
+DIAGNOSIS = re.compile(
     r"nor|(ab)?normal|healthy|controls?|diseased?|sick|[dh]cm|minf|a?rvc?|hyperkinesia|(pos|neg)(itive|ative|ctrl)?"
     r"|(class|label|grade)[ _-]?\d",
     re.IGNORECASE,
@@ -94,8 +94,8 @@ def label_by_folder(found: Sequence[Found], cases: Sequence[Case], root: str) ->
         names = [sorted({parts[level].removesuffix(".zip") for parts in own}) for own in folders]
         patients = Counter(n for n, _ in {(n, c.patient) for c, own in zip(cases, names, strict=True) for n in own})
         shared = max(patients.values()) > 1
-        diagnoses = all(_DIAGNOSIS.fullmatch(name) for name in patients)
-        groups = shared and all(_DIAGNOSIS.fullmatch(name) or not _NO_CLASS.fullmatch(name) for name in patients)
+        diagnoses = all(DIAGNOSIS.fullmatch(name) for name in patients)
+        groups = shared and all(DIAGNOSIS.fullmatch(name) or not _NO_CLASS.fullmatch(name) for name in patients)
         if len(patients) > 1 and (diagnoses or groups):
             return [
                 replace(case, label=own[0])

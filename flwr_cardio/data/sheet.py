@@ -63,9 +63,9 @@ def find_columns(names: Sequence[str]) -> dict[str, str]:
 
 def read_sheet(file: File, warnings: list[str]) -> list[Row]:
     """Paths are relative to the sheet's own folder. Cells that cannot be understood are named in `warnings`."""
-    table = read_table(file, header=_is_header)
+    table = read_table(file, header=is_header)
     columns = find_columns(list(table.columns))
-    if not _is_header(list(table.columns)):
+    if not is_header(list(table.columns)):
         raise DataError(
             f"{file.name} needs a column named `patient` or `path`, and another such as `label`, but its columns are: "
             f"{', '.join(table.columns[:10])}. Rename them in its header row."
@@ -101,7 +101,7 @@ def _tidy(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", cell).split()).removesuffix(".")
 
 
-def _is_header(names: Sequence[str]) -> bool:
+def is_header(names: Sequence[str]) -> bool:
     columns = find_columns(names)
     return len(columns) > 1 and ("path" in columns or "patient" in columns)
 

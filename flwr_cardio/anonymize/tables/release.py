@@ -114,6 +114,7 @@ def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> 
     if not rules.keep_order:
         # The original order may be that of names or of birth dates. This one says nothing that the rows do not.
         released = released.iloc[np.lexsort([pd.factorize(released[name], sort=True)[0] for name in released][::-1])]
+    released = released.reset_index(drop=True)
     return Release(released, columns, groups, people, person, dropped, list(_warnings(released, rules, unnamed)))
 
 

@@ -26,6 +26,7 @@ PIXEL_DATA = 0x7FE00010
 ITEM, END_OF_ITEM = 0xFFFEE000, 0xFFFEE00D
 UNDEFINED_LENGTH = 0xFFFFFFFF
 SHORT_VRS, LONG_VRS = ({vr.encode() for vr in vrs} for vrs in (EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32))
+PRIVATE_BLOCKS = range(0x10, 0x18)
 BINARY_FORMATS = {"US": "H", "UL": "I", "FD": "d", "FL": "f"}
 _HEADS = {order: (struct.Struct(f"{order}HH2sH").unpack_from, struct.Struct(f"{order}I").unpack_from) for order in "<>"}
 
@@ -35,7 +36,7 @@ class Elements:
 
     def __init__(self, values: dict[int, bytes], order: str) -> None:
         self.values = values
-        self._order = order
+        self.order = order
 
     def text(self, keyword: str) -> str:
         value = self.values.get(_describe(keyword)[0])
@@ -48,7 +49,7 @@ class Elements:
     def numbers(self, keyword: str) -> tuple[float, ...]:
         tag, code = _describe(keyword)
         value = self.values.get(tag)
-        return _numbers(value, code and self._order + code) if value else ()
+        return _numbers(value, code and self.order + code) if value else ()
 
     def number(self, *keywords: str) -> float | None:
         """The first of these that has a value."""
@@ -57,17 +58,27 @@ class Elements:
                 return values[0]
         return None
 
+    def items(self, tag: int) -> list["Elements"]:
+        return [Elements(item, self.order) for item in _read_items(self.values.get(tag, b""), 0, self.order)[0]]
+
+    def private(self, creator: bytes, group: int, element: int) -> bytes:
+        """A maker's own element, from whichever of the group's first blocks the maker reserved (PS3.5, 7.8.1)."""
+        for block in PRIVATE_BLOCKS:
+            if self.values.get(group << 16 | block, b"").strip(b" \0").upper() == creator:
+                return self.values.get(group << 16 | block << 8 | element, b"")
+        return b""
+
     def with_groups(self, keyword: str) -> list["Elements"]:
         """For each item of an enhanced file's functional groups, these elements overlaid with the groups' content."""
         merged = []
-        for item in _read_items(self.values.get(_describe(keyword)[0], b""), 0, self._order)[0]:
+        for item in self.items(_describe(keyword)[0]):
             values = dict(self.values)
-            for tag, value in item.items():
+            for tag, value in item.values.items():
                 is_private = tag >> 16 & 1
                 if not is_private and value[:2] in (b"\xfe\xff", b"\xff\xfe"):
-                    for group in _read_items(value, 0, self._order)[0]:
+                    for group in _read_items(value, 0, self.order)[0]:
                         values.update(group)
-            merged.append(Elements(values, self._order))
+            merged.append(Elements(values, self.order))
         return merged
 
 

@@ -11,11 +11,13 @@ from pydicom import uid
 from flwr_cardio.data.dicom.elements import Elements, parse, reading
 from flwr_cardio.data.study import MIN_FRAMES, Covariates, check_voxel_count
 from flwr_cardio.data.tree import File
+from flwr_cardio.data.views import named_view
 from flwr_cardio.errors import DataError
 
 SEGMENTATION_CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")
 MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
 MAX_IMAGES_IN_A_FILE = 20_000
+DEIDENTIFIER = "flwr-cardio"
 YEARS_PER_UNIT = {"Y": 1, "M": 1 / 12, "W": 7 / 365, "D": 1 / 365}
 
 _LOCALISER = re.compile(r"locali[sz]er|scout|survey", re.IGNORECASE)
@@ -115,14 +117,9 @@ def read_images(file: File, content: bytes) -> list[Image]:
         _check_kind(elements)
         if not pixels:
             raise DataError(f"{file.name} ends before its pixels. Copy or export it again.")
-        count = int(elements.number("NumberOfFrames") or 1)
-        rows, columns, bits = (int(elements.numbers(key)[0]) for key in ("Rows", "Columns", "BitsAllocated"))
-        check_voxel_count(rows * columns * count)
-        if not 0 < count <= MAX_IMAGES_IN_A_FILE:
-            raise DataError(f"It claims {count:,} frames, over the limit of {MAX_IMAGES_IN_A_FILE:,} for one file.")
-        stored, signed = int(elements.number("BitsStored") or bits), int(elements.number("PixelRepresentation") or 0)
-        encoding = Encoding(syntax, count, bits, stored, signed)
-        exam, series, digest = _exam(elements), _series(elements), hashlib.sha256(pixels).digest()[:16]
+        encoding, (rows, columns) = read_encoding(elements, syntax)
+        count = encoding.images
+        exam, series, digest = read_exam(elements), _series(elements), hashlib.sha256(pixels).digest()[:16]
 
         images, reason = [], ""
         for index, (own, time) in enumerate(zip(_each_frame(elements, count), _times(elements, count), strict=True)):
@@ -136,7 +133,7 @@ def read_images(file: File, content: bytes) -> list[Image]:
                     *(file, offset, index, digest, elements.text("SOPInstanceUID")),
                     rescale=(own.number("RescaleSlope") or 1.0, own.number("RescaleIntercept") or 0.0),
                     trigger_ms=trigger,
-                    temporal_position=own.number("TemporalPositionIndex", "TemporalPositionIdentifier"),
+                    temporal_position=temporal_position(own),
                     instance=index + 1 if count > 1 else own.number("InstanceNumber"),
                     clock_time=own.text("ContentTime") or own.text("AcquisitionTime"),
                     frames=int(frames) if frames >= MIN_FRAMES else 0,
@@ -146,6 +143,35 @@ def read_images(file: File, content: bytes) -> list[Image]:
     if not images:
         raise NotACineError(reason)
     return images
+
+
+def read_encoding(elements: Elements, syntax: str) -> tuple[Encoding, tuple[int, int]]:
+    """With the rows and columns."""
+    count = int(elements.number("NumberOfFrames") or 1)
+    rows, columns, bits = (int(elements.numbers(key)[0]) for key in ("Rows", "Columns", "BitsAllocated"))
+    check_voxel_count(rows * columns * count)
+    if not 0 < count <= MAX_IMAGES_IN_A_FILE:
+        raise DataError(f"It claims {count:,} frames, over the limit of {MAX_IMAGES_IN_A_FILE:,} for one file.")
+    stored, signed = int(elements.number("BitsStored") or bits), int(elements.number("PixelRepresentation") or 0)
+    return Encoding(syntax, count, bits, stored, signed), (rows, columns)
+
+
+def temporal_position(elements: Elements) -> float | None:
+    """Philips and GE may number the cardiac phases only in an element of their own."""
+    if (public := elements.number("TemporalPositionIndex", "TemporalPositionIdentifier")) is not None:
+        return public
+    if (philips := elements.private(b"PHILIPS IMAGING DD 001", 0x2001, 0x08).strip(b" \0")).isdigit():
+        return int(philips)
+    ge = elements.private(b"GEMS_ACQU_01", 0x0019, 0xD7)
+    return int.from_bytes(ge, "little" if elements.order == "<" else "big") if len(ge) == 2 else None
+
+
+def plain_description(elements: Elements) -> str:
+    """All that the readers take from a series' description, in fixed words that they read the same way."""
+    text = _series(elements).description
+    kinds = {"localizer": _LOCALISER, "flow or tagging": _NOT_ANATOMY, "perfusion, LGE or map": _NOT_CINE}
+    words = ["cine" * ("cine" in text.casefold()), named_view(text), *(k for k in kinds if kinds[k].search(text))]
+    return " ".join(filter(None, words))[:64]
 
 
 def _check_kind(elements: Elements) -> None:
@@ -199,7 +225,7 @@ def _times(elements: Elements, count: int) -> list[float] | list[None]:
     return [None] * count
 
 
-def _exam(elements: Elements) -> Exam:
+def read_exam(elements: Elements) -> Exam:
     age = re.fullmatch(r"(\d+)([YMWD]?)", elements.text("PatientAge"))
     height, weight, sex = elements.number("PatientSize"), elements.number("PatientWeight"), elements.text("PatientSex")
     covariates = Covariates.plausible(
@@ -209,7 +235,10 @@ def _exam(elements: Elements) -> Exam:
         weight_kg=weight,
     )
     patient, name, birth = (elements.text(key) for key in ("PatientID", "PatientName", "PatientBirthDate"))
-    return Exam(patient, name, birth, covariates, elements.text("StudyDate"), elements.text("PerformedProcedureStepID"))
+    # `deidentify` removes procedure IDs and may remove dates, and leaves one keyed study ID in their place.
+    visit = elements.text("StudyID") if elements.text("DeidentificationMethod").startswith(DEIDENTIFIER) else ""
+    date, procedure = elements.text("StudyDate") or visit, visit or elements.text("PerformedProcedureStepID")
+    return Exam(patient, name, birth, covariates, date, procedure)
 
 
 def _series(elements: Elements) -> Series:

@@ -13,10 +13,10 @@ from flwr_cardio.data.tree import common_folder, group_by, lineage
 
 _PLACEHOLDER = re.compile(
     r"0*|x+|9{4,}|12345(6|67|678|6789)?|(patient|name|no)?(id|name)?(anon(ym(ous|i[sz]ed)?)?|unknown|none|null|na|test"
-    r"|dummy|removed|redacted|deidentified)?(patient|id)?"
+    r"|dummy|removed|redacted|deidentified)?(patient|id)?|placeholder[0-9a-f]*"
 )
 # Folders that an export makes, which name nobody.
-_EXPORT_FOLDER = re.compile(r"(dicom|dcm|images?|mri?|cine.*|sax?|s[et]\w?\d+|series.*|study.*)", re.IGNORECASE)
+EXPORT_FOLDER = re.compile(r"(dicom|dcm|images?|mri?|cine.*|sax?|s[et]\w?\d+|series.*|study.*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def name_patients(examinations: Sequence[Examination], findings: Findings) -> No
     named: list[tuple[str, Examination, str, bool]] = []
     taken = {name for e in examinations for name in (e.listed, e.exam.patient) if name}
     for patient_id, sharing in group_by(examinations, lambda e: e.exam.patient).items():
-        doubtful = len(sharing) > 1 and (is_placeholder(patient_id) or _differ([e.exam for e in sharing]))
+        doubtful = len(sharing) > 1 and (is_placeholder(patient_id) or differ([e.exam for e in sharing]))
         shared = f"The patient ID `{patient_id}` is a placeholder, shared by {len(sharing)} different examinations."
         if len(listed := {e.listed for e in sharing} - {""}) > 1:
             findings.warnings.append(f"{shared} The manifest divides them among {len(listed)} patients.")
@@ -77,7 +77,7 @@ def name_patients(examinations: Sequence[Examination], findings: Findings) -> No
             findings.found.append(Found(case, examination.paths))
 
 
-def _differ(exams: Sequence[Exam]) -> bool:
+def differ(exams: Sequence[Exam]) -> bool:
     """Names change and are misspelt, so they count only where no birth date speaks."""
     births = {exam.birth_date for exam in exams} - {""}
     sexes = {exam.covariates.sex for exam in exams} - {None}
@@ -88,7 +88,7 @@ def _differ(exams: Sequence[Exam]) -> bool:
 def _folder_name(own: Sequence[str]) -> str:
     """From the folders that hold one examination alone, innermost first."""
     names = [re.sub(r"\.zip$", "", folder.rpartition("/")[2], flags=re.IGNORECASE) for folder in own]
-    return next((name for name in names if not _EXPORT_FOLDER.fullmatch(name)), names[-1] if names else "")
+    return next((name for name in names if not EXPORT_FOLDER.fullmatch(name)), names[-1] if names else "")
 
 
 def _settings(source: DicomSource) -> tuple[tuple[str, str], ...]:

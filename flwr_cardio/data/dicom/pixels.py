@@ -14,7 +14,7 @@ from pydicom import uid
 from pydicom.encaps import generate_frames
 
 from flwr_cardio.data.dicom.elements import open_body, reading
-from flwr_cardio.data.dicom.header import Image
+from flwr_cardio.data.dicom.header import Encoding, Image
 from flwr_cardio.errors import DataError
 
 END_OF_IMAGE = b"\xff\xd9"
@@ -33,26 +33,29 @@ def decode(images: Sequence[Image]) -> Iterator[NDArray[Any]]:
     file, encoding, shape = first.file, first.encoding, (first.acquisition.rows, first.acquisition.columns)
     content = file.read()
     with reading(file):
-        dtype = np.dtype(f"{'i' if encoding.signed else 'u'}{encoding.bits_allocated // 8}")
-        if encoding.syntax in uid.UncompressedTransferSyntaxes:
-            if encoding.syntax == uid.DeflatedExplicitVRLittleEndian:
-                content = open_body(content)[1]
-            dtype = dtype.newbyteorder(">" if encoding.syntax == uid.ExplicitVRBigEndian else "<")
-            stored = np.ndarray((encoding.images, *shape), dtype, content, first.offset)
-            arrays = [stored[image.number] for image in images]
-        elif encoding.syntax in DECODERS or encoding.syntax == uid.RLELossless:
-            streams = list(generate_frames(content[first.offset :], number_of_frames=encoding.images))
-            arrays = [_decompress(streams[image.number], encoding.syntax, shape, dtype) for image in images]
-        else:
-            raise DataError(
-                f"{file.name} has the transfer syntax {encoding.syntax}, which is not read. Export it plain."
-            )
+        body = open_body(content)[1] if encoding.syntax == uid.DeflatedExplicitVRLittleEndian else content
+        arrays = stored_frames(memoryview(body)[first.offset :], encoding, shape, [image.number for image in images])
     # The bits above those stored may hold an overlay.
     spare = max(encoding.bits_allocated - encoding.bits_stored, 0)
     for image, array in zip(images, arrays, strict=True):
         pixels = (array << spare) >> spare if spare else array
         slope, intercept = image.rescale
         yield pixels if image.rescale == (1, 0) else pixels * np.float32(slope) + np.float32(intercept)
+
+
+def stored_frames(
+    data: memoryview, encoding: Encoding, shape: tuple[int, int], numbers: Sequence[int]
+) -> list[NDArray[Any]]:
+    """Every bit as it is stored. `data` begins with the pixel data's value."""
+    dtype = np.dtype(f"{'i' if encoding.signed else 'u'}{encoding.bits_allocated // 8}")
+    if encoding.syntax in uid.UncompressedTransferSyntaxes:
+        dtype = dtype.newbyteorder(">" if encoding.syntax == uid.ExplicitVRBigEndian else "<")
+        stored = np.ndarray((encoding.images, *shape), dtype, data)
+        return [stored[number] for number in numbers]
+    if encoding.syntax in DECODERS or encoding.syntax == uid.RLELossless:
+        streams = list(generate_frames(bytes(data), number_of_frames=encoding.images))
+        return [_decompress(streams[number], encoding.syntax, shape, dtype) for number in numbers]
+    raise DataError(f"It has the transfer syntax {encoding.syntax}, which is not read. Export it plain.")
 
 
 def _decompress(stream: bytes, syntax: str, shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:

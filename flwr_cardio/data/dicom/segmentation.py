@@ -24,6 +24,11 @@ NAMES = (
 )
 
 
+def structure_named(name: str) -> Structure | None:
+    text = name.casefold().replace("_", " ")
+    return next((structure for pattern, structure in NAMES if re.search(pattern, text)), None)
+
+
 def referenced_uids(file: File) -> set[str]:
     with reading(file, with_pydicom=True):
         dataset = pydicom.dcmread(io.BytesIO(file.read()), stop_before_pixels=True, force=True)
@@ -87,8 +92,7 @@ def _meanings(dataset: pydicom.Dataset, file: File) -> dict[int, Structure]:
     meanings = {}
     for segment in dataset.SegmentSequence:
         names = (segment.SegmentLabel, segment.SegmentedPropertyTypeCodeSequence[0].CodeMeaning)
-        texts = [str(name).casefold().replace("_", " ") for name in names]
-        matches = (structure for text in texts for pattern, structure in NAMES if re.search(pattern, text))
+        matches = (structure for name in names if (structure := structure_named(str(name))) is not None)
         meanings[int(segment.SegmentNumber)] = next(matches, Structure.BACKGROUND)
     if not any(meanings.values()):
         raise DataError(f"No segment of {file.name} is named as a ventricle or myocardium. Give a label map.")

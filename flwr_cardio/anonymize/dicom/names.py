@@ -1,0 +1,86 @@
+"""New names for files and folders, and the labels sheets that go with them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import pandas as pd
+
+from flwr_cardio.anonymize.dicom.person import OLDEST_AGE, patient_pseudonym
+from flwr_cardio.anonymize.output import as_csv
+from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.data.dicom.header import Exam
+from flwr_cardio.data.dicom.people import EXPORT_FOLDER
+from flwr_cardio.data.labels import DIAGNOSIS, listing
+from flwr_cardio.data.sheet import Row
+from flwr_cardio.data.tree import File, group_by, lineage
+
+SHORTEST_NAME = 3
+
+
+class Names:
+    """The tree keeps its shape, since the readers take people and labels from it where the headers say nothing."""
+
+    def __init__(self, root: str, secret: Secret) -> None:
+        self._root, self._secret = f"{_composed(root).rstrip('/')}/", secret
+        self._folder = cache(self._rename_folder)
+        self._paths = {self._root[:-1]: "."}
+        self._aliases: dict[str, str] = {}
+        self._personal: set[str] = set()
+
+    def add(self, file: File, instance_uid: str) -> str:
+        """The file's path in the output."""
+        path = _composed(str(file))
+        *folders, _ = path.removeprefix(self._root).split("/")
+        new = "/".join([*map(self._folder, folders), f"{self._secret.token(*file.members, *folders, file.name, instance_uid)}.dcm"])
+        self._paths.update(zip(lineage(path), lineage(new), strict=False))
+        return new
+
+    def add_patients(self, exams: Iterable[Exam]) -> None:
+        for exam in exams:
+            self._aliases[exam.patient] = patient_pseudonym(exam.patient, self._secret)
+            self._personal.update(_words(exam.name), [exam.patient.casefold()])
+
+    def sheet(self, rows: Sequence[Row], warnings: list[str], *, with_characteristics: bool) -> bytes:
+        """Only the columns that training reads, and only the rows about these files."""
+        self._aliases |= {row.patient: self._secret.pseudonym(row.patient) for row in rows if row.path and row.patient}
+        folded = {name.casefold(): new for name, new in self._aliases.items()}
+        records, left_out = [], []
+        for row in rows:
+            base, visit = re.findall(r"(?s)^(.*?)(_\d+)?$", row.patient)[0]
+            of_a_visit = self._aliases[base] + visit if base in self._aliases else ""
+            patient = row.patient and (self._aliases.get(row.patient) or folded.get(row.patient.casefold(), of_a_visit))
+            path = self._paths.get(row.path, "")
+            if not (path if row.path else patient):
+                left_out.append(row)
+                continue
+            label = row.label
+            if not DIAGNOSIS.fullmatch(label) and self._personal.intersection(_words(label)):
+                warnings.append(f"The label in {row} holds a patient's name or ID, and was left blank.")
+                label = ""
+            known = {**vars(row.covariates), "age": row.covariates.age and min(row.covariates.age, OLDEST_AGE)}
+            cells = {name: "" if value is None else str(value) for name, value in known.items() if with_characteristics}
+            records.append({"path": path, "patient": patient, "label": label, **cells})
+        for sheet, own in group_by(left_out, lambda row: row.sheet).items():
+            warnings.append(f"Rows of {sheet} that match no file, left out: {listing([str(r.number) for r in own])}.")
+        table = pd.DataFrame(records, columns=list(records[0]) if records else ["path", "patient", "label"])
+        # The sheet's own order may be that of the names.
+        table = table.sort_values(list(table.columns))
+        return as_csv(table[[name for name in table.columns if name in ("patient", "label") or table[name].any()]])
+
+    def _rename_folder(self, folder: str) -> str:
+        """A name that is a diagnosis stays, and one that an export made still looks like one."""
+        name = re.sub(r"\.zip$", "", folder, flags=re.IGNORECASE)
+        new = self._secret.pseudonym(name)
+        new = name if DIAGNOSIS.fullmatch(name) else f"series-{new}" if EXPORT_FOLDER.fullmatch(name) else new
+        self._aliases.setdefault(name, new)
+        return new
+
+
+def _composed(path: str) -> str:
+    return unicodedata.normalize("NFC", path)
+
+
+def _words(text: str) -> list[str]:
+    return [word for word in re.findall(r"[^\W_]+", text.casefold()) if len(word) >= SHORTEST_NAME]
