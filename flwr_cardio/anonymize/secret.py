@@ -35,10 +35,14 @@ class Secret:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as new:
                     new.write(f"{secrets.token_hex(SECRET_BYTES)}\n")
-                log.warning("Made a new secret in %s. Back it up and never share it: all pseudonyms follow from it.", file)
+                log.warning(
+                    "Made a new secret in %s. Back it up and never share it: all pseudonyms follow from it.", file
+                )
             text = file.read_bytes().strip()
         except OSError as error:
-            raise SettingsError(f"Cannot use the secret {file} ({error.strerror}). Give another as `--secret`.") from error
+            raise SettingsError(
+                f"Cannot use the secret {file} ({error.strerror}). Give another as `--secret`."
+            ) from error
         if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * SECRET_BYTES), text):
             raise SettingsError(f"{file} is not a secret of 64 hexadecimal digits. Restore it, or name a new file.")
         return cls(bytes.fromhex(text.decode()))

@@ -39,7 +39,7 @@ def anonymize(
     secret: Path | None = None,
     report: Path | None = None,
 ) -> Anonymized:
-    """Writes the release to `out` as CSV, once a separate count has confirmed k. Without `header`, columns are 1, 2..."""
+    """Writes `out` as CSV, once a separate count has confirmed k. Without `header`, columns are 1, 2..."""
     hierarchies = hierarchies or {}
     check_apart([table, *hierarchies.values(), *filter(None, [secret])], [out, report])
     if out.suffix.casefold() in (".xlsx", ".xls"):

@@ -80,7 +80,12 @@ def anonymize(
         print(json.dumps(asdict(result), indent=1))
         return
     measures, counted = result.measures, f"by `{result.person_column}`" if result.person_column else "one a row"
-    risks = {"highest": "Highest risk", "mean": "Mean risk", "unique_share": "Unique", "linkage": "Linked by similarity"}
+    risks = {
+        "highest": "Highest risk",
+        "mean": "Mean risk",
+        "unique_share": "Unique",
+        "linkage": "Linked by similarity",
+    }
     print(f"{result.rows:,} rows of {result.people:,} people ({counted}). k = {k} bounds the risk by {1 / k:.1%}.")
     print_table(
         ["", "Before", "After"],
@@ -124,3 +129,21 @@ def deidentify(
         print(f"Held back. {reason}", *(item.path for item in items), sep="\n  ")
     sheets = "".join(f" and {name}" for name in result.sheets)
     print(f"Wrote {result.written:,} DICOM files{sheets} to {out}. Held back: {len(result.held_back):,}.")
+
+
+def deface(
+    path: Annotated[Path, typer.Argument(metavar="IN", help="An MRI of a head, as NIfTI.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The .nii or .nii.gz file to write.")],
+    report: Report = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the face, eyes included, from a head volume. With --report, draw it before and after."""
+    from flwr_cardio.api.deface import deface
+
+    result = deface(path, out, report=report)
+    if as_json:
+        print(json.dumps(asdict(result), indent=1))
+        return
+    measures = {"atlas_fit": result.fit, **asdict(result.similarity)}
+    rows = [[name.replace("_", " ").capitalize(), f"{value:.4g}"] for name, value in measures.items()]
+    print_table(["Measure", "Value"], [["Voxels changed", f"{result.voxels_changed:,}"], *rows])

@@ -60,7 +60,7 @@ class NiftiSource:
         return Study(
             images=np.ascontiguousarray(voxels.transpose(3, depth, row, column)),
             spacing=Spacing(sizes[row], sizes[column], (sizes[depth],) * image.shape[depth]),
-            affine=_affine_mm(image),
+            affine=affine_mm(image),
             axes=(column, row, depth),
         )
 
@@ -71,7 +71,7 @@ def stem(file: File) -> str:
 
 def open_cine(file: File) -> nibabel.Nifti1Image:
     """Read the header alone, and check that it describes a cine."""
-    image = _open(file)
+    image = open_volume(file)
     # Some converters put time on the fifth axis and leave the fourth at length 1.
     frames = [length for length in image.shape[3:] if length > 1]
     if len(frames) != 1 or frames[0] < MIN_FRAMES:
@@ -97,12 +97,12 @@ def view_of(image: nibabel.Nifti1Image, name: str) -> View:
 
 def read_mask_values(file: File, study: Study) -> NDArray[np.float32]:
     """(frame, slice, row, column) on the study's grid, however the tool that drew them ordered and flipped its axes."""
-    image = _open(file)
+    image = open_volume(file)
     values = _read_voxels(image, file)
     values = values.reshape(*(*values.shape, 1)[:3], -1)
     column, row, depth = study.axes
     shape = tuple(np.take(study.images.shape[:0:-1], np.argsort(study.axes)))
-    affine = _affine_mm(image)
+    affine = affine_mm(image)
     if study.affine is not None and (turned := _turn(values, affine, study.affine, shape)) is not None:
         values = turned
     elif values.shape[:3] != shape or (study.affine is not None and _is_oblique(affine) and _is_oblique(study.affine)):
@@ -127,8 +127,8 @@ def is_untouched_mask(path: Path) -> bool:
     """Whether the file is as `write_masks` left it. Editors keep a header, so the voxels are checked against it."""
     file = File(path.as_posix())
     try:
-        image = _open(file)
-        with _reading(file):
+        image = open_volume(file)
+        with reading(file):
             return bool(image.header.get_intent()[2] == WRITER and image.header["descrip"] == _seal(image))
     except DataError:
         return False
@@ -139,7 +139,7 @@ def _seal(image: nibabel.Nifti1Image) -> bytes:
 
 
 @contextmanager
-def _reading(file: File) -> Iterator[None]:
+def reading(file: File) -> Iterator[None]:
     try:
         yield
     except (
@@ -155,8 +155,8 @@ def _reading(file: File) -> Iterator[None]:
         raise DataError(f"{file.name} is damaged or is not NIfTI ({error}). Copy or export it again.") from error
 
 
-def _open(file: File) -> nibabel.Nifti1Image:
-    with _reading(file):
+def open_volume(file: File) -> nibabel.Nifti1Image:
+    with reading(file):
         if file.members:
             content = io.BytesIO(file.read())
             packed = file.name.casefold().endswith(".gz")
@@ -172,7 +172,7 @@ def _open(file: File) -> nibabel.Nifti1Image:
 
 
 def _read_voxels(image: nibabel.Nifti1Image, file: File) -> NDArray[np.float32]:
-    with _reading(file):
+    with reading(file):
         return np.asarray(image.dataobj, dtype=np.float32)
 
 
@@ -184,7 +184,7 @@ def _sizes_mm(image: nibabel.Nifti1Image) -> list[float]:
     return [_mm_per_unit(image) * float(size) for size in image.header.get_zooms()[:3]]
 
 
-def _affine_mm(image: nibabel.Nifti1Image) -> NDArray[np.float64]:
+def affine_mm(image: nibabel.Nifti1Image) -> NDArray[np.float64]:
     return np.asarray(np.diag([*[_mm_per_unit(image)] * 3, 1.0]) @ image.affine)
 
 

@@ -33,7 +33,9 @@ class Names:
         """The file's path in the output."""
         path = _composed(str(file))
         *folders, _ = path.removeprefix(self._root).split("/")
-        new = "/".join([*map(self._folder, folders), f"{self._secret.token(*file.members, *folders, file.name, instance_uid)}.dcm"])
+        new = "/".join(
+            [*map(self._folder, folders), f"{self._secret.token(*file.members, *folders, file.name, instance_uid)}.dcm"]
+        )
         self._paths.update(zip(lineage(path), lineage(new), strict=False))
         return new
 

@@ -69,7 +69,9 @@ class Clock:
     def date_time(self, text: str) -> str:
         day, moment = _day(text[:8]), _time(re.split(r"[+-]", text[8:])[0])
         moved = self._move(day, moment)
-        return f"{moved if day and self._dated else DUMMY_DAY:%Y%m%d}" + ("" if moment is None else f"{moved:%H%M%S.%f}")
+        return f"{moved if day and self._dated else DUMMY_DAY:%Y%m%d}" + (
+            "" if moment is None else f"{moved:%H%M%S.%f}"
+        )
 
     def _move(self, day: date | None, moment: timedelta | None) -> datetime:
         midnight = datetime.combine(day or DUMMY_DAY, time()) - self._days

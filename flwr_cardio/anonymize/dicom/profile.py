@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from dicomanonymizer.dicom_anonymization_databases import dicomfields_2026c as table
-from pydicom.datadict import DicomDictionary, keyword_dict
-from pydicom.uid import UID_dictionary
+from pydicom.datadict import get_entry, keyword_dict
+from pydicom.uid import UID
 
 from flwr_cardio import __version__
 from flwr_cardio.anonymize.dicom.person import OLDEST_AGE, Clock, Person
@@ -48,7 +48,7 @@ MODIFIED_DATES = "113107", "Retain Longitudinal Temporal Information Modified Da
 CHARACTERISTICS = "113108", "Retain Patient Characteristics Option"
 
 _DECIMALS = re.compile(rb"( *([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)?[ \0]*+(\\|$))*+")
-_UID_PADDING = b" \0"
+_entry = cache(get_entry)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +61,12 @@ class Options:
 
 def by_keyword(values: Mapping[str, Value]) -> Header:
     return {keyword_dict[keyword]: value for keyword, value in values.items()}
+
+
+def standard_name(uid: str) -> str:
+    """Empty unless the standard itself defines this UID."""
+    known = UID(uid, validation_mode=0)
+    return known.name if known.type else ""
 
 
 class Profile:
@@ -100,7 +106,7 @@ class Profile:
         return header
 
     def _apply(self, action: str, tag: int, value: bytes, elements: Elements) -> Value | None:
-        vr, multiplicity, _, _, keyword = DicomDictionary[tag]
+        vr, multiplicity, _, _, keyword = _entry(tag)
         match action:
             case "empty":
                 return b""
@@ -114,10 +120,10 @@ class Profile:
                 return value if _DECIMALS.fullmatch(value) else b""
             case "items":
                 return [self._clean(item) for item in elements.items(tag)]
-        text = value.strip(_UID_PADDING).decode("latin-1")
+        text = value.strip(b" \0").decode("latin-1")
         match action:
             case "uid":
-                return "\\".join(u if not u or u in UID_dictionary else self._secret.uid(u) for u in text.split("\\"))
+                return "\\".join(u if not u or standard_name(u) else self._secret.uid(u) for u in text.split("\\"))
             case "terms":
                 return known_words(text, lambda _: "X")
             case "words":
@@ -153,7 +159,7 @@ def encode(header: Header, order: str, *, explicit: bool, signed: bool = False) 
     """PS3.5, section 7, with defined lengths."""
     parts = []
     for tag, value in sorted(header.items()):
-        vr = DicomDictionary[tag][0]
+        vr = _entry(tag)[0]
         vr = "SS" if signed and "SS" in vr else vr[:2]
         if isinstance(value, list):
             items = (encode(item, order, explicit=explicit, signed=signed) for item in value)
@@ -188,7 +194,8 @@ def _actions() -> dict[int, str]:
     by_vr = {"SQ": "items", "UI": "uid", "CS": "terms", "DS": "decimal", "IS": "decimal"}
     by_vr |= dict.fromkeys([*NUMBER_BYTES, "US or SS"], "binary")
     actions = {}
-    for tag, (vr, *_) in DicomDictionary.items():
+    for tag in keyword_dict.values():
+        vr = _entry(tag)[0]
         if tag < FIRST_TAG or tag in removed or not tag & 0xFFFF:
             continue
         if tag in emptied or tag in replaced:

@@ -9,7 +9,7 @@ from pydicom.encaps import encapsulate, generate_fragments, generate_frames
 
 from flwr_cardio.anonymize.dicom.lettering import has_lettering
 from flwr_cardio.anonymize.dicom.person import Person
-from flwr_cardio.anonymize.dicom.profile import Options, Profile, by_keyword, element_head, encode
+from flwr_cardio.anonymize.dicom.profile import Options, Profile, Value, by_keyword, element_head, encode, standard_name
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.data.dicom.elements import PIXEL_DATA, UNDEFINED_LENGTH, Elements, parse, reading
 from flwr_cardio.data.dicom.header import MR_CLASSES, SEGMENTATION_CLASSES, Encoding, read_encoding
@@ -47,7 +47,7 @@ def rewrite(file: File, person: Person, secret: Secret, options: Options) -> byt
         else:
             pixels, vr, length = _without_notes(bytes(data), encoding) + END_OF_SEQUENCE, "OB", UNDEFINED_LENGTH
         header = Profile(elements, person, secret, options).header() | by_keyword({"SOPClassUID": kind})
-        meta = {
+        meta: dict[str, Value] = {
             "FileMetaInformationVersion": b"\0\1",
             "MediaStorageSOPClassUID": kind,
             "MediaStorageSOPInstanceUID": header.get(SOP_INSTANCE_UID, ""),
@@ -58,7 +58,9 @@ def rewrite(file: File, person: Person, secret: Secret, options: Options) -> byt
         return b"".join(
             [
                 bytes(128) + b"DICM",
-                encode(by_keyword({"FileMetaInformationGroupLength": len(group).to_bytes(4, "little")}), "<", explicit=True),
+                encode(
+                    by_keyword({"FileMetaInformationGroupLength": len(group).to_bytes(4, "little")}), "<", explicit=True
+                ),
                 group,
                 encode(header, order, explicit=explicit, signed=bool(encoding.signed)),
                 element_head(PIXEL_DATA, vr if explicit else "", length, order),
@@ -71,7 +73,7 @@ def _check_header(elements: Elements, kind: str) -> None:
     if kind == uid.MediaStorageDirectoryStorage:
         raise DataError("It is the export's index, which names the patients. The images need none.")
     if kind not in (*IMAGE_CLASSES, *SEGMENTATION_CLASSES):
-        name = uid.UID_dictionary.get(kind, ["of an unknown kind"])[0]
+        name = standard_name(kind) or "of an unknown kind"
         raise DataError(f"It may hold a document or burned-in text, being no MR or CT image or segmentation ({name}).")
     if "YES" in (elements.text(key).upper() for key in ("BurnedInAnnotation", "RecognizableVisualFeatures")):
         raise DataError("Its header says that the pixels show text or a recognisable person.")

@@ -56,7 +56,8 @@ class Attribute(ABC):
 
     def similarity(self, code: int, cells: Cells) -> Floats:
         """To each group: the paper's T, for the nearest value that the group's cell allows."""
-        return np.bincount(cells.group[(cells.low <= code) & (code <= cells.high)], minlength=len(cells.texts)) * 1.0
+        allowing = cells.group[(cells.low <= code) & (code <= cells.high)]
+        return np.bincount(allowing, minlength=len(cells.texts)).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ def read_attribute(cells: "pd.Series[str]", *, categorical: bool = False) -> Att
             if (odd := known & np.isnan(places)).any():
                 raise DataError(
                     f"`{texts[odd.argmax()]}` in row {cells.index[odd[codes].argmax()]} of `{name}` is not "
-                    f"{'a date such as 2024-12-31' if dated else 'a number'}. Correct it, or give `--categories {name}`."
+                    f"{'a date such as 2024-12-31' if dated else 'a number'}. Correct it, or give "
+                    f"`--categories {name}`."
                 )
             line, first, ranks = np.unique(places[known], return_index=True, return_inverse=True)
             recoded = np.zeros(len(texts), np.intp)

@@ -88,7 +88,9 @@ def _link(release: Release, targets: Codes) -> float:
     sizes = np.bincount(release.groups[np.unique(release.people, return_index=True)[1]])
     chances = []
     for row in targets:
-        known = [(column, code) for column in release.columns if column.attribute.values[code := column.attribute.codes[row]]]
+        known = [
+            (column, code) for column in release.columns if column.attribute.values[code := column.attribute.codes[row]]
+        ]
         similarity = sum((c.attribute.similarity(code, c.cells) for c, code in known), np.zeros(len(sizes)))
         best = similarity >= similarity.max() - TIE
         chances.append(best[release.groups[row]] / sizes[best].sum())

@@ -78,7 +78,7 @@ def _middle_border(branches: Codes, starts: Codes, sizes: Codes) -> tuple[Codes,
     after = np.searchsorted(borders, middle, "right")
     sides = np.array([borders[after - 1], borders[after]])
     distance = np.where((starts < sides) & (sides < starts + sizes), abs(sides - middle), np.inf)
-    return np.choose(distance.argmin(axis=0), sides), np.isfinite(distance).any(axis=0)
+    return np.choose(distance.argmin(axis=0), sides), np.isfinite(distance.min(axis=0))
 
 
 def _reach(values: Codes, group: Codes, diversity: int) -> Codes:

@@ -44,7 +44,9 @@ class Rules:
         roles = [*self.quasi, *self.pseudonymize, *self.drop, *filter(None, [self.sensitive])]
         for name in (*roles, *self.keep, *filter(None, [self.person])):
             if name not in columns:
-                guess = difflib.get_close_matches(name, columns, n=1) or [c for c in columns if c.lower() == name.lower()]
+                guess = difflib.get_close_matches(name, columns, n=1) or [
+                    c for c in columns if c.lower() == name.lower()
+                ]
                 hint = f"Did you mean `{guess[0]}`?" if guess else f"Its columns are: {', '.join(columns[:30])}."
                 raise SettingsError(f"The table has no column `{name}`. {hint}")
             if roles.count(name) > 1:

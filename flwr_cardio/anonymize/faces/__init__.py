@@ -1,0 +1,1 @@
+"""Removing the face from a head volume."""

@@ -1,0 +1,69 @@
+"""Remove the face from a head volume."""
+
+import gzip
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from nibabel.arrayproxy import ArrayProxy
+
+from flwr_cardio.anonymize.faces.atlas import NOT_A_HEAD, Volume, find_brain
+from flwr_cardio.anonymize.faces.face import Similarity, compare, find_face
+from flwr_cardio.anonymize.faces.views import views
+from flwr_cardio.anonymize.output import check_apart, write
+from flwr_cardio.data import nifti
+from flwr_cardio.data.tree import File
+from flwr_cardio.errors import DataError, OutputError
+from flwr_cardio.progress import log
+
+TEXT_FIELDS = ("descrip", "aux_file", "intent_name", "db_name", "data_type", "unused_str")
+
+
+@dataclass(frozen=True)
+class Defaced:
+    voxels_changed: int
+    fit: float
+    similarity: Similarity
+
+
+def deface(path: Path, out: Path, *, report: Path | None = None) -> Defaced:
+    """The copy keeps the grid, the data type and every other voxel, and loses the header's text and extensions."""
+    if not (path.is_file() and nifti.SUFFIX.search(path.name)):
+        raise DataError(f"{path} is not a .nii or .nii.gz file. Give one head; convert DICOM first, as with dcm2niix.")
+    if not nifti.SUFFIX.search(out.name):
+        raise OutputError(f"The copy is written as NIfTI. Give {out} the ending .nii or .nii.gz.")
+    check_apart([path], [out, report])
+    image = nifti.open_volume(file := File(path.as_posix()))
+    if len(image.shape) < 3 or np.linalg.matrix_rank(image.affine) < 4:
+        raise DataError(f"{path.name} is not a volume. {NOT_A_HEAD}")
+    assert isinstance(image.dataobj, ArrayProxy)
+    slope, intercept = image.dataobj.slope, image.dataobj.inter
+    with nifti.reading(file):
+        stored = np.array(image.dataobj.get_unscaled())
+
+    def volume() -> Volume:
+        """Of a series, the mean."""
+        mean = stored.mean(axis=tuple(range(3, stored.ndim)), dtype=np.float32)
+        return Volume(
+            np.nan_to_num(mean * np.float32(slope) + np.float32(intercept), posinf=0, neginf=0), nifti.affine_mm(image)
+        )
+
+    log.info("Finding the brain")
+    before = volume()
+    fit = find_brain(before)
+    stored[find_face(before, fit)] = (np.min if slope > 0 else np.max)(stored[np.isfinite(stored)])
+    after = volume()
+    result = Defaced(int((before.voxels != after.voxels).sum()), fit.quality, compare(before.voxels, after.voxels))
+
+    copy = type(image)(stored, None, image.header)
+    copy.header.set_slope_inter(slope, intercept)
+    copy.header.extensions.clear()
+    for name in set(TEXT_FIELDS) & set(copy.header.keys()):
+        copy.header[name] = b""
+    content = copy.to_bytes()
+    write(out, gzip.compress(content, 3, mtime=0) if out.suffix.casefold() == ".gz" else content)
+    if report:
+        from flwr_cardio.report.defacing import defacing_page
+
+        write(report, defacing_page(result, views(before, fit, before), views(after, fit, before)).encode())
+    return result
