@@ -108,6 +108,12 @@ class PolicyError(CardioError):
     public = "The run asks for less protection than the site allows."
 
 
+class BudgetError(PolicyError):
+    """A release would overspend the site's privacy budget, or cannot be recorded."""
+
+    public = "The site's privacy budget does not allow this run. Ask for a smaller `dp.epsilon`."
+
+
 class NotASiteError(PolicyError):
     """The ClientApp runs outside a simulator."""
 

@@ -22,7 +22,7 @@ Value = bool | int | float | str
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
-PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "init", "out")
+PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "dp.ledger", "init", "out")
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -49,6 +49,18 @@ class AnonymitySettings:
         ge=0,
         description="Fewest people at a site who share an age, sex and body size. 1: public bands only. 0: exact.",
     )
+
+
+@dataclass(frozen=True, config=CHECKS)
+class DpSettings:
+    epsilon: float = Field(default=0.0, ge=0, description="Each site's privacy loss for the whole run. 0: no DP.")
+    delta: float = Field(default=1e-5, gt=0, lt=1, description="Keep it well under one over a site's patients.")
+    clip: float = Field(default=1.0, gt=0, description="The norm to which each patient's gradient is cut.")
+    sampling_rate: float = Field(default=0.5, ge=0.001, le=1, description="The chance that a step takes a patient.")
+    typical_patients: int = Field(default=100, ge=1, description="Scales the step, as a site's true size must not.")
+    secure: bool = Field(default=False, description="Sample and add noise from the operating system, not from `seed`.")
+    ledger: str = Field(default="", description="Folder in which sites keep what they have spent, across runs.")
+    budget: float = Field(default=0.0, ge=0, description="The epsilon that a new ledger allows in all. 0: this run's.")
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -157,17 +169,29 @@ class Settings:
     )
     data: DataSettings = DataSettings()
     anonymity: AnonymitySettings = AnonymitySettings()
+    dp: DpSettings = DpSettings()
     imaging: ImagingSettings = ImagingSettings()
     lstm: LstmSettings = LstmSettings()
     train: TrainSettings = TrainSettings()
     unet: UnetSettings = UnetSettings()
 
     def __post_init__(self) -> None:
+        if self.dp.ledger and not self.dp.epsilon:
+            raise SettingsError("Sites that keep a ledger train only under DP. Set `dp.epsilon`.")
         if self.imaging.phases % self.lstm.segments:
             raise SettingsError(
                 f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "
                 "that segments are equal. Change either."
             )
+
+    @property
+    def parts(self) -> int:
+        """Into how many the patients are split."""
+        return self.folds if self.folds > 1 else HOLD_OUT_PARTS
+
+    @property
+    def split_seed(self) -> int:
+        return self.seed if self.data.split_seed < 0 else self.data.split_seed
 
     def flatten(self) -> dict[str, Value]:
         return flatten(dataclasses.asdict(self))

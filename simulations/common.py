@@ -40,7 +40,10 @@ def open_folds(settings: Settings) -> list[Fold]:
     folds = []
     for fold in range(settings.folds):
         setup = Setup(
-            settings, cohort.classes, held_out_name(cohort.folds, fold), load_init(settings, cohort.folds, fold)
+            settings,
+            cohort.classes,
+            held_out_name(settings, cohort.folds, fold),
+            load_init(settings, cohort.folds, fold),
         )
         task = build_task("diagnosis", setup)
         if task.unusable(cohort.cases):

@@ -8,11 +8,11 @@ from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
 from flwr_cardio.data.leaks import seal_folds
 from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.splits import assign_folds, deal_to_sites
+from flwr_cardio.data.splits import assign_folds, deal_to_sites, hash_folds
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError
-from flwr_cardio.settings import HOLD_OUT_PARTS, DataSettings, Settings
+from flwr_cardio.settings import DataSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,7 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
         patients = {f"phantom{n:05}": phantom.draw_patient(settings.seed, n) for n in range(settings.data.patients)}
         labels, cohort = {name: patient.label for name, patient in patients.items()}, Cohort(())
     homes = deal_to_sites(labels, sites, settings.seed, alpha=settings.data.dirichlet_alpha)
-    split_seed = settings.seed if settings.data.split_seed < 0 else settings.data.split_seed
-    folds = assign_folds(labels, settings.folds if settings.folds > 1 else HOLD_OUT_PARTS, split_seed)
+    folds = (hash_folds if settings.dp.epsilon else assign_folds)(labels, settings.parts, settings.split_seed)
     if not settings.data.path:
         scanners = [phantom.draw_scanner(settings.seed, site) for site in range(sites)]
         cases = [

@@ -1,6 +1,7 @@
 """Dealing patients to folds and to simulated hospitals. All of a patient's studies stay together."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -15,6 +16,13 @@ def assign_folds(labels: Mapping[str, str], folds: int, seed: int) -> dict[str, 
             "Add patients, or set `folds` to a lower number from 2 up."
         )
     return {patient: turn % folds for turn, patient in enumerate(_shuffle_within_class(labels, seed))}
+
+
+def hash_folds(patients: Iterable[str], folds: int, seed: int) -> dict[str, int]:
+    """Patient to fold by their ID alone, as DP needs: in an even deal, one more patient moves the others."""
+    return {
+        patient: int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode()).digest()) % folds for patient in patients
+    }
 
 
 def deal_to_sites(labels: Mapping[str, str], sites: int, seed: int, *, alpha: float = 0.0) -> dict[str, int]:

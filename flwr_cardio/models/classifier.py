@@ -42,7 +42,9 @@ class Classifier(nn.Module):
         """
         count = moments["count"].clip(min=1)
         mean = moments["sum"] / count
-        deviation = np.sqrt((moments["squares"] / count - mean**2).clip(min=0))
+        self.set_scale(mean, np.sqrt((moments["squares"] / count - mean**2).clip(min=0)), only_new=only_new)
+
+    def set_scale(self, mean: NDArray[Any], deviation: NDArray[Any], *, only_new: bool = False) -> None:
         gain = (deviation > MIN_DEVIATION) / deviation.clip(min=MIN_DEVIATION)
         kept = (self.gain > 0) & only_new
         self.mean.copy_(self.mean.where(kept, torch.tensor(mean)))

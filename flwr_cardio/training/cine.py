@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from flwr_cardio.data.study import Case
 from flwr_cardio.imaging.agreement import AGREEMENTS
 from flwr_cardio.imaging.cache import Cache
-from flwr_cardio.imaging.features import FEATURES, cycle_features
+from flwr_cardio.imaging.features import FEATURES, TYPICAL_FEATURES, cycle_features
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
 from flwr_cardio.models.classifier import Classifier, feature_moments
 from flwr_cardio.models.folder import ModelCard, TrainedModel, build_segmenter
@@ -32,6 +32,8 @@ MODEL_NAMES = {"mf_lstm": "MF-LSTM", "lstm": "LSTM"}
 
 
 class CineDiagnosis(Task):
+    loss_by_example = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         settings, init = setup.settings, setup.init
@@ -72,6 +74,8 @@ class CineDiagnosis(Task):
             set_weights(model, get_weights(self._warm.classifier))
         if description is not None:
             model.fit_scale(description, only_new=self._warm is not None)
+        elif self.setup.settings.dp.epsilon and not self._warm:
+            model.set_scale(*np.transpose(list(TYPICAL_FEATURES.values())))
         return model
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -79,7 +83,9 @@ class CineDiagnosis(Task):
         cycles = model.standardise(inputs).repeat(NOISY_COPIES, 1, 1)
         noise = NOISE_OVER_CYCLE * torch.randn_like(cycles[:, :1]) + NOISE_PER_PHASE * torch.randn_like(cycles)
         logits = model.network(cycles + noise)
-        return nn.functional.cross_entropy(logits, targets.repeat(NOISY_COPIES), label_smoothing=LABEL_SMOOTHING)
+        return nn.functional.cross_entropy(
+            logits, targets.repeat(NOISY_COPIES), label_smoothing=LABEL_SMOOTHING, reduction="none"
+        )
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
         agreement = np.reshape([item.agreement for item in self._measure(cases)], (-1, len(AGREEMENTS)))
@@ -95,7 +101,7 @@ class CineDiagnosis(Task):
         means = {name: float(sum_ / n) for name, (sum_, n) in zip(AGREEMENTS, totals["agreement"], strict=True) if n}
         model = MODEL_NAMES.get(self._card.model, self._card.model)
         facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
-        k = self.setup.settings.anonymity.k
+        k = 1 if self.setup.settings.dp.epsilon else self.setup.settings.anonymity.k
         facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
         return Findings(score(totals, self._card.classes), means, facts, list(self._warnings(totals)))
 

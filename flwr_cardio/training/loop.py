@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from flwr_cardio.errors import TrainingError
-from flwr_cardio.training.optimisers import build_optimisers
+from flwr_cardio.training.optimisers import Muon, build_optimisers
 from flwr_cardio.training.task import Examples, Task
 
 FINAL_LEARNING_RATE_SHARE = 0.05
@@ -39,14 +39,17 @@ def decay(elapsed: float) -> float:
     return FINAL_LEARNING_RATE_SHARE + (1 - FINAL_LEARNING_RATE_SHARE) * (1 + math.cos(math.pi * elapsed)) / 2
 
 
+def local_optimisers(task: Task, model: nn.Module, elapsed: float) -> list[Muon | torch.optim.Optimizer]:
+    settings = task.train_settings
+    return build_optimisers(model, settings, settings.learning_rate * (1 if settings.adaptive else decay(elapsed)))
+
+
 def train_locally(task: Task, model: nn.Module, examples: Examples, *, elapsed: float, seeds: tuple[int, ...]) -> float:
     """Train in place and return the mean loss. The same seeds give the same bits in any process on one machine."""
     if not examples:
         return 0.0
     settings = task.train_settings
-    optimisers = build_optimisers(
-        model, settings, settings.learning_rate * (1 if settings.adaptive else decay(elapsed))
-    )
+    optimisers = local_optimisers(task, model, elapsed)
     anchors = {p: p.detach().clone() for p in model.parameters()} if settings.method == "fedprox" else {}
     device = next(model.parameters()).device
     random = torch.Generator().manual_seed(_mix((*seeds, 1)))
@@ -58,7 +61,7 @@ def train_locally(task: Task, model: nn.Module, examples: Examples, *, elapsed: 
         for _ in range(settings.epochs):
             for indices in torch.randperm(len(examples), generator=random).tensor_split(batches):
                 batch = task.augment(examples[indices], random)
-                loss = task.loss(model, batch.inputs.to(device), batch.targets.to(device))
+                loss = task.loss(model, batch.inputs.to(device), batch.targets.to(device)).mean()
                 if not loss.isfinite():
                     raise TrainingError(f"Training diverged: the loss is {loss.item()}. {REMEDY}")
                 total += loss.item() * len(batch)

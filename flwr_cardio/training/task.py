@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from flwr_cardio.anonymize.covariates import Hierarchy
 from flwr_cardio.data.study import Case
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.files import write_atomically
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.models.weights import Weights, get_weights
@@ -31,6 +32,8 @@ class Examples:
 
     inputs: Tensor
     targets: Tensor
+    patients: Tensor | None = None
+    """Under DP, a number for each example's patient."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -67,10 +70,12 @@ class Task(ABC):
 
     draws_only_from_generator: ClassVar[bool] = False
     """Whether training leaves torch's global random state alone, so that simulated sites can train at once."""
+    loss_by_example: ClassVar[bool] = False
+    """Whether `loss` gives a value for each example, untouched by the others. That makes DP many times quicker."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.hierarchy = Hierarchy() if setup.settings.anonymity.k else None
+        self.hierarchy = Hierarchy() if setup.settings.anonymity.k or setup.settings.dp.epsilon else None
 
     @property
     def train_settings(self) -> TrainSettings:
@@ -82,7 +87,7 @@ class Task(ABC):
 
     @abstractmethod
     def build_model(self, description: Totals | None) -> nn.Module:
-        """`description` is the sum of every site's `describe`; None means that trained weights will be loaded."""
+        """`description` is the sum of every site's `describe`; None under DP, or if weights will be loaded."""
 
     def usable(self, cases: Sequence[Case]) -> Sequence[Case]:
         """Those that give examples. Only they count towards k."""
@@ -94,9 +99,18 @@ class Task(ABC):
     def training_examples(self, cases: Sequence[Case]) -> Examples:
         """Of all of one site's training cases at once, since k is counted among them."""
         cases = self.usable(cases)
+        if self.setup.settings.dp.epsilon:
+            return self.private_examples(cases)
         return self.examples(
             self.hierarchy.k_anonymous(cases, self.setup.settings.anonymity.k) if self.hierarchy else cases
         )
+
+    def private_examples(self, cases: Sequence[Case]) -> Examples:
+        """Made one patient at a time and in fixed bands, so that none can depend on another patient."""
+        parts = [self.unseen_examples(own) for own in group_by(cases, lambda case: case.patient).values()]
+        parts = parts or [self.examples([])]
+        patients = torch.arange(len(parts)).repeat_interleave(torch.tensor([len(part) for part in parts]))
+        return Examples(torch.cat([p.inputs for p in parts]), torch.cat([p.targets for p in parts]), patients)
 
     def unseen_examples(self, cases: Sequence[Case]) -> Examples:
         """These shape no weight, so they are treated as a new patient will be: in the finest public bands."""
@@ -112,8 +126,8 @@ class Task(ABC):
         return batch
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        """The mean over a batch."""
-        return nn.functional.cross_entropy(model(inputs), targets)
+        """For the batch, or for each example and then for each further copy that was made of them."""
+        return nn.functional.cross_entropy(model(inputs), targets, reduction="none")
 
     def monitor(self, model: nn.Module, unseen: Examples) -> Totals:
         """A numerator and a denominator for each learning curve, by its title. Called every round."""

@@ -1,0 +1,59 @@
+"""A site under differential privacy. Its noisy updates are all that leaves it and depends on its patients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from flwr_cardio.crypto.packing import Contribution
+from flwr_cardio.data.simulated import SiteData
+from flwr_cardio.federation.budget import Budget
+from flwr_cardio.federation.journal import Journal, Totals, file_under
+from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.site import Site, Work
+from flwr_cardio.models.weights import Weights
+from flwr_cardio.settings import Settings
+from flwr_cardio.training.private_loop import train_privately
+
+
+class PrivateSite(Site):
+    """Counts, scales, losses and scores are withheld, and all sites weigh the same."""
+
+    def __init__(self, settings: Settings, shards: Sequence[SiteData], index: int) -> None:
+        """`shards` is every simulated site's data. Only `scored` looks beyond this site's own."""
+        super().__init__(settings, shards[index], index, len(shards))
+        self._shards = shards
+        self._budget = Budget(settings, self.stages, index)
+
+    def describe(self, stage: int, notebook: Notebook) -> Totals:
+        if stage == 0:
+            self._budget.check()
+        super().describe(stage, notebook)
+        return file_under("cohort", stage, {"examples": np.array(1)})
+
+    def evaluate(self, stage: int, mean: Weights, notebook: Notebook) -> Totals:
+        notebook.keep_model(stage, mean)
+        return {}
+
+    def scored(self, notebook: Notebook) -> Journal:
+        """Exact scores, worked out in this process by the simulator, which holds every site's data. None is sent."""
+        filed: dict[str, Any] = {}
+        for index, data in enumerate(self._shards):
+            site = Site(self.settings, data, index, self.sites)
+            for stage in {plan.fold: n for n, plan in enumerate(self.stages)}.values():
+                totals = site.describe(stage, notebook) | site.evaluate(stage, notebook.model(stage), notebook)
+                filed |= {name: filed.get(name, 0) + array for name, array in totals.items() if "curve/" not in name}
+        return Journal(filed)
+
+    def privacy(self) -> dict[str, Any] | None:
+        return self._budget.summary()
+
+    def _describe_model(self, stage: int, notebook: Notebook) -> Totals | None:
+        return None
+
+    def _train_round(self, work: Work, model: nn.Module, round_: int, elapsed: float) -> Contribution:
+        mechanism = self._budget.charge(work.stage, round_)
+        seeds = self.settings.seed, work.stage, round_, self.index
+        train_privately(work.task, model, work.training, mechanism, elapsed=elapsed, seeds=seeds)
+        return Contribution(examples=1)

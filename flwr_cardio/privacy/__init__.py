@@ -1,0 +1,1 @@
+"""Patient-level differential privacy: accounting, the ledger, and the noisy gradient."""

@@ -1,0 +1,80 @@
+"""A site's record of the privacy that it has spent, across runs.
+
+A charge is on disk before the update that it pays for exists, and is never given back. A crash can therefore waste
+budget but not overspend it, and a round that is tried again, with new noise, is paid for again.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from flwr_cardio.errors import BudgetError
+from flwr_cardio.privacy.accounting import Mechanism, epsilon_of
+
+FORMAT = 1
+LOCK_SECONDS = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ledger:
+    """The budget is written with the first charge. A later run may ask for a smaller one, but not a larger."""
+
+    path: Path
+    epsilon: float
+    delta: float
+
+    def spent(self) -> float:
+        with self._transaction() as database:
+            return epsilon_of(_charges(database), delta=self.delta)
+
+    def check(self, planned: Sequence[Mechanism]) -> None:
+        """Refuse at the start a run that could not finish. Another run may still spend the budget first."""
+        with self._transaction() as database:
+            self._refuse_overspending(database, planned)
+
+    def charge(self, mechanism: Mechanism, purpose: str) -> None:
+        with self._transaction() as database:
+            self._refuse_overspending(database, [mechanism])
+            database.execute(
+                "INSERT INTO charges VALUES (datetime('now'), ?, ?, ?, ?)",
+                (purpose, mechanism.noise, mechanism.rate, mechanism.steps),
+            )
+
+    def _refuse_overspending(self, database: sqlite3.Connection, more: Sequence[Mechanism]) -> None:
+        charges = _charges(database)
+        for epsilon, delta in {(self.epsilon, self.delta), *database.execute("SELECT epsilon, delta FROM budget")}:
+            if (total := epsilon_of([*charges, *more], delta=delta)) > epsilon:
+                raise BudgetError(
+                    f"This would take the site's epsilon from {epsilon_of(charges, delta=delta):.3g} to {total:.3g}, "
+                    f"over its budget of {epsilon:g} in {self.path}. Ask for a smaller `dp.epsilon`."
+                )
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Holds the write lock throughout, so that concurrent runs cannot both spend the same remainder."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, LOCK_SECONDS, isolation_level=None)) as database, database:
+                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute("BEGIN IMMEDIATE")
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version == 0:
+                    database.execute("CREATE TABLE budget (epsilon REAL, delta REAL)")
+                    database.execute("CREATE TABLE charges (at TEXT, purpose TEXT, noise REAL, rate REAL, steps INT)")
+                    database.execute("INSERT INTO budget VALUES (?, ?)", (self.epsilon, self.delta))
+                    database.execute(f"PRAGMA user_version = {FORMAT}")
+                elif version != FORMAT:
+                    raise BudgetError(f"The ledger {self.path} is from a later version. Upgrade flwr-cardio.")
+                yield database
+        except (sqlite3.Error, OSError) as error:
+            raise BudgetError(
+                f"The ledger {self.path} cannot be read or written ({error}), so nothing may leave this site. "
+                "Free its disk, or restore it from a backup."
+            ) from error
+
+
+def _charges(database: sqlite3.Connection) -> list[Mechanism]:
+    rows = database.execute("SELECT noise, rate, SUM(steps) FROM charges GROUP BY noise, rate")
+    return [Mechanism(noise=noise, rate=rate, steps=steps) for noise, rate, steps in rows]

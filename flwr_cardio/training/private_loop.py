@@ -1,0 +1,59 @@
+"""One round of DP-SGD at one site. The unit is the patient, with all their examples and augmentations."""
+
+import torch
+from torch import Tensor, nn
+
+from flwr_cardio.models.classifier import Classifier
+from flwr_cardio.models.networks import NETWORKS
+from flwr_cardio.privacy.accounting import Mechanism
+from flwr_cardio.privacy.clipping import Clipper, choose_clipper
+from flwr_cardio.privacy.randomness import Randomness, SeededRandomness, SystemRandomness
+from flwr_cardio.training.loop import local_optimisers, seeded
+from flwr_cardio.training.task import Examples, Task
+
+# Bounds the memory for gradients, however many patients a step samples.
+PATIENTS_AT_ONCE = 256
+
+
+def train_privately(
+    task: Task, model: nn.Module, examples: Examples, mechanism: Mechanism, *, elapsed: float, seeds: tuple[int, ...]
+) -> None:
+    """A step that samples nobody, even at a site without patients, still adds its noise: to skip it would show."""
+    assert examples.patients is not None
+    dp = task.setup.settings.dp
+    recurrent = isinstance(model, Classifier) and type(model.network) in NETWORKS.values()
+    clipper = choose_clipper(model, loss_by_example=task.loss_by_example, recurrent=recurrent)
+    optimisers = local_optimisers(task, model, elapsed)
+    patients, owners = examples.patients.unique(return_inverse=True)
+    model.train()
+    with seeded(*seeds):
+        randomness: Randomness = SystemRandomness() if dp.secure else SeededRandomness(torch.default_generator)
+        for _ in range(mechanism.steps):
+            sampled = (randomness.uniform(len(patients)) < mechanism.rate).nonzero()[:, 0]
+            sums = {
+                parameter: randomness.normal(parameter.numel()).view(parameter.shape).to(parameter.device)
+                * (mechanism.noise * dp.clip)
+                for parameter in model.parameters()
+                if parameter.requires_grad
+            }
+            for group in sampled.split(PATIENTS_AT_ONCE) if len(sampled) else ():
+                rows = torch.isin(owners, group)
+                for parameter, part in _clipped_sum(task, model, clipper, examples[rows], owners[rows]).items():
+                    sums[parameter] += part
+            for parameter, total in sums.items():
+                # The site's true size must not scale the step.
+                parameter.grad = torch.empty_like(parameter).copy_(total).div_(mechanism.rate * dp.typical_patients)
+            for optimiser in optimisers:
+                optimiser.step()
+
+
+def _clipped_sum(
+    task: Task, model: nn.Module, clipper: Clipper, examples: Examples, owners: Tensor
+) -> dict[nn.Parameter, Tensor]:
+    device = next(model.parameters()).device
+
+    def loss(indices: Tensor) -> Tensor:
+        batch = task.augment(examples[indices], torch.default_generator)
+        return task.loss(model, batch.inputs.to(device), batch.targets.to(device))
+
+    return clipper(model, loss, owners.unique(return_inverse=True)[1], task.setup.settings.dp.clip)

@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+
+from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.splits import hash_folds
+from flwr_cardio.privacy.accounting import Mechanism
+from flwr_cardio.settings import Settings
+from flwr_cardio.training.private_loop import train_privately
+from flwr_cardio.training.task import Examples, Setup, Task
+from flwr_cardio.training.tasks import build_task
+
+
+class Tally(Task):
+    """Patient i's gradient is their input, whatever the weights, so a step shows who was sampled."""
+
+    loss_by_example = True
+
+    def examples(self, cases):
+        return Examples(5 * torch.eye(len(cases), 2000), torch.zeros(len(cases)), torch.arange(len(cases)))
+
+    def build_model(self, description):
+        model = nn.Linear(2000, 1, bias=False)
+        nn.init.zeros_(model.weight)
+        return model
+
+    def loss(self, model, inputs, targets):
+        return -model(inputs)[:, 0]
+
+
+def noisy_sum(patients, seed=0, secure=False, **mechanism):
+    rate = mechanism["rate"]
+    changes = {
+        "dp.epsilon": 1,
+        "dp.clip": 2,
+        "dp.secure": secure,
+        "dp.typical_patients": 1,
+        "train.learning_rate": rate,
+    }
+    task = Tally(Setup(Settings().replace(changes), ()))
+    model = task.build_model(None)
+    train_privately(task, model, task.examples(range(patients)), Mechanism(**mechanism), elapsed=0, seeds=(seed,))
+    return model.weight.detach()[0]
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_each_patient_is_sampled_on_their_own_and_clipped():
+    sums = torch.stack([noisy_sum(600, seed, noise=0, rate=0.5, steps=1)[:600] for seed in range(12)])
+    assert set(sums.round(decimals=4).unique().tolist()) == {0, 2}
+    batch_sizes = (sums > 0).sum(dim=1).float()
+    assert batch_sizes.mean() == pytest.approx(300, abs=12)
+    assert 6 < batch_sizes.std() < 20
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_site_with_nobody_to_sample_still_adds_all_the_noise(secure):
+    first, again = (noisy_sum(0, secure=secure, noise=3, rate=0.1, steps=4) for _ in range(2))
+    assert first.std() == pytest.approx(3 * 2 * 4**0.5, rel=0.1)
+    assert torch.equal(first, again) != secure
+
+
+@pytest.fixture(scope="module")
+def cohort(cohort_folder):
+    settings = Settings().replace({"data.path": str(cohort_folder), "dp.epsilon": 1})
+    (data,) = deal_cohort(settings, 1)
+    return Setup(settings, data.classes), data.cases
+
+
+@pytest.mark.parametrize(("name", "count"), [("diagnosis", 12), ("segmentation", 3)])
+def test_removing_a_patient_changes_no_other_patients_examples(cohort, name, count):
+    setup, cases = cohort
+    everyone, others = (build_task(name, setup).training_examples(part) for part in (cases[:count], cases[1:count]))
+    torch.testing.assert_close(everyone.inputs[everyone.patients > 0], others.inputs, rtol=0, atol=0, equal_nan=True)
+    assert everyone.patients.unique().tolist() == list(range(count))
+
+
+def test_removing_a_patient_changes_no_other_patients_fold():
+    folds = hash_folds(map(str, range(500)), 5, 0)
+    assert hash_folds(map(str, range(1, 500)), 5, 0).items() < folds.items()
+    assert all(75 < list(folds.values()).count(fold) < 125 for fold in range(5))
+
+
+def test_twelve_patients_one_to_a_batch_train_through_empty_batches(cohort):
+    setup, cases = cohort
+    task = build_task("diagnosis", setup)
+    examples = task.training_examples([*cases[:12], replace(cases[12], patient=cases[0].patient)])
+    assert examples.patients.bincount().tolist() == [2, *[1] * 11]
+    model = task.build_model(None)
+    before = parameters_to_vector(model.parameters())
+    train_privately(task, model, examples, Mechanism(noise=0, rate=1 / 12, steps=12), elapsed=0, seeds=(0,))
+    assert 0 < (parameters_to_vector(model.parameters()) - before).norm() < 2
