@@ -73,7 +73,7 @@ def finish(message: Message, context: Context) -> Message:
 def _begin(message: Message, context: Context, step: int) -> tuple["Site", int, "Notebook"]:
     """Imports torch only now, so that the handshake is quick."""
     from flwr_cardio.federation.notebook import Notebook
-    from flwr_cardio.federation.site import site_of
+    from flwr_cardio.federation.simulated_sites import site_of
 
     notebook, stage = Notebook(context.state), int(str(message.content["config"]["stage"]))
     notebook.advance_to(stage, step)

@@ -24,7 +24,7 @@ ENCRYPTION_NAMES = {"ckks": "CKKS", "paillier": "Paillier", "none": "none (a bas
 
 
 def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mapping[str, Any]]]) -> None:
-    journal = notebook.journal()
+    journal, privacy = site.scored(notebook), site.privacy()
     # Of each fold's stages, the last gives its model and its scores.
     finals = {stage.fold: n for n, stage in enumerate(site.stages)}
     tasks = {n: site.task(n, notebook) for n in finals.values()}
@@ -34,7 +34,7 @@ def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mappi
     folds = [journal.latest("evaluation", n) for n in tasks]
     findings = tasks[first].findings({name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]})
     report = TrainingReport(
-        facts={**_facts(site, cohort["studies"]), **findings.facts},
+        facts={**_facts(site, cohort["studies"]), **findings.facts, **_privacy_facts(privacy)},
         synthetic=not site.settings.data.path,
         scores=findings.scores,
         segmentation=findings.segmentation,
@@ -45,7 +45,7 @@ def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mappi
         ],
         overlays=tasks[first].overlays(site.data.split(site.stages[first].fold)[1]),
         settings={key: str(value) for key, value in site.settings.flatten().items()},
-        warnings=[*findings.warnings, *_warnings(site, journal, costs)],
+        warnings=[*findings.warnings, *_warnings(site, journal, costs), *_privacy_warnings(privacy)],
     )
     with new_results(Path(site.settings.out)) as folder:
         places = {folder / "model": last}
@@ -54,7 +54,10 @@ def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mappi
             places |= {folder / FOLDS_FOLDER / str(fold + 1): n for fold, n in kept.items()}
         for place, n in places.items():
             tasks[n].save(site.load_model(tasks[n], notebook.model(n)), place)
-        write_atomically(folder / "metrics.json", json.dumps(_metrics(site, report, cohort), indent=1).encode())
+        write_atomically(
+            folder / "metrics.json",
+            json.dumps(_metrics(site, report, cohort) | {"privacy": privacy}, indent=1).encode(),
+        )
         write_atomically(folder / "report.html", render_training_report(report).encode())
 
 
@@ -66,6 +69,21 @@ def _warnings(site: Site, journal: Journal, costs: Sequence[Sequence[Mapping[str
         yield f"Rounds that went on without every site: {short}."
     if any(cohort.get("sites tested", site.sites) < site.sites for cohort in cohorts):
         yield "A site missed an evaluation, so some of its patients are missing from the scores."
+
+
+def _privacy_facts(privacy: Mapping[str, Any] | None) -> dict[str, str]:
+    if privacy is None:
+        return {"Differential privacy": "off"}
+    spent = f"epsilon {privacy['epsilon']:.3g} at each site, delta {privacy['delta']:g}"
+    all_runs = privacy["epsilon_all_runs"]
+    return {"Differential privacy": f"{spent}; {all_runs:.3g} over all runs" if all_runs else spent}
+
+
+def _privacy_warnings(privacy: Mapping[str, Any] | None) -> Iterator[str]:
+    if privacy:
+        yield "The guarantee covers the model, not this report or its scores, which the simulator worked out exactly."
+    if privacy and not privacy["secure"]:
+        yield "The noise follows from `seed`, so it hides nothing. Set `dp.secure=true` for a model to be shared."
 
 
 def _facts(site: Site, studies: int) -> dict[str, str]:

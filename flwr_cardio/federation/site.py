@@ -1,24 +1,20 @@
 """What one hospital does with its own patients at each step of the plan. It knows no task by name."""
 
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flwr.app import Context
 from torch import nn
 
 from flwr_cardio.crypto.packing import Contribution
-from flwr_cardio.data.simulated import SiteData, deal_cohort
+from flwr_cardio.data.simulated import SiteData
 from flwr_cardio.errors import NoExamplesError, ProtocolError
-from flwr_cardio.federation.journal import Totals, file_under
+from flwr_cardio.federation.journal import Journal, Totals, file_under
 from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.output import prepare_output
-from flwr_cardio.federation.plan import plan_stages, run_settings
-from flwr_cardio.federation.policy import simulated_position
+from flwr_cardio.federation.plan import plan_stages
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.settings import Settings
 from flwr_cardio.training.init import held_out_name, load_init
@@ -56,7 +52,7 @@ class Site:
             setup = Setup(
                 self.settings,
                 self.data.classes,
-                held_out_name(self.data.folds, fold),
+                held_out_name(self.settings, self.data.folds, fold),
                 load_init(self.settings, self.data.folds, fold),
                 earlier,
             )
@@ -86,17 +82,12 @@ class Site:
 
     def train(self, stage: int, round_: int, mean: Weights, notebook: Notebook) -> Contribution:
         """`mean` is the last round's average. Test the model that follows from it, then train that."""
-        work, elapsed = self._prepare(stage, notebook), (round_ - 1) / self.stages[stage].rounds
+        work, rounds = self._prepare(stage, notebook), self.stages[stage].rounds
         model, state = self._take_server_step(stage, round_, mean, notebook)
-
-        curves = work.task.monitor(model, work.unseen)
-        seeds = self.settings.seed, stage, round_, self.index
-        loss, count = train_locally(work.task, model, work.training, elapsed=elapsed, seeds=seeds), len(work.training)
-        totals = file_under("curve", stage, {"Training loss": np.array([loss * count, count])}, round_)
-        weights = (
-            state.model if rests(work.task.train_settings, round_, self.stages[stage].rounds) else get_weights(model)
+        outcome = self._train_round(work, model, round_, elapsed=(round_ - 1) / rounds)
+        return replace(
+            outcome, model=state.model if rests(work.task.train_settings, round_, rounds) else get_weights(model)
         )
-        return Contribution(count, weights, totals=totals | file_under("curve", stage, curves, round_ - 1))
 
     def evaluate(self, stage: int, mean: Weights, notebook: Notebook) -> Totals:
         """A stage's result is the last round's plain mean, which is the same even at a site that missed rounds."""
@@ -109,12 +100,30 @@ class Site:
             **file_under("cohort", stage, {"sites tested": np.array(1)}),
         }
 
+    def scored(self, notebook: Notebook) -> Journal:
+        """The totals that the run's results are drawn from."""
+        return notebook.journal()
+
+    def privacy(self) -> dict[str, Any] | None:
+        return None
+
     @staticmethod
     def load_model(task: Task, weights: Weights) -> nn.Module:
         with seeded():
             model = task.build_model(None)
         set_weights(model, weights)
         return model.to(best_device())
+
+    def _train_round(self, work: Work, model: nn.Module, round_: int, elapsed: float) -> Contribution:
+        """Trains in place, and returns all that goes into the sum beside the model."""
+        curves = file_under("curve", work.stage, work.task.monitor(model, work.unseen), round_ - 1)
+        seeds, count = (self.settings.seed, work.stage, round_, self.index), len(work.training)
+        loss = train_locally(work.task, model, work.training, elapsed=elapsed, seeds=seeds)
+        losses = file_under("curve", work.stage, {"Training loss": np.array([loss * count, count])}, round_)
+        return Contribution(count, totals=losses | curves)
+
+    def _describe_model(self, stage: int, notebook: Notebook) -> Totals | None:
+        return notebook.journal().latest("description", stage)
 
     def _take_server_step(
         self, stage: int, round_: int, mean: Weights, notebook: Notebook
@@ -136,7 +145,7 @@ class Site:
         if not notebook.has_examples(work.stage):
             raise NoExamplesError(NoExamplesError.public)
         with seeded(self.settings.seed, work.stage):
-            return work.task.build_model(notebook.journal().latest("description", work.stage)).to(best_device())
+            return work.task.build_model(self._describe_model(work.stage, notebook)).to(best_device())
 
     def _prepare(self, stage: int, notebook: Notebook) -> Work:
         use_one_thread()
@@ -146,19 +155,3 @@ class Site:
             training, unseen = self.data.split(self.stages[stage].fold)
             self._work = Work(stage, task, task.training_examples(training), task.unseen_examples(unseen))
         return self._work
-
-
-_finding_cohort = threading.Lock()
-
-
-def site_of(context: Context) -> Site:
-    index, sites = simulated_position(context)
-    with _finding_cohort:
-        return _simulated_sites(context.run_id, tuple(context.run_config.items()), sites)[index]
-
-
-@lru_cache(maxsize=1)
-def _simulated_sites(run_id: int, run_config: tuple[tuple[str, Any], ...], sites: int) -> list[Site]:
-    """One process serves many simulated sites and many messages, and finds the cohort once for each run."""
-    settings = run_settings(run_id, dict(run_config))
-    return [Site(settings, data, index, sites) for index, data in enumerate(deal_cohort(settings, sites))]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.privacy import gram
 
-Gradients = dict[nn.Parameter, Tensor]
+Gradients = dict[Tensor, Tensor]
 Loss = Callable[[Tensor], Tensor]
 """From the indices of examples to their loss: one value, or one for each example and then for each further copy."""
 Clipper = Callable[[nn.Module, Loss, Tensor, float], Gradients]

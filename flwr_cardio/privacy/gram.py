@@ -19,9 +19,9 @@ class AffineUse:
     """output = sum of (input @ weight') + sum of biases, on (row, time, ...) tensors or (row, ...) ones."""
 
     output: Tensor
-    terms: Sequence[tuple[nn.Parameter, Tensor]]
+    terms: Sequence[tuple[Tensor, Tensor]]
     """Each weight with its input."""
-    biases: Sequence[nn.Parameter]
+    biases: Sequence[Tensor]
 
 
 @contextmanager
@@ -30,7 +30,9 @@ def recording(model: nn.Module) -> Iterator[list[AffineUse]]:
     uses: list[AffineUse] = []
     layers = [layer for layer in model.modules() if isinstance(layer, nn.LSTM | nn.Linear)]
     for layer in layers:
-        vars(layer)["forward"] = partial(_lstm if isinstance(layer, nn.LSTM) else _linear, layer, uses)
+        vars(layer)["forward"] = (
+            partial(_lstm, layer, uses) if isinstance(layer, nn.LSTM) else partial(_linear, layer, uses)
+        )
     try:
         yield uses
     finally:
@@ -38,7 +40,7 @@ def recording(model: nn.Module) -> Iterator[list[AffineUse]]:
             del vars(layer)["forward"]
 
 
-def clipped_sum(loss: Tensor, uses: Sequence[AffineUse], owners: Tensor, norm: float) -> dict[nn.Parameter, Tensor]:
+def clipped_sum(loss: Tensor, uses: Sequence[AffineUse], owners: Tensor, norm: float) -> dict[Tensor, Tensor]:
     """`loss` is a sum over rows, and `owners` numbers each row's patient from 0."""
     rows = len(owners)
     gradients = [_by_time(gradient, rows) for gradient in torch.autograd.grad(loss, [use.output for use in uses])]
@@ -51,7 +53,7 @@ def clipped_sum(loss: Tensor, uses: Sequence[AffineUse], owners: Tensor, norm: f
             squares[patients] += (_gram(gradient, own_rows) * seen).sum(dim=(1, 2))
     factors = clip_factors(squares, norm)[owners, None, None]
 
-    sums = {}
+    sums: dict[Tensor, Tensor] = {}
     for use, gradient, tensors in zip(uses, gradients, inputs, strict=True):
         clipped = (gradient * factors).flatten(0, 1).nan_to_num_(0, 0, 0)
         sums |= {bias: clipped.sum(dim=0) for bias in use.biases}

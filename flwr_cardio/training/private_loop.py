@@ -24,7 +24,7 @@ def train_privately(
     recurrent = isinstance(model, Classifier) and type(model.network) in NETWORKS.values()
     clipper = choose_clipper(model, loss_by_example=task.loss_by_example, recurrent=recurrent)
     optimisers = local_optimisers(task, model, elapsed)
-    patients, owners = examples.patients.unique(return_inverse=True)
+    patients, owners = torch.unique(examples.patients, return_inverse=True)
     model.train()
     with seeded(*seeds):
         randomness: Randomness = SystemRandomness() if dp.secure else SeededRandomness(torch.default_generator)
@@ -36,7 +36,7 @@ def train_privately(
                 for parameter in model.parameters()
                 if parameter.requires_grad
             }
-            for group in sampled.split(PATIENTS_AT_ONCE) if len(sampled) else ():
+            for group in torch.split(sampled, PATIENTS_AT_ONCE) if len(sampled) else ():
                 rows = torch.isin(owners, group)
                 for parameter, part in _clipped_sum(task, model, clipper, examples[rows], owners[rows]).items():
                     sums[parameter] += part
@@ -49,11 +49,11 @@ def train_privately(
 
 def _clipped_sum(
     task: Task, model: nn.Module, clipper: Clipper, examples: Examples, owners: Tensor
-) -> dict[nn.Parameter, Tensor]:
+) -> dict[Tensor, Tensor]:
     device = next(model.parameters()).device
 
     def loss(indices: Tensor) -> Tensor:
         batch = task.augment(examples[indices], torch.default_generator)
         return task.loss(model, batch.inputs.to(device), batch.targets.to(device))
 
-    return clipper(model, loss, owners.unique(return_inverse=True)[1], task.setup.settings.dp.clip)
+    return clipper(model, loss, torch.unique(owners, return_inverse=True)[1], task.setup.settings.dp.clip)

@@ -1,0 +1,80 @@
+"""Whole runs under DP, through the two apps."""
+
+import shutil
+
+import pytest
+
+from flwr_cardio.api.simulate import simulate
+from flwr_cardio.errors import BudgetError, SettingsError
+from flwr_cardio.federation import client_app, private_site, server_app
+from flwr_cardio.federation.local_engine import LocalGrid, run_locally
+from flwr_cardio.privacy.accounting import epsilon_of
+from flwr_cardio.privacy.ledger import Ledger
+
+
+@pytest.fixture
+def private_run(small_run):
+    return small_run.replace({"dp.epsilon": 2, "folds": 2, "refit": False, "rounds": 2})
+
+
+def weights(settings):
+    return (simulate(settings).folder / "model/diagnosis.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("changes", [{"refit": True}, {"segmenter": "unet", "unet.rounds": 1, "dp.sampling_rate": 1}])
+def test_what_each_site_runs_in_all_stages_costs_the_epsilon_asked_for(private_run, monkeypatch, changes):
+    ran = {}
+
+    def record(task, model, examples, mechanism, **options):
+        ran.setdefault(options["seeds"][-1], []).append(mechanism)
+        return train(task, model, examples, mechanism, **options)
+
+    train = private_site.train_privately
+    monkeypatch.setattr(private_site, "train_privately", record)
+    settings = private_run.replace(changes)
+    if settings.segmenter == "unet":
+        settings = settings.replace({"data.path": "", "data.patients": 5, "folds": 1, "data.split_seed": 1})
+    metrics = simulate(settings).metrics
+    assert len(ran) == 3
+    for mechanisms in ran.values():
+        assert 1.98 < epsilon_of(mechanisms, delta=1e-5) <= 2
+    assert metrics["privacy"]["epsilon"] == pytest.approx(epsilon_of(ran[0], delta=1e-5))
+    assert metrics["facts"]["Differential privacy"].startswith("epsilon 2 at each site")
+
+
+def test_nothing_but_the_model_depends_on_the_patients(private_run, cohort_folder, tmp_path, monkeypatch):
+    def replies(folder):
+        def record(message, totals):
+            seen.append(reply(message, totals))
+            return seen[-1]
+
+        seen = []
+        monkeypatch.setattr(client_app, "_reply", record)
+        run_locally(server_app.app, LocalGrid(client_app.app, 3, private_run.replace({"data.path": folder}).flatten()))
+        contents = [{name: dict(record) for name, record in m.content.items() if name != "arrays"} for m in seen]
+        return contents, (tmp_path / "out/model/model.json").read_text()
+
+    reply = client_app._reply
+    fewer = shutil.copytree(cohort_folder, tmp_path / "fewer", ignore=shutil.ignore_patterns("patient00[01]"))
+    assert replies(str(cohort_folder)) == replies(str(fewer))
+
+
+def test_every_patient_is_scored_though_no_score_is_sent(private_run):
+    assert sum(map(sum, simulate(private_run).metrics["confusion"])) == 15
+
+
+def test_only_secure_noise_differs_between_runs(private_run):
+    assert weights(private_run) == weights(private_run.replace({"encryption": "none"}))
+    secure = private_run.replace({"dp.secure": True})
+    assert weights(secure) != weights(secure)
+
+
+def test_epsilon_keeps_rising_from_run_to_run_until_the_budget_refuses(private_run, tmp_path):
+    settings = private_run.replace({"dp.ledger": str(tmp_path / "ledgers"), "dp.budget": 3.2})
+    first, second = (simulate(settings).metrics["privacy"]["epsilon_all_runs"] for _ in range(2))
+    assert 1.98 < first < 2.7 < second < 3.2
+    with pytest.raises(BudgetError, match=r"over its budget of 3\.2"):
+        simulate(settings.replace({"dp.budget": 100}))
+    assert Ledger(path=tmp_path / "ledgers/site-3.sqlite", epsilon=3.2, delta=1e-5).spent() == second
+    with pytest.raises(SettingsError, match="only under DP"):
+        settings.replace({"dp.epsilon": 0})
