@@ -17,7 +17,7 @@ from flwr_cardio.errors import OutputError
 class Anonymized:
     rows: int
     people: int
-    person_column: str | None
+    person_columns: list[str]
     k: int
     risk_bound: float
     sensitive: str | None
@@ -45,13 +45,14 @@ def anonymize(
     if out.suffix.casefold() in (".xlsx", ".xls"):
         raise OutputError(f"The release is written as CSV. Name it {out.with_suffix('.csv').name}.")
     trees = {name: read_table(file, header=False) for name, file in hierarchies.items()}
-    rules = replace(rules, hierarchies={**rules.hierarchies, **trees})
-    original = read_table(table, header=header and (lambda row: set(rules.quasi) <= set(row)))
+    wanted = set(map(str.casefold, rules.quasi))
+    original = read_table(table, header=header and (lambda row: wanted <= set(map(str.casefold, row))))
+    rules = replace(rules, hierarchies={**rules.hierarchies, **trees}).spelt_as(list(original.columns))
     done = release(original, rules, Secret.at(secret, outside=out.resolve()) if rules.pseudonymize else None)
     result = Anonymized(
         rows=len(original),
         people=int(done.people.max()) + 1,
-        person_column=done.person,
+        person_columns=list(done.person),
         k=rules.k,
         risk_bound=1 / rules.k,
         sensitive=rules.sensitive,

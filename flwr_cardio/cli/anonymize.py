@@ -35,9 +35,7 @@ def anonymize(
     diversity: Annotated[
         int | None, typer.Option("-l", metavar="N", help="Fewest sensitive values in a group. Default: 2.")
     ] = None,
-    person: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Says whose row it is. Default: found by its heading.")
-    ] = None,
+    person: Annotated[list[str] | None, _columns("Say whose row it is. Default: found by their headings.")] = None,
     pseudonymize: Annotated[list[str] | None, _columns("Replace by keyed pseudonyms.")] = None,
     drop: Annotated[list[str] | None, _columns("Leave out.")] = None,
     keep: Annotated[list[str] | None, _columns("Release although they look like identifiers.")] = None,
@@ -63,7 +61,7 @@ def anonymize(
         k=k,
         sensitive=sensitive,
         diversity=Rules.diversity if diversity is None else diversity,
-        person=person,
+        person=_names(person),
         pseudonymize=_names(pseudonymize),
         drop=_names(drop),
         keep=_names(keep),
@@ -79,7 +77,10 @@ def anonymize(
     if as_json:
         print(json.dumps(asdict(result), indent=1))
         return
-    measures, counted = result.measures, f"by `{result.person_column}`" if result.person_column else "one a row"
+    measures, counted = (
+        result.measures,
+        f"by {', '.join(result.person_columns)}" if result.person_columns else "one a row",
+    )
     risks = {
         "highest": "Highest risk",
         "mean": "Mean risk",

@@ -26,14 +26,18 @@ TOP_ROWS = 50
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"})
 """How people and programs write "not known", in lower case."""
 
+_UNIT = re.compile(r"-|[(\[]\D[^,]*[)\]]|y(ea)?rs?|[cm]m|kg|lbs?|%|m[ls]|mmhg|bpm|[a-z]+/[a-z]+[2²]?", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+
 HeaderTest = Callable[[Sequence[str]], bool]
 
 
 def read_table(path: Path | File, *, header: HeaderTest | bool = True) -> "pd.DataFrame":
     """Trimmed text cells, indexed by row number as a spreadsheet shows it.
 
-    Titles above the header, empty rows and columns, and repeats of the header are dropped. `header` may be a test that
-    recognises the header row, which also picks a workbook's sheet; with False, columns are named 1, 2 and so on.
+    Titles above the header, units under it, totals at the end, empty rows and columns, and repeats of the header are
+    dropped. `header` may be a test that recognises the header row, which also picks a workbook's sheet; with False,
+    columns are named 1, 2 and so on.
     """
     file = path if isinstance(path, File) else File(path.as_posix())
     content = file.read()
@@ -68,6 +72,8 @@ def _csv(content: bytes, name: str) -> "pd.DataFrame":
         raise DataError(f"{name} is not UTF-8 text. Save it as `CSV UTF-8` or as .xlsx.") from error
     # Excel's hint for the delimiter is emptied, not removed, so that rows keep their numbers.
     text = re.sub(r'\A"?sep=.*?(?=[\r\n])', "", text).removesuffix("\x1a")
+    if text.startswith("```"):
+        text = text.rstrip().removesuffix("```")
     try:
         samples = {mark: _sample(text, mark) for mark in DELIMITERS}
         delimiter = max(DELIMITERS, key=lambda mark: _regularity(samples[mark]))
@@ -164,6 +170,20 @@ def _name_columns(cells: "pd.DataFrame", row: int, name: str) -> "pd.DataFrame":
             "around cells that hold the delimiter."
         )
     suspects = body[body.iloc[:, last] == names[last]]
-    body = body.drop(suspects.index[(suspects == names).all(axis=1)])
+    body = _records(body.drop(suspects.index[(suspects == names).all(axis=1)]))
     keep = [n for n, column in enumerate(names) if column or (body.iloc[:, n] != "").any()]
     return body.iloc[:, keep].set_axis([names[n] or f"column {n + 1}" for n in keep], axis=1)
+
+
+def _records(body: "pd.DataFrame") -> "pd.DataFrame":
+    """Without a first row of units or a last one of totals, which would count as people. Both leave cells empty."""
+
+    def filled(row: int) -> list[str]:
+        cells = body.iloc[row].tolist() if len(body) else []
+        return [cell for cell in cells if cell] if "" in cells else []
+
+    if (cells := filled(0)) and all(map(_UNIT.fullmatch, cells)):
+        body = body.iloc[1:]
+    while (cells := filled(-1)) and _TOTAL.fullmatch(cells[0]) and not re.search(r"[^\W\d]", "".join(cells[1:])):
+        body = body.iloc[:-1]
+    return body

@@ -78,6 +78,20 @@ def test_the_check_before_writing_counts_people():
         verify(pd.DataFrame({"age": ["1", "1", "2", "2"]}), ["age"], np.array([0, 0, 1, 2]), Rules(quasi=["age"], k=2))
 
 
+def test_people_are_told_apart_by_first_and_last_name(run):
+    columns = {"First name": list("AAAB"), "Surname": list("XXYX"), "age": ["1", "1", "5", "5"]}
+    result, rows = run(columns, ["AGE"])
+    assert (result.people, rows) == (3, [{"age": "[1, 5]"}] * 4)
+
+
+@pytest.mark.parametrize(
+    "form", ["```csv\n{0}\n{1}\n```\n", "{0}\n,(years),kg\n{1}", "{0}\n{1}\nTotal,61,\nMean,30.5,"]
+)
+def test_units_totals_and_fences_are_not_people(tmp_path, form):
+    (tmp_path / "in.csv").write_text(form.format("ward,age,weight", "a,30,70\nb,31,80"))
+    assert anonymize(tmp_path / "in.csv", tmp_path / "out.csv", Rules(quasi=["age"], k=2)).people == 2
+
+
 def test_identifiers_are_dropped_by_heading_or_content(run, tmp_path):
     def each(text):
         return [text.format(n=n, c=chr(97 + n)) for n in range(12)]
@@ -159,7 +173,7 @@ def test_what_is_ambiguous_or_impossible_is_refused(run, tmp_path, cells, messag
 
 def test_a_mistyped_column_or_writing_over_the_input_is_refused(run, tmp_path):
     with pytest.raises(SettingsError, match="Did you mean `age`"):
-        run({"age": ["1", "2"], "y": ["1", "1"]}, ["Age"])
+        run({"age": ["1", "2"], "y": ["1", "1"]}, ["ages"])
     with pytest.raises(OutputError, match="would change"):
         anonymize(tmp_path / "in.csv", tmp_path / "in.csv", Rules(quasi=["age"], k=2))
 

@@ -48,6 +48,7 @@ PERSON_HEADINGS = (
     r"(patient )?e ?mail( address)?",
     r"(patient|full)? ?name",
 )
+NAME_PART = r"(patient )?(first|last|given|family|sur|fore) ?name"
 # Of people: a column with more different values than this says who, rather than what.
 PERSONAL_SHARE = 0.5
 CELLS_SAMPLED = 2000
@@ -65,12 +66,14 @@ def suspect(cells: "pd.Series[str]", people: int) -> Suspicion | None:
     return next(by_content, None) or by_heading or _by_variety(values, min(people, int((cells != "").sum())))
 
 
-def person_column(table: pd.DataFrame) -> str | None:
+def person_columns(table: pd.DataFrame) -> list[str]:
+    """Those that together say whose row it is, if their headings tell."""
     for rank, pattern in enumerate(PERSON_HEADINGS):
         for name in table.columns:
             if re.fullmatch(pattern, _words(name)) and (rank < 2 or not table[name][table[name] != ""].is_unique):
-                return name
-    return None
+                return [name]
+    parts = [name for name in table.columns if re.fullmatch(NAME_PART, _words(name))]
+    return parts if len(parts) > 1 and table.duplicated(parts).any() else []
 
 
 def _by_variety(values: list[str], people: int) -> Suspicion | None:

@@ -2,14 +2,16 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.anonymize.tables.attributes import Attribute, Cells, Codes, read_attribute, under_hierarchy
-from flwr_cardio.anonymize.tables.identifiers import person_column, suspect
+from flwr_cardio.anonymize.tables.identifiers import person_columns, suspect
 from flwr_cardio.anonymize.tables.mondrian import partition
 from flwr_cardio.data.sheet import find_columns
 from flwr_cardio.data.table import BLANKS
@@ -17,6 +19,7 @@ from flwr_cardio.errors import DataError, SettingsError
 from flwr_cardio.progress import progress
 
 PROGRESS_STEPS = 100
+COLUMN_LISTS = ("quasi", "person", "pseudonymize", "drop", "keep", "categories")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +30,8 @@ class Rules:
     sensitive: str | None = None
     diversity: int = 2
     """The l of l-diversity: how many different values of `sensitive` each group must hold."""
-    person: str | None = None
-    """The column that says whose row it is. None: found by its heading, or else each row is a person."""
+    person: Sequence[str] = ()
+    """Columns that together say whose row it is. If none is given, found or pseudonymised, each row is a person."""
     pseudonymize: Sequence[str] = ()
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
@@ -38,15 +41,24 @@ class Rules:
     hierarchies: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     keep_order: bool = False
 
+    def spelt_as(self, columns: Sequence[str]) -> "Rules":
+        """Case counts only where it tells two columns apart."""
+        folded = {name.casefold(): name for name in columns}
+
+        def own(name: str) -> str:
+            return name if name in columns else folded.get(name.casefold(), name)
+
+        lists: dict[str, Any] = {role: [own(name) for name in getattr(self, role)] for role in COLUMN_LISTS}
+        trees = {own(name): tree for name, tree in self.hierarchies.items()}
+        return replace(self, **lists, sensitive=self.sensitive and own(self.sensitive), hierarchies=trees)
+
     def check(self, columns: Sequence[str]) -> None:
         if self.k < 2 or self.diversity < 2 or not self.quasi:
             raise SettingsError("Give at least one quasi-identifier, and a k and an l of at least 2.")
         roles = [*self.quasi, *self.pseudonymize, *self.drop, *filter(None, [self.sensitive])]
-        for name in (*roles, *self.keep, *filter(None, [self.person])):
+        for name in (*roles, *self.keep, *self.person):
             if name not in columns:
-                guess = difflib.get_close_matches(name, columns, n=1) or [
-                    c for c in columns if c.lower() == name.lower()
-                ]
+                guess = difflib.get_close_matches(name, columns, n=1)
                 hint = f"Did you mean `{guess[0]}`?" if guess else f"Its columns are: {', '.join(columns[:30])}."
                 raise SettingsError(f"The table has no column `{name}`. {hint}")
             if roles.count(name) > 1:
@@ -70,7 +82,7 @@ class Release:
     groups: Codes
     """For each row of the original, as is `people`."""
     people: Codes
-    person: str | None
+    person: Sequence[str]
     dropped: Mapping[str, str]
     """With the reason."""
     warnings: Sequence[str]
@@ -79,12 +91,12 @@ class Release:
 def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> Release:
     """`table` is of text, as `read_table` gives it. `secret` is needed only for pseudonyms."""
     rules.check(list(table.columns))
-    person = rules.person or person_column(table)
-    people = _folded(table[person]) if person else np.arange(len(table))
+    person = rules.person or person_columns(table) or rules.pseudonymize[:1]
+    people = _folded(reduce(lambda a, b: a + " " + b, (table[n] for n in person))) if person else np.arange(len(table))
     # Rows that name nobody may all be one person's.
     unnamed, (people, distinct) = int((people < 0).sum()), pd.factorize(people)
     if len(distinct) < rules.k:
-        counted = f", counted by `{person}`" if person else ""
+        counted = f", counted by `{', '.join(person)}`" if person else ""
         raise DataError(f"The table has {len(distinct)} people{counted}, so k = {rules.k} cannot be met. Add people.")
     dropped = dict(_to_drop(table, rules, person, len(distinct)))
     attributes = [
@@ -163,13 +175,13 @@ def _folded(cells: "pd.Series[str]") -> Codes:
     return pd.factorize(np.array([None if value in BLANKS else value for value in folded], object))[0][codes]
 
 
-def _to_drop(table: pd.DataFrame, rules: Rules, person: str | None, people: int) -> Iterator[tuple[str, str]]:
+def _to_drop(table: pd.DataFrame, rules: Rules, person: Sequence[str], people: int) -> Iterator[tuple[str, str]]:
     for name in table.columns:
         if name in rules.drop:
             yield name, "as asked"
         elif name in rules.keep or name in rules.pseudonymize:
             continue
-        elif name == person:
+        elif name in person:
             yield name, "it tells people apart"
         elif (found := suspect(table[name], people)) and not (found.generalisable and name in rules.quasi):
             if name == rules.sensitive:
