@@ -41,7 +41,7 @@ def by_opacus(model: nn.Module, loss: Loss, owners: Tensor, norm: float) -> Grad
         total, row_owners = _sum_of_patient_means(loss, owners)
         torch.autograd.backward(total)
         patients = int(owners.max()) + 1
-        gradients = {
+        gradients: Gradients = {
             parameter: rows.new_zeros(patients, *parameter.shape).index_add_(0, row_owners, rows)
             for parameter in model.parameters()
             if (rows := getattr(parameter, "grad_sample", None)) is not None
@@ -54,7 +54,7 @@ def by_opacus(model: nn.Module, loss: Loss, owners: Tensor, norm: float) -> Grad
 def one_at_a_time(model: nn.Module, loss: Loss, owners: Tensor, norm: float) -> Gradients:
     """Right for any model and any loss, and no slower where a patient has as many slices as a batch."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    sums = {parameter: torch.zeros_like(parameter) for parameter in parameters}
+    sums: Gradients = {parameter: torch.zeros_like(parameter) for parameter in parameters}
     for own in owners.argsort(stable=True).split_with_sizes(owners.bincount().tolist()):
         gradient = torch.autograd.grad(loss(own).mean(), parameters, materialize_grads=True)
         clipped = _clip_and_add({p: part[None] for p, part in zip(parameters, gradient, strict=True)}, norm)

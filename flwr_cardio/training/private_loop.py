@@ -30,7 +30,7 @@ def train_privately(
         randomness: Randomness = SystemRandomness() if dp.secure else SeededRandomness(torch.default_generator)
         for _ in range(mechanism.steps):
             sampled = (randomness.uniform(len(patients)) < mechanism.rate).nonzero()[:, 0]
-            sums = {
+            sums: dict[Tensor, Tensor] = {
                 parameter: randomness.normal(parameter.numel()).view(parameter.shape).to(parameter.device)
                 * (mechanism.noise * dp.clip)
                 for parameter in model.parameters()
