@@ -46,6 +46,8 @@ def run_job(number: int, values: Mapping[str, Any], chosen: Mapping[str, Any], f
     job = Job(number, choices, synthetic=not values["data.path"], error="The job did not finish.")
     log.info("Job %d: %s", number, " ".join(f"{key}={value}" for key, value in choices.items()))
     _keep(job, folder)
+    if values["engine"] == "local":
+        _warm_up_torch()
     started = time.perf_counter()
     try:
         metrics = simulate(parse_settings({**values, "out": str(folder)})).metrics
@@ -66,6 +68,13 @@ def summarise_sweep(folder: Path) -> Sweep | None:
     write_atomically(folder / TABLE, _table(jobs).encode())
     write_atomically(folder / PAGE, render_sweep_page(jobs).encode())
     return Sweep(folder / TABLE, folder / PAGE, jobs)
+
+
+def _warm_up_torch() -> None:
+    """A process's first optimiser imports for over a second, which would count as the first job's training."""
+    import torch
+
+    torch.optim.SGD([torch.zeros(1)]).step()
 
 
 def _figures(metrics: Mapping[str, Any], seconds: float) -> dict[str, float | None]:

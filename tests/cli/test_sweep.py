@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -63,3 +65,21 @@ def test_the_page_gives_the_spread_over_seeds(key):
     page = render_sweep_page(jobs)
     assert page.count("<td>0.40</td>") == page.count("0.20 to 0.70") == 2
     assert f'<th scope="col">{key}</th>' in page
+
+
+def test_the_first_job_is_not_charged_for_torchs_late_imports(tmp_path):
+    script = """
+import pathlib, sys
+from flwr_cardio.api import sweep
+from flwr_cardio.settings import Settings
+
+def simulate(settings):
+    before = set(sys.modules)
+    import torch
+    torch.optim.AdamW([torch.zeros(1)]).step()
+    sys.exit(print(set(sys.modules) - before))
+
+sweep.simulate = simulate
+sweep.run_job(0, Settings().flatten(), {}, pathlib.Path())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "set()"
