@@ -68,7 +68,7 @@ def _serve(files: list[Path]) -> tuple[float, int, bytes]:
         running = running or RunningSum("ckks", len(files), b"", like=upload)
         running.add(upload)
     del upload
-    download = running.total().to_bytes()
+    download = running.to_bytes()
     return time.process_time() - start, _memory("VmHWM") - before, download
 
 

@@ -26,7 +26,7 @@ from tenseal import sealapi
 from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.fixed_point import Integers, sum_bits
 from flwr_cardio.crypto.framing import Buffer
-from flwr_cardio.crypto.scheme import KEY_BITS, KeyPair
+from flwr_cardio.crypto.scheme import KEY_BITS, KeyPair, without_padding
 from flwr_cardio.errors import ProtocolError, RangeError
 
 DEGREE = 4096
@@ -50,7 +50,7 @@ class Ckks:
 
     def encrypt(self, secret: bytes, values: Integers) -> bytes:
         encryptor = sealapi.Encryptor(_seal_context(), _key_holder(secret).secret_key().data)
-        return _dump_all(map(encryptor.encrypt_symmetric, self._encode(values)))
+        return framing.join(_dump_all(map(encryptor.encrypt_symmetric, self._encode(values))))
 
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(length, self._scale)
@@ -66,7 +66,7 @@ class Ckks:
             pairs = np.rint(slots.view(np.float64)).astype(np.int64)
             high[:] = (pairs + (1 << (self._bits - 1))) >> self._bits
             low[:] = pairs - (high << self._bits)
-        return values.ravel()[:length]
+        return without_padding(values.ravel(), length)
 
     def _encode(self, values: Integers) -> Iterator[Any]:
         plaintext = sealapi.Plaintext()
@@ -107,8 +107,8 @@ class _Adder:
                 evaluator.sub_inplace(total, part)
             raise
 
-    def total(self) -> bytes:
-        return _dump_all(self._total)
+    def total(self) -> Iterator[Buffer]:
+        return framing.pieces(_dump_all(self._total))
 
 
 @contextmanager
@@ -131,14 +131,12 @@ def _seal_errors() -> Iterator[None]:
         raise ProtocolError("SEAL refuses the ciphertext.") from error
 
 
-def _dump_all(ciphertexts: Iterable[Any]) -> bytes:
-    def dump(ciphertext: Any) -> bytes:
-        ciphertext.save(path)
-        file.seek(0)
-        return file.read()
-
+def _dump_all(ciphertexts: Iterable[Any]) -> Iterator[bytes]:
     with _scratch_file() as (file, path):
-        return framing.join(map(dump, ciphertexts))
+        for ciphertext in ciphertexts:
+            ciphertext.save(path)
+            file.seek(0)
+            yield file.read()
 
 
 def _frames(data: Buffer, length: int) -> list[memoryview]:

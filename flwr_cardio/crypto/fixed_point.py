@@ -39,9 +39,10 @@ def narrow_step(bound: float, sites: int) -> float:
     return bound / (sum_limit(sites) + 1)
 
 
-def to_narrow(values: Reals, step: float, allowance: int) -> Integers:
+def to_narrow(values: Reals, step: float, allowance: int, dither: float) -> Integers:
     """One integer for each value. `allowance` is this site's part of `sum_limit`."""
     steps = values / step
+    steps += dither
     np.rint(steps, out=steps)
     _check(steps, allowance)
     return steps.astype(np.int64)

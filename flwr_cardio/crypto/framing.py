@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from flwr_cardio.errors import ProtocolError
 
@@ -11,12 +11,23 @@ Buffer = bytes | memoryview
 LENGTH = struct.Struct("<Q")
 
 
-def join(parts: Iterable[Buffer]) -> bytes:
-    """Unlike `bytes.join`, holds one part at a time."""
+def join(parts: Iterable[Buffer | Iterator[Buffer]]) -> bytes:
+    """Unlike `bytes.join`, holds one part at a time. A large part may come in pieces, and is then never held whole."""
     joined = io.BytesIO()
     for part in parts:
-        joined.writelines((LENGTH.pack(len(part)), part))
+        start = joined.tell()
+        joined.write(bytes(LENGTH.size))
+        joined.writelines(part if isinstance(part, Iterator) else [part])
+        with joined.getbuffer() as view:
+            LENGTH.pack_into(view, start, len(view) - start - LENGTH.size)
     return joined.getvalue()
+
+
+def pieces(parts: Iterable[Buffer]) -> Iterator[Buffer]:
+    """What `join` gives, piece by piece."""
+    for part in parts:
+        yield LENGTH.pack(len(part))
+        yield part
 
 
 def split(data: Buffer, count: int) -> list[memoryview]:

@@ -28,6 +28,9 @@ BOUNDS = "flwr-cardio.bounds"
 # A fitted bound is this many times the largest value. Above 2, rounding cannot take a site past its share, however
 # small that is, and SEAL can encode any pattern.
 HEADROOM = 3
+# The server chooses a fixed range, and sees who refuses it. Beyond these, a refusal would tell a site's size.
+MIN_VALUE_RANGE = 2**-10
+MAX_VALUE_RANGE = 2**13
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Census(WireModel):
     contributors: tuple[int, ...]
     own: tuple[float, ...]
     total: tuple[float, ...]
+    dither: float = 0.0
+    """Added before rounding, in steps."""
 
 
 class Entry(WireModel):
@@ -101,12 +106,20 @@ def census_entry(contribution: Contribution, value_range: float | None) -> Contr
     return Contribution(contribution.examples, totals={BOUNDS: np.array(bounds, np.float64)})
 
 
+def dither_of(position: int, contributors: tuple[int, ...]) -> float:
+    """Sites of one size and with nearly the same weights would all round the same way, and lose a small update.
+
+    With offsets spread evenly over a step, equal values add up to their rounded sum (Hermite's identity).
+    """
+    return (contributors.index(position) + 0.5) / len(contributors) - 0.5
+
+
 def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple[Layout, Integers]:
     _check_examples(contribution)
     arrays = list(_entries(contribution))
     narrow = sum(entry.narrow for entry, _ in arrays)
     census = census if narrow else None
-    own, total = (census.own, census.total) if census else ((), ())
+    own, total, dither = (census.own, census.total, census.dither) if census else ((), (), 0.0)
     if len(own) != narrow:
         raise ProtocolError("The server asked for a model update before this site was counted.")
     # The bounds travel too, for sites that were not in the census.
@@ -116,7 +129,9 @@ def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple
         values = _weigh(entry, array, contribution.examples)
         try:
             pieces.append(
-                _pack_narrow(values, sites, *next(shares)) if entry.narrow else fixed_point.to_wide(values, sites)
+                _pack_narrow(values, sites, dither, *next(shares))
+                if entry.narrow
+                else fixed_point.to_wide(values, sites)
             )
         except RangeError as error:
             raise _out_of_range(entry) from error
@@ -184,9 +199,9 @@ def _entries(contribution: Contribution) -> Iterator[tuple[Entry, NDArray[Any]]]
             yield Entry(part=part, name=name, shape=array.shape, dtype=dtype.name), array
 
 
-def _pack_narrow(weighted: Reals, sites: int, own: float, total: float) -> Integers:
+def _pack_narrow(weighted: Reals, sites: int, dither: float, own: float, total: float) -> Integers:
     if not total:
         raise RangeError("No site had examples when they were counted.")
     # The allowances of any set of counted sites add up to at most the limit, so no sum can overflow.
     allowance = math.floor(fixed_point.sum_limit(sites) * own / total)
-    return fixed_point.to_narrow(weighted, fixed_point.narrow_step(total, sites), allowance)
+    return fixed_point.to_narrow(weighted, fixed_point.narrow_step(total, sites), allowance, dither if allowance else 0)

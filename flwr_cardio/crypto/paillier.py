@@ -19,7 +19,7 @@ from gmpy2 import mpz
 from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.fixed_point import Integers, sum_bits
 from flwr_cardio.crypto.framing import Buffer
-from flwr_cardio.crypto.scheme import KEY_BITS, MIN_KEY_BITS, KeyPair
+from flwr_cardio.crypto.scheme import KEY_BITS, MIN_KEY_BITS, KeyPair, without_padding
 from flwr_cardio.errors import PolicyError, ProtocolError
 from flwr_cardio.parallel import map_on_all_cores
 
@@ -134,8 +134,8 @@ class _Adder:
             numbers[index] = numbers[index] * total % self._key.square
         self._total = numbers
 
-    def total(self) -> bytes:
-        return self._key.write(self._total)
+    def total(self) -> Iterator[Buffer]:
+        return (self._key.write([number]) for number in self._total)
 
 
 @lru_cache(maxsize=1)
@@ -154,16 +154,21 @@ def _decrypt_once(secret: bytes, bits: int, ciphertext: bytes, length: int) -> I
     """Simulated sites share a process, and all open the same sum."""
     numbers = private_key(secret).read(ciphertext, bits, length)
     tasks = [numbers[start : start + CIPHERTEXTS_PER_TASK] for start in range(0, len(numbers), CIPHERTEXTS_PER_TASK)]
-    return np.concatenate(list(map_on_all_cores(partial(_decrypt, secret, bits), tasks, "Decrypting")))[:length]
+    slots = np.concatenate(list(map_on_all_cores(partial(_decrypt, secret, bits), tasks, "Decrypting")))
+    return without_padding(slots, length)
 
 
 def _decrypt(secret: bytes, bits: int, numbers: Sequence[Big]) -> Integers:
     key = private_key(secret)
     slots, half = key.slots(bits), 1 << (bits - 1)
     lift = gmpy2.pack([half] * slots, bits)
+    lifted = [(key.decrypt(number) + lift) % key.n for number in numbers]
+    # Whether an addition above the last digit wraps past n depends on the values, so none may go unnoticed.
+    if max(lifted) >> (bits * slots):
+        raise ProtocolError("The ciphertext holds more than its values.")
     # A set bit above the last digit makes `unpack` return the leading zeros too.
-    lifted = (gmpy2.bit_set((key.decrypt(number) + lift) % key.n, bits * slots) for number in numbers)
-    return np.array([int(digit) for each in lifted for digit in gmpy2.unpack(each, bits)[:slots]], np.int64) - half
+    marked = (gmpy2.bit_set(each, bits * slots) for each in lifted)
+    return np.array([int(digit) for each in marked for digit in gmpy2.unpack(each, bits)[:slots]], np.int64) - half
 
 
 def _to_messages(values: Integers, bits: int, slots: int) -> Iterator[Big]:

@@ -1,10 +1,12 @@
 """What an additively homomorphic scheme must offer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from flwr_cardio.crypto.fixed_point import Integers
 from flwr_cardio.crypto.framing import Buffer
+from flwr_cardio.errors import ProtocolError
 
 # Of a Paillier modulus. 3072 bits match the 128-bit security of our CKKS parameters, and 2048 give about 112.
 KEY_BITS = 3072
@@ -25,7 +27,8 @@ class Adder(Protocol):
     def add(self, ciphertext: Buffer) -> None:
         """Raises ProtocolError for a malformed ciphertext, and then leaves the sum as it was."""
 
-    def total(self) -> bytes: ...
+    def total(self) -> Iterator[Buffer]:
+        """The sum's ciphertext, in pieces."""
 
 
 class Scheme(Protocol):
@@ -42,3 +45,10 @@ class Scheme(Protocol):
 
     def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Integers:
         """The result is not yet authenticated. Raises ProtocolError for a malformed ciphertext."""
+
+
+def without_padding(slots: Integers, length: int) -> Integers:
+    """No tag covers the spare slots. Were they ignored, the server could test one site's values there unnoticed."""
+    if slots[length:].any():
+        raise ProtocolError("The ciphertext holds more than its values.")
+    return slots[:length]

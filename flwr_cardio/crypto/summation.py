@@ -133,7 +133,8 @@ class RunningSum:
         self._tag = (self._tag + header.tag) % MODULUS
         self.contributors.update(header.contributors)
 
-    def total(self) -> Sealed:
+    def to_bytes(self) -> bytes:
+        """As `Sealed.to_bytes`, without a second copy of the ciphertext."""
         contributors = tuple(sorted(self.contributors))
         header = Header(number=self._number, length=self._length, contributors=contributors, tag=self._tag)
-        return Sealed(header, self._subject, self._adder.total())
+        return framing.join([header.to_bytes(), self._subject, self._adder.total()])

@@ -1,5 +1,7 @@
 """The same sum with no secrecy, as a simulation's baseline."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from flwr_cardio.crypto.fixed_point import Integers
@@ -35,8 +37,8 @@ class _Adder:
     def add(self, ciphertext: Buffer) -> None:
         self._total += _read(ciphertext, self._length)
 
-    def total(self) -> bytes:
-        return np.asarray(self._total, WORD).tobytes()
+    def total(self) -> Iterator[Buffer]:
+        yield np.asarray(self._total, WORD).tobytes()
 
 
 def _read(data: Buffer, length: int) -> Integers:

@@ -129,8 +129,8 @@ class Coordinator:
 
         started = time.perf_counter()
         nodes = frozenset(node for node, position in self.membership.positions.items() if position in positions)
-        total = best.total()
-        self._latest = Total(self._number, nodes, total.to_bytes(), Layout.from_bytes(total.subject))
+        data = best.to_bytes()
+        self._latest = Total(self._number, nodes, data, Layout.from_bytes(Sealed.from_bytes(data).subject))
         self._cost.crypto_seconds += time.perf_counter() - started
         self._cost.seconds += time.perf_counter() - self._started
         return self._latest
@@ -138,7 +138,9 @@ class Coordinator:
     def add_model(self, replies: Iterable[Message]) -> Total:
         earlier, self.model = self.model, self.add(replies)
         if earlier and self._conventions.replay_missed:
-            seen_by_all = min(self._opened.get(node, 0) for node in self.membership.positions)
+            # A site that has yet to connect has missed them all.
+            all_have_replied = len(self._opened) == self.membership.terms.sites
+            seen_by_all = min(self._opened.values()) if all_have_replied else 0
             self.earlier_models = [total for total in (*self.earlier_models, earlier) if total.number > seen_by_all]
         return self.model
 

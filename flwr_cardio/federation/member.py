@@ -10,14 +10,14 @@ from pydantic import ConfigDict
 
 from flwr_cardio.crypto.agreement import Card, Deck, accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.identity import Identity
-from flwr_cardio.crypto.packing import BOUNDS, Census, Layout, census_entry, pack, unpack
+from flwr_cardio.crypto.packing import BOUNDS, Census, Layout, census_entry, dither_of, pack, unpack
 from flwr_cardio.crypto.summation import Sealed, SiteKey
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import IntegrityError, NoExamplesError, ProtocolError
 from flwr_cardio.federation.checkpoint import model_file, save_arrays
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.policy import Policy
-from flwr_cardio.federation.protocol import ENVELOPE, MISSED, TOTALS, Release, Reply, Request
+from flwr_cardio.federation.protocol import ENVELOPE, MISSED, TOTALS, Conventions, Release, Reply, Request
 from flwr_cardio.federation.records import read_reply, to_record
 
 # Keys in the site's `context.state`, which Flower keeps at the site.
@@ -37,6 +37,7 @@ class Memory(WireModel):
     card: Card
     key: SiteKey | None = None
     deck: Deck | None = None
+    conventions: Conventions | None = None
     counted: tuple[int, tuple[float, ...]] | None = None
     """The census that this site last joined, and its own bounds in it."""
     census: Census | None = None
@@ -104,6 +105,10 @@ class Member:
     ) -> tuple[Reply, list[bytes]]:
         started = time.perf_counter()
         key = memory.key = memory.key or self._accept_key(memory, request)
+        # A server that could vary `value_range` would find this site's largest weight by watching which it refuses.
+        memory.conventions = memory.conventions or request.conventions
+        if request.conventions != memory.conventions:
+            raise ProtocolError("The server changed the strategy's arguments during the run.")
         releases = [
             release for total in sums if (release := self._open(memory, key, Sealed.from_bytes(total), request))
         ]
@@ -154,7 +159,11 @@ class Member:
         if BOUNDS in opened.totals:
             if memory.counted and memory.counted[0] == header.number and key.position in header.contributors:
                 own, bounds = memory.counted[1], tuple(opened.totals[BOUNDS].tolist())
-                memory.census = Census(number=header.number, contributors=header.contributors, own=own, total=bounds)
+                # Offsets cancel only among all who were counted, and a fixed range's census outlasts its round.
+                dither = 0.0 if request.conventions.value_range else dither_of(key.position, header.contributors)
+                memory.census = Census(
+                    number=header.number, contributors=header.contributors, own=own, total=bounds, dither=dither
+                )
             return None
         if opened.model:
             if memory.model_is_unread and request.conventions.replay_missed:

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from flwr_cardio import __version__
 from flwr_cardio.crypto.agreement import Card, Grant, Terms
 from flwr_cardio.crypto.fixed_point import MAX_SITES
+from flwr_cardio.crypto.packing import MAX_VALUE_RANGE, MIN_VALUE_RANGE
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import PlainMessageError, ProtocolError
 
@@ -32,7 +33,7 @@ class Conventions(WireModel):
     """The record in which a handler expects the model."""
     weight: str = EXAMPLES
     """The metric by which replies are weighted."""
-    value_range: Annotated[float, Field(gt=0)] | None = None
+    value_range: Annotated[float, Field(ge=MIN_VALUE_RANGE, le=MAX_VALUE_RANGE)] | None = None
     replay_missed: bool = False
 
 

@@ -10,6 +10,7 @@ from flwr.common.logger import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 
+from flwr_cardio.crypto.packing import MAX_VALUE_RANGE, MIN_VALUE_RANGE
 from flwr_cardio.crypto.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
 from flwr_cardio.crypto.schemes import Encryption
 from flwr_cardio.errors import QuorumError, SettingsError
@@ -65,8 +66,10 @@ class EncryptedFedAvg(FedAvg):
             raise SettingsError(f"`encryption` must be one of {', '.join(get_args(Encryption))}, not `{encryption}`.")
         if not MIN_KEY_BITS <= paillier_bits <= MAX_KEY_BITS:
             raise SettingsError(f"`paillier_bits` must be from {MIN_KEY_BITS} to {MAX_KEY_BITS}, not {paillier_bits}.")
-        if value_range is not None and not 0 < value_range < float("inf"):
-            raise SettingsError(f"`value_range` must be above 0, not {value_range}. Leave it out to have it fitted.")
+        if value_range is not None and not MIN_VALUE_RANGE <= value_range <= MAX_VALUE_RANGE:
+            raise SettingsError(
+                f"`value_range` must be from {MIN_VALUE_RANGE:.3f} to {MAX_VALUE_RANGE}, not {value_range}."
+            )
         super().__init__(
             fraction_train,
             fraction_evaluate,

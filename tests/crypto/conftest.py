@@ -3,7 +3,7 @@ import pytest
 from flwr_cardio.crypto.agreement import Terms, accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.crypto.schemes import SCHEMES
-from flwr_cardio.crypto.summation import RunningSum
+from flwr_cardio.crypto.summation import RunningSum, Sealed
 
 
 class Consortium:
@@ -29,7 +29,7 @@ class Consortium:
         running = self.running_sum(uploads[0])
         for upload in uploads:
             running.add(upload)
-        return running.total()
+        return Sealed.from_bytes(running.to_bytes())
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flwr_cardio.crypto import fixed_point
-from flwr_cardio.crypto.packing import BOUNDS, Census, Contribution, census_entry, pack, unpack
+from flwr_cardio.crypto.packing import BOUNDS, Census, Contribution, census_entry, dither_of, pack, unpack
 from flwr_cardio.errors import HandlerError, RangeError
 
 
@@ -14,9 +15,11 @@ def combine(contributions, present=None, value_range=8.0):
     sites = len(contributions)
     bounds = [census_entry(item, value_range).totals[BOUNDS] for item in contributions]
     total = fixed_point.from_wide(sum(fixed_point.to_wide(own, sites) for own in bounds), sites)
+    census = partial(Census, number=1, contributors=(), total=tuple(total.tolist()))
+    dithers = [0.0 if value_range else dither_of(site, tuple(range(sites))) for site in range(sites)]
     packed = [
-        pack(item, sites, Census(number=1, contributors=(), own=tuple(own.tolist()), total=tuple(total.tolist())))
-        for item, own in zip(contributions[:present], bounds, strict=False)
+        pack(item, sites, census(own=tuple(own.tolist()), dither=dither))
+        for item, own, dither in zip(contributions[:present], bounds, dithers, strict=False)
     ]
     values = sum(vector for _, vector in packed)
     assert np.abs(values).max() <= fixed_point.sum_limit(sites)
@@ -108,3 +111,11 @@ def test_a_metric_that_is_not_finite_spoils_only_itself():
 def test_complex_arrays_are_refused_by_name():
     with pytest.raises(HandlerError, match="`spectrum` holds complex64"):
         combine([Contribution(1, {"spectrum": np.zeros(3, np.complex64)})])
+
+
+@pytest.mark.parametrize("spread", [0, 0.1], ids=["equal weights", "different weights"])
+def test_rounding_does_not_pile_up_over_many_sites_of_one_size(spread):
+    random = np.random.default_rng(0)
+    weights = random.uniform(-1, 1, (20, 20)) + random.normal(0, spread, (100, 20, 20))
+    result = combine([Contribution(10, {"w": own}) for own in weights], value_range=None)
+    assert np.abs(result.model["w"] - weights.mean(0)).max() < (2e-5 if spread else 1e-6)

@@ -49,7 +49,7 @@ def test_we_decrypt_theirs_and_add_it_to_ours(keys, theirs):
     adder = SCHEME.adder(keys.public, SLOTS)
     adder.add(ciphertext)
     adder.add(SCHEME.encrypt(keys.secret, -(VALUES // 2)))
-    assert np.array_equal(SCHEME.decrypt(keys.secret, adder.total(), SLOTS), VALUES - VALUES // 2)
+    assert np.array_equal(SCHEME.decrypt(keys.secret, b"".join(adder.total()), SLOTS), VALUES - VALUES // 2)
 
 
 def test_each_randomiser_is_fresh_modulo_both_primes(keys, theirs):
@@ -67,3 +67,9 @@ def test_any_length_comes_back(keys, length):
 def test_the_server_refuses_a_number_that_is_no_ciphertext(keys, byte):
     with pytest.raises(ProtocolError):
         SCHEME.adder(keys.public, 1).add(byte * CIPHERTEXT_BYTES)
+
+
+def test_an_addition_above_the_last_value_is_refused(keys, theirs):
+    ciphertext = theirs.public_key.raw_encrypt(message([*VALUES, 1], theirs.public_key.n)).to_bytes(CIPHERTEXT_BYTES)
+    with pytest.raises(ProtocolError):
+        SCHEME.decrypt(keys.secret, ciphertext, SLOTS)

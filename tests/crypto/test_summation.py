@@ -1,3 +1,4 @@
+import tracemalloc
 from contextlib import suppress
 from dataclasses import replace
 
@@ -46,7 +47,7 @@ def test_ckks_is_exact_at_the_ends_of_its_range(sites, pattern):
     adder = scheme.adder(b"", len(direction))
     for site in range(sites):
         adder.add(scheme.encrypt(secret, direction * ((sum_limit(sites) + site) // sites)))
-    assert np.array_equal(scheme.decrypt(secret, adder.total(), len(direction)), direction * sum_limit(sites))
+    assert np.array_equal(scheme.decrypt(secret, b"".join(adder.total()), len(direction)), direction * sum_limit(sites))
 
 
 def test_ckks_refuses_the_pattern_that_seal_cannot_encode():
@@ -56,10 +57,10 @@ def test_ckks_refuses_the_pattern_that_seal_cannot_encode():
 
 
 def test_ckks_keys_and_ciphertexts_are_fresh():
-    scheme, values = Ckks(3), np.zeros(10, np.int64)
+    scheme, values = Ckks(3), np.zeros(VALUES_PER_CIPHERTEXT, np.int64)
     first, second = scheme.generate_keys().secret, scheme.generate_keys().secret
     assert scheme.encrypt(first, values) != scheme.encrypt(first, values)
-    assert np.all(scheme.decrypt(second, scheme.encrypt(first, values), 10) != 0)
+    assert np.mean(scheme.decrypt(second, scheme.encrypt(first, values), len(values)) != 0) > 0.99
 
 
 def test_inner_product_agrees_with_python_integers():
@@ -86,7 +87,7 @@ def test_ckks_takes_back_an_upload_that_fails_halfway():
     with pytest.raises(ProtocolError):
         adder.add(framing.join([whole, cut[:-1]]))
     adder.add(scheme.encrypt(secret, values[2]))
-    assert np.array_equal(scheme.decrypt(secret, adder.total(), values.shape[1]), values[0] + values[2])
+    assert np.array_equal(scheme.decrypt(secret, b"".join(adder.total()), values.shape[1]), values[0] + values[2])
 
 
 def truncated(group, uploads):
@@ -211,7 +212,7 @@ def test_a_malformed_upload_leaves_the_sum_as_it_was(consortium, encryption):
             running.add(bad)
     running.add(uploads[1])
     running.add(uploads[2])
-    assert np.array_equal(group.keys[3].open(running.total()), sum(values[:3]))
+    assert np.array_equal(group.keys[3].open(Sealed.from_bytes(running.to_bytes())), sum(values[:3]))
 
 
 @pytest.fixture(scope="module", params=SCHEMES)
@@ -250,7 +251,29 @@ def test_a_damaged_upload_never_gives_a_wrong_sum(honest, data):
         running.add(Sealed.from_bytes(damage(data, uploads[2].to_bytes())))
     except ProtocolError:
         running.add(uploads[2])
-        assert np.array_equal(group.keys[0].model_copy().open(running.total()), sum(vectors(3)))
+        assert np.array_equal(group.keys[0].model_copy().open(Sealed.from_bytes(running.to_bytes())), sum(vectors(3)))
     else:
         with suppress(IntegrityError):
-            assert np.array_equal(group.keys[0].model_copy().open(running.total()), sum(vectors(3)))
+            assert np.array_equal(
+                group.keys[0].model_copy().open(Sealed.from_bytes(running.to_bytes())), sum(vectors(3))
+            )
+
+
+@pytest.mark.parametrize("encryption", ["ckks", "paillier"])
+def test_a_value_in_a_spare_slot_is_refused(consortium, encryption):
+    group, values = consortium(encryption, 3), vectors(3)
+    total, key = group.add(group.seal(values)), group.keys[0]
+    longer = SCHEMES[encryption](3).encrypt(key.cipher_secret, np.append(sum(values), 1))
+    with pytest.raises(IntegrityError):
+        key.open(replace(total, ciphertext=longer))
+
+
+def test_the_server_writes_its_sum_without_a_second_copy(consortium):
+    group = consortium("ckks", 3)
+    (upload,) = group.seal(vectors(3, 20 * VALUES_PER_CIPHERTEXT)[:1])
+    running = group.running_sum(upload)
+    running.add(upload)
+    tracemalloc.start()
+    size, (_, peak) = len(running.to_bytes()), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * size

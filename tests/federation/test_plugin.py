@@ -201,6 +201,7 @@ def test_a_handlers_error_stays_at_the_site(encrypted, tmp_path, monkeypatch):
         ({"weighted_by_key": "num-examples"}, "weighted_by_key"),
         ({"min_available_nodes": 6}, "num-supernodes=6"),
         ({"value_range": 8}, "raise `value_range`"),
+        ({"value_range": 1e9}, "from 0.001 to 8192"),
         ({"train_metrics_aggr_fn": max}, "cannot read one site's metrics"),
         ({"encryption": "rot13"}, "ckks, paillier"),
         ({"paillier_bits": 1024}, "from 2048"),

@@ -7,7 +7,9 @@ from flwr.clientapp import ClientApp
 
 from flwr_cardio.crypto.agreement import Terms, new_card
 from flwr_cardio.crypto.identity import Identity
-from flwr_cardio.errors import FederationError, PolicyError
+from flwr_cardio.crypto.packing import Layout
+from flwr_cardio.crypto.summation import Sealed
+from flwr_cardio.errors import FederationError, PolicyError, ProtocolError
 from flwr_cardio.federation.local_engine import LocalGrid
 from flwr_cardio.federation.mod import encryption_mod
 from flwr_cardio.federation.policy import Policy, simulating_locally
@@ -182,3 +184,37 @@ def test_the_default_policy_wants_encryption_and_three_sites(encryption, sites):
     terms = Terms(encryption=encryption, members=tuple(new_card(Identity.generate()) for _ in range(sites)))
     with pytest.raises(PolicyError):
         Policy(sites).check(terms)
+
+
+@pytest.mark.parametrize(("round_", "value_range"), [(1, 2.0**45 / 35), (2, 4.0)], ids=["huge", "changed"])
+def test_the_server_cannot_probe_a_site_with_the_range(round_, value_range):
+    reasons = []
+
+    def probe(message, deliver):
+        if not (is_for(message, 0, round_) or is_for(message, 3, round_)):
+            return deliver(message)
+        words, sums = disclose(message.content, Request)
+        conventions = words.conventions.model_copy(update={"value_range": value_range})
+        message.content[ENVELOPE] = enclose(words.model_copy(update={"conventions": conventions}), sums)
+        reply = deliver(message)
+        reasons.append(reply.has_error() and reply.error.reason)
+        return reply
+
+    Network(probe).train(rounds=2, value_range=8)
+    assert reasons == [ProtocolError.public] * 2
+
+
+def test_a_site_that_connects_late_can_replay_every_model():
+    class Late(Network):
+        def get_node_ids(self):
+            return list(self.contexts)[: 4 if (0, 4) in self.received else 3]
+
+    def count(message, deliver):
+        if is_for(message, 3, 5):
+            sums = map(Sealed.from_bytes, disclose(message.content, Request)[1])
+            models.extend(total for total in sums if Layout.from_bytes(total.subject).has_model)
+        return deliver(message)
+
+    models = []
+    Late(count).train(rounds=5, replay_missed=True)
+    assert len(models) == 4
