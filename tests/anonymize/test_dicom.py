@@ -138,9 +138,9 @@ def test_a_phase_that_only_a_private_tag_gives_still_orders_the_cine(source, out
     assert np.array_equal(open_cohort(out).cases[0].source.read().images, images)
 
 
-def lettered(image, size, value):
+def lettered(image, size, value, text="SMITH, Bill 1961"):
     mask = Image.new("L", image.shape[::-1])
-    ImageDraw.Draw(mask).text((3, 3), "SMITH, Bill 1961", 255, ImageFont.load_default(size))
+    ImageDraw.Draw(mask).text((3, 3), text, 255, ImageFont.load_default(size))
     return (image + (value - image) * (np.asarray(mask) / 255)).round()
 
 
@@ -152,6 +152,10 @@ def test_lettering_is_found_and_a_heart_is_not(size, value):
     assert has_lettering(np.rot90(lettered(image, size, value)))
     assert not has_lettering(image)
     assert not has_lettering(image.clip(max=value / 8))
+
+
+def test_digits_without_a_straight_stroke_are_found():
+    assert has_lettering(lettered(np.pad(heart()[0][0, 2], (20, 0)), 12, 1000, "0836290"))
 
 
 def test_files_that_may_show_text_are_held_back_and_listed(source, out):

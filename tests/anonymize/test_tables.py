@@ -117,6 +117,8 @@ def test_pseudonyms_are_keyed_and_the_order_says_nothing(run, tmp_path, monkeypa
     columns = {"patient": ["A", "A", "B", "C"], "age": ["3", "3", "2", "1"]}
     first = run(columns, ["age"], pseudonymize=["patient"])[1]
     assert len({row["patient"] for row in first} - set("ABC")) == 3
+    many = run({"patient": list("ABCDEFGHIJ"), "age": ["3"] * 10}, ["age"], pseudonymize=["patient"])[1]
+    assert [row["patient"] for row in many] == sorted(row["patient"] for row in many)
     assert run({name: own[::-1] for name, own in columns.items()}, ["age"], pseudonymize=["patient"])[1] == first
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another site"))
     assert not {row["patient"] for row in first} & {

@@ -98,6 +98,8 @@ def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> 
     if len(distinct) < rules.k:
         counted = f", counted by `{', '.join(person)}`" if person else ""
         raise DataError(f"The table has {len(distinct)} people{counted}, so k = {rules.k} cannot be met. Add people.")
+    # From here on, each step handles codes and distinct values, not every cell's text.
+    table = table.astype("category")
     dropped = dict(_to_drop(table, rules, person, len(distinct)))
     attributes = [
         under_hierarchy(table[name], rules.hierarchies[name])
@@ -117,24 +119,25 @@ def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> 
     for attribute in attributes:
         codes = attribute.codes[order]
         cells, penalty = attribute.release(codes, starts), attribute.penalty(codes, starts) @ sizes / len(table)
-        released[attribute.name] = np.array(cells.texts, object)[groups]
+        released[attribute.name] = pd.Categorical(cells.texts).take(groups)
         columns.append(Generalisation(attribute, cells, float(penalty)))
     for name in rules.pseudonymize:
         if secret is None:
             raise SettingsError("Pseudonyms need a secret.")
         names = {value: "" if value.casefold() in BLANKS else secret.pseudonym(value) for value in table[name].unique()}
-        released[name] = table[name].map(names)
+        # As categories they would sort like the names that they replace.
+        released[name] = table[name].astype(str).map(names)
     verify(released, [attribute.name for attribute in attributes], people, rules)
     if not rules.keep_order:
         # The original order may be that of names or of birth dates. This one says nothing that the rows do not.
         released = released.iloc[np.lexsort([pd.factorize(released[name], sort=True)[0] for name in released][::-1])]
-    released = released.reset_index(drop=True)
+    released = released.reset_index(drop=True).astype(object)
     return Release(released, columns, groups, people, person, dropped, list(_warnings(released, rules, unnamed)))
 
 
 def verify(released: pd.DataFrame, quasi: Sequence[str], people: Codes, rules: Rules) -> None:
     """Counts anew from the released text, in which a blank and a `*` are values like any other."""
-    classes = released.groupby(list(quasi), sort=False).ngroup().to_numpy()
+    classes = released.groupby(list(quasi), sort=False, observed=True).ngroup().to_numpy()
     counts = {"people": (pd.Series(people), rules.k)}
     if rules.sensitive:
         values = pd.Series(_folded(released[rules.sensitive]))
