@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from flwr_cardio.crypto.fixed_point import MAX_SITES
@@ -22,12 +22,12 @@ Value = bool | int | float | str
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
-PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "dp.ledger", "init", "out")
+PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "dp.ledger", "table.schema", "init", "out")
 
 
 @dataclass(frozen=True, config=CHECKS)
 class DataSettings:
-    path: str = Field(default="", description="Folder of studies. Empty: the built-in phantom.")
+    path: str = Field(default="", description="Folder of studies or tables, or one table. Empty: synthetic data.")
     patients: int = Field(default=120, ge=1, le=100_000, description="Size of the phantom cohort.")
     dirichlet_alpha: float = Field(
         default=0.0, ge=0, description="Label skew between sites: 0.1 is severe, 10 is mild. 0: deal patients evenly."
@@ -79,6 +79,27 @@ class LstmSettings:
     dropout: float = Field(default=0.2, ge=0, lt=1, description="Dropout after each LSTM layer.")
 
 
+Names = Annotated[str, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)]
+
+
+@dataclass(frozen=True, config=CHECKS)
+class TableSettings:
+    schema: str = Field(default="", description="YAML or JSON file that declares the columns. Empty: infer them.")
+    label: str = Field(default="", description="The column to predict.")
+    threshold: str = Field(default="", description="Makes two classes of a numeric label: up to this, and above.")
+    columns: Names = Field(default="", description="For files without a header row, every column's name: `[a,b,c]`.")
+    site: str = Field(default="", description="The column that names each row's hospital. Empty: each file is one.")
+    patient: str = Field(default="", description="The column that says whose row it is. Empty: found by its heading.")
+    split: str = Field(default="", description="A column that marks each row `train` or `test`.")
+    quasi: Names = Field(default="", description="The columns to which `anonymity.k` applies: `[age,sex]`.")
+    balance: bool = Field(default=False, description="Make every class count the same in training, however rare.")
+    ridge: float = Field(
+        default=15.0, ge=0, description="Penalty on squared weights, shared by all rows. Not under DP."
+    )
+    hidden: int = Field(default=32, ge=1, le=2048, description="Width of each of the MLP's two hidden layers.")
+    rows: int = Field(default=1000, ge=1, le=1_000_000, description="Size of the synthetic table.")
+
+
 Epochs = Annotated[int, Field(ge=1, le=1000, description="Passes over a site's examples in each round.")]
 BatchSize = Annotated[int, Field(ge=1, description="Examples in a step.")]
 Optimiser = Annotated[Literal["sgd", "adamw", "muon"], Field(description="What takes a site's own steps.")]
@@ -121,11 +142,14 @@ class UnetSettings(TrainSettings):
 
 @dataclass(frozen=True, config=CHECKS)
 class Settings:
-    task: str = Field(default="cine", description="What to learn: `cine`, or a task that another package adds.")
+    task: str = Field(default="cine", description="What to learn: `cine`, `table`, or one that another package adds.")
     segmenter: Literal["auto", "kmeans", "unet"] = Field(
         default="auto", description="`unet` trains one first; `auto` takes that of `init` as it is, or else k-means."
     )
-    model: str = Field(default="mf_lstm", description="`mf_lstm`, a plain `lstm`, or one that another package adds.")
+    model: str = Field(
+        default="mf_lstm",
+        description="`mf_lstm`, `lstm`, or one that another package adds. For tables, `logistic` (default) or `mlp`.",
+    )
     init: str = Field(default="", description="An earlier run's `model` or `folds` folder to start from.")
     init_classifier: bool = Field(default=True, description="`false`: take only the segmenter from `init`.")
     sites: int = Field(
@@ -172,6 +196,7 @@ class Settings:
     dp: DpSettings = DpSettings()
     imaging: ImagingSettings = ImagingSettings()
     lstm: LstmSettings = LstmSettings()
+    table: TableSettings = TableSettings()
     train: TrainSettings = TrainSettings()
     unet: UnetSettings = UnetSettings()
 

@@ -21,6 +21,7 @@ from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Preprocessor
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.settings import DEFAULT_SITES, Settings
+from flwr_cardio.training.table import check_settings
 
 OUTPUTS = Path("outputs")
 
@@ -35,10 +36,14 @@ class Outcome:
 
 def simulate(settings: Settings) -> Outcome:
     """Relative paths start at the working directory."""
-    settings = settings.replace({"sites": settings.sites or DEFAULT_SITES}).with_absolute_paths()
+    settings = settings.with_absolute_paths()
     if settings.out:
         prepare_output(Path(settings.out))
-    _preprocess(settings)
+    if settings.task == "table":
+        settings = settings.replace({"sites": _check_tables(settings)})
+    else:
+        settings = settings.replace({"sites": settings.sites or DEFAULT_SITES})
+        _preprocess(settings)
     settings = settings.replace({"out": settings.out or str(new_folder())})
     if settings.engine == "flower":
         run_on_flower(settings)
@@ -47,6 +52,15 @@ def simulate(settings: Settings) -> Outcome:
         threads = joblib.cpu_count() if settings.segmenter == "unet" else 1
         run_locally(server_app.app, LocalGrid(client_app.app, settings.sites, settings.flatten(), threads=threads))
     return Outcome(Path(settings.out), json.loads(Path(settings.out, "metrics.json").read_bytes()))
+
+
+def _check_tables(settings: Settings) -> int:
+    """Read them first, since these messages can name cells. Returns the number of sites."""
+    check_settings(settings)
+    sites = deal_cohort(settings, settings.sites)
+    warn_of_cohort(Cohort((), warnings=sites[0].warnings))
+    warn_of_skipped(sites[0].skipped)
+    return len(sites)
 
 
 def _preprocess(settings: Settings) -> None:

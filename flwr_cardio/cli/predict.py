@@ -20,10 +20,14 @@ def predict(
     labels: Labels = None,
     spacing: SpacingText = "",
 ) -> None:
-    """Diagnose each study under PATH, and report its volumes and ejection fraction."""
+    """Diagnose each study under PATH, and report its volumes and ejection fraction. Or classify a table's rows."""
     from flwr_cardio.api.predict import predict
     from flwr_cardio.data.options import ReadingOptions
+    from flwr_cardio.models.table import is_table_model
 
+    if is_table_model(model):
+        _predict_rows(path, model, as_json)
+        return
     predictions = predict(path, model, ReadingOptions.parse(labels, masks, label_map, spacing))
     if as_json:
         print(json.dumps([asdict(prediction) for prediction in predictions], indent=1))
@@ -40,4 +44,18 @@ def predict(
             ]
             for p in predictions
         ),
+    )
+
+
+def _predict_rows(path: Path, model: Path, as_json: bool) -> None:
+    from flwr_cardio.api.predict_table import predict_table
+
+    rows = predict_table(path.expanduser(), model)
+    if as_json:
+        print(json.dumps([vars(row) for row in rows], indent=1))
+        return
+    named = rows[0].patient is not None
+    print_table(
+        ["Row", *["Patient"] * named, "Prediction", *rows[0].probabilities],
+        ([r.row, *[r.patient] * named, r.label, *(f"{value:.2f}" for value in r.probabilities.values())] for r in rows),
     )

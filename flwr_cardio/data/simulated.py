@@ -1,8 +1,9 @@
 """One cohort, real or phantom, dealt out to simulated hospitals."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
@@ -11,8 +12,11 @@ from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.splits import assign_folds, deal_to_sites, hash_folds
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case
-from flwr_cardio.errors import DataError
-from flwr_cardio.settings import DataSettings, Settings
+from flwr_cardio.errors import DataError, SettingsError
+from flwr_cardio.settings import DEFAULT_SITES, DataSettings, Settings
+
+if TYPE_CHECKING:
+    from flwr_cardio.data.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class SiteData:
     skipped: Sequence[Skipped] = ()
     warnings: Sequence[str] = ()
     """About the cohort as a whole. Like `skipped`, they name patients and must not leave the site."""
+    schema: "Schema | None" = None
+    """Where the cases are a table's rows."""
+    unit: str = "studies"
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """For the report, where the data itself decided the sites or the test patients."""
 
     def split(self, fold: int | None) -> tuple[list[Case], list[Case]]:
         """The cases to train on and to test on. With no fold, all are trained on."""
@@ -37,6 +46,8 @@ class SiteData:
 
 def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     """Folds are drawn before sites, so runs that differ only in their sites are tested on the same patients."""
+    if settings.task == "table":
+        return _deal_rows(settings, sites)
     if settings.data.path:
         cohort = _labelled_cohort(settings.data)
         cases = cohort.cases
@@ -63,6 +74,34 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     # What was never dealt goes to the first site, so that it is counted once.
     first = SiteData(shards[0], folds, classes, cohort.skipped, [*cohort.warnings, *copies])
     return [first, *(SiteData(shard, folds, classes) for shard in shards[1:])]
+
+
+def _deal_rows(settings: Settings, sites: int) -> list[SiteData]:
+    """Rows stay at their own hospital, unless one site pools them all. With `sites` 0, the tables say how many."""
+    from flwr_cardio.data.tables.cohort import open_tables  # pandas is slow to import
+
+    cohort = open_tables(settings)
+    schema, hospitals = cohort.schema, {name: n for n, name in enumerate(sorted(set(cohort.hospitals)))}
+    facts = {"Tested on": f"the rows that `{schema.split}` marks"} if schema.split else {}
+    if len(hospitals) > 1 and sites != 1:
+        each = f"one for each `{schema.site}`" if schema.site else "one for each file"
+        if sites not in (0, len(hospitals)) or settings.data.dirichlet_alpha:
+            raise SettingsError(
+                f"The data has {len(hospitals)} hospitals, {each}, so its rows are not dealt out. Use that many sites "
+                "or nodes, or `sites=1` to pool them, and no `data.dirichlet_alpha`."
+            )
+        sites, homes = len(hospitals), [hospitals[name] for name in cohort.hospitals]
+        facts["Sites"] = f"{sites}, simulated, {each}"
+    else:
+        sites, labels = sites or DEFAULT_SITES, {case.patient: str(case.label) for case in cohort.cases}
+        dealt = deal_to_sites(labels, sites, settings.seed, alpha=settings.data.dirichlet_alpha)
+        homes = [dealt[case.patient] for case in cohort.cases]
+    shards: list[list[Case]] = [[] for _ in range(sites)]
+    for case, home in zip(cohort.cases, homes, strict=True):
+        shards[home].append(case)
+    first = SiteData(shards[0], cohort.folds(settings), schema.classes, schema=schema, unit="rows", facts=facts)
+    others = [replace(first, cases=shard) for shard in shards[1:]]
+    return [replace(first, skipped=cohort.skipped, warnings=cohort.warnings), *others]
 
 
 def _labelled_cohort(settings: DataSettings) -> Cohort:

@@ -34,7 +34,7 @@ def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mappi
     folds = [journal.latest("evaluation", n) for n in tasks]
     findings = tasks[first].findings({name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]})
     report = TrainingReport(
-        facts={**_facts(site, cohort["studies"]), **findings.facts, **_privacy_facts(privacy)},
+        facts={**_facts(site, cohort["studies"]), **site.data.facts, **findings.facts, **_privacy_facts(privacy)},
         synthetic=not site.settings.data.path,
         scores=findings.scores,
         segmentation=findings.segmentation,
@@ -64,7 +64,7 @@ def write_results(site: Site, notebook: Notebook, costs: Sequence[Sequence[Mappi
 def _warnings(site: Site, journal: Journal, costs: Sequence[Sequence[Mapping[str, Any]]]) -> Iterator[str]:
     cohorts = [journal.latest("cohort", stage) for stage in range(len(site.stages))]
     if left_out := cohorts[-1]["left out"]:
-        yield f"Studies left out as unusable: {left_out}."
+        yield f"{site.data.unit.capitalize()} left out as unusable: {left_out}."
     if short := sum(bool(cost["absent_sites"]) for rounds in costs for cost in rounds):
         yield f"Rounds that went on without every site: {short}."
     if any(cohort.get("sites tested", site.sites) < site.sites for cohort in cohorts):
@@ -89,8 +89,9 @@ def _privacy_warnings(privacy: Mapping[str, Any] | None) -> Iterator[str]:
 def _facts(site: Site, studies: int) -> dict[str, str]:
     settings = site.settings
     alpha = settings.data.dirichlet_alpha
+    invented = "synthetic " if site.data.schema else "phantom "
     return {
-        "Data": f"{studies} studies" if settings.data.path else f"{studies} phantom studies",
+        "Data": f"{studies} {'' if settings.data.path else invented}{site.data.unit}",
         "Sites": f"{site.sites}, simulated, " + (f"label skew (alpha {alpha:g})" if alpha else "dealt evenly"),
         "Tested on": (
             f"every patient, in {settings.folds} folds" if settings.folds > 1 else f"one patient in {HOLD_OUT_PARTS}"
@@ -107,7 +108,7 @@ def _metrics(site: Site, report: TrainingReport, cohort: Mapping[str, int]) -> d
         "facts": report.facts,
         "synthetic": report.synthetic,
         "sites": site.sites,
-        "studies": cohort["studies"],
+        site.data.unit: cohort["studies"],
         "left_out": cohort["left out"],
         "warnings": report.warnings,
         "trainings": [

@@ -55,6 +55,7 @@ class Site:
                 held_out_name(self.settings, self.data.folds, fold),
                 load_init(self.settings, self.data.folds, fold),
                 earlier,
+                self.data.schema,
             )
             return build_task(self.stages[stage].task, setup)
 

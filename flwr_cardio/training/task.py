@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from flwr_cardio.anonymize.covariates import Hierarchy
 from flwr_cardio.data.study import Case
+from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.data.tree import group_by
 from flwr_cardio.files import write_atomically
 from flwr_cardio.models.folder import TrainedModel
@@ -53,6 +54,8 @@ class Setup:
     init: TrainedModel | None = None
     earlier: Mapping[str, Weights] = field(default_factory=dict)
     """The models of this fold's earlier stages, by task."""
+    schema: Schema | None = None
+    """Where the cases are a table's rows."""
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,19 @@ from collections.abc import Callable
 from flwr_cardio.plugins import look_up
 from flwr_cardio.training.cine import CineDiagnosis
 from flwr_cardio.training.segmentation import Segmentation
+from flwr_cardio.training.table import TableClassification
 from flwr_cardio.training.task import Setup, Task
 
-TASKS: dict[str, Callable[[Setup], Task]] = {"diagnosis": CineDiagnosis, "segmentation": Segmentation}
+TASKS: dict[str, Callable[[Setup], Task]] = {
+    "diagnosis": CineDiagnosis,
+    "segmentation": Segmentation,
+    "table": TableClassification,
+}
 
 
 def build_task(name: str, setup: Setup) -> Task:
-    return TASKS[name](setup) if name in TASKS else look_up("task", name, {"cine": CineDiagnosis})(setup)
+    return (
+        TASKS[name](setup)
+        if name in TASKS
+        else look_up("task", name, {"cine": CineDiagnosis, "table": TableClassification})(setup)
+    )

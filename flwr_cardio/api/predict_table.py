@@ -1,0 +1,63 @@
+"""Classify a table's rows with a trained model."""
+
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from flwr_cardio.anonymize.rows import banded
+from flwr_cardio.data.cohort import warn_of_studies
+from flwr_cardio.data.tables.rows import encode, read_rows
+from flwr_cardio.errors import DataError, ModelError
+from flwr_cardio.models.table import TableModel
+from flwr_cardio.progress import log
+
+
+@dataclass(frozen=True)
+class RowPrediction:
+    row: int
+    """As a spreadsheet numbers it."""
+    patient: str | None
+    label: str
+    probabilities: dict[str, float]
+    warnings: list[str]
+
+
+def predict_table(path: Path, model: Path) -> list[RowPrediction]:
+    """A prediction for each row, in the file's order. The label plays no part."""
+    trained = TableModel.load(model)
+    schema = trained.card.table
+    if trained.card.synthetic:
+        log.warning("This model was trained on synthetic rows; its answers say nothing about real patients.")
+    if not path.is_file():
+        raise DataError(f"This model takes a table, and {path} is no file. Give a CSV or Excel file.")
+    table = read_rows(path, schema)
+    if absent := [name for name in schema.columns if name not in table]:
+        raise DataError(f"{path.name} lacks {', '.join(absent)}. Add each column, with `?` where it is not known.")
+    if table.empty:
+        raise DataError(f"{path.name} has no rows. Add one for each patient.")
+    rows, outside = encode(table, schema, path.name, strict=False)
+    with torch.inference_mode():
+        logits = trained(torch.from_numpy(banded(rows, schema) if trained.card.banded else rows))
+    if not logits.isfinite().all():
+        raise ModelError("The model gives no finite answer, so its weights are damaged. Copy or train it again.")
+    doubts = [
+        f"`{name}` is beyond the model's range." if column.range else f"`{name}` is a new category, taken as missing."
+        for name, column in schema.columns.items()
+    ] + ["No input is known."]
+    marks = np.column_stack([outside, np.isnan(rows).all(axis=1)]).tolist()
+    patients = table[schema.patient].tolist() if schema.patient in table else [None] * len(table)
+    predictions = [
+        RowPrediction(
+            row,
+            patient,
+            schema.classes[values.index(max(values))],
+            dict(zip(schema.classes, values, strict=True)),
+            list(compress(doubts, marked)),
+        )
+        for row, patient, values, marked in zip(table.index, patients, logits.softmax(1).tolist(), marks, strict=True)
+    ]
+    warn_of_studies((f"row {prediction.row}", prediction.warnings) for prediction in predictions)
+    return predictions

@@ -1,0 +1,121 @@
+"""The labelled rows of one or more tables, as cases."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from flwr_cardio.data.splits import assign_folds, hash_folds
+from flwr_cardio.data.study import Case, Skipped
+from flwr_cardio.data.tables import synthetic
+from flwr_cardio.data.tables.inference import complete
+from flwr_cardio.data.tables.rows import Row, as_codes, as_numbers, encode, is_blank, read_rows, refuse
+from flwr_cardio.data.tables.schema import Schema, declared_schema, fold
+from flwr_cardio.errors import DataError, LeakError, SettingsError
+from flwr_cardio.settings import Settings
+
+SUFFIXES = (".csv", ".tsv", ".data", ".xlsx", ".xls")
+SPLITS = ("test", "train")
+"""In the order of their folds: a run without cross-validation tests on fold 0."""
+
+
+@dataclass
+class TableCohort:
+    schema: Schema
+    warnings: list[str]
+    cases: list[Case] = field(default_factory=list)
+    hospitals: list[str] = field(default_factory=list)
+    """For each case, its file, or its value in the site column."""
+    skipped: list[Skipped] = field(default_factory=list)
+    given_folds: dict[str, int] = field(default_factory=dict)
+
+    def folds(self, settings: Settings) -> Mapping[str, int]:
+        if self.schema.split:
+            return self.given_folds
+        if not settings.dp.epsilon:
+            return assign_folds({c.patient: str(c.label) for c in self.cases}, settings.parts, settings.split_seed)
+        # A row's number would change when another row is removed; its content does not.
+        keys = {c.patient: c.patient if self.schema.patient else c.source.fingerprint() for c in self.cases}
+        by_key = hash_folds(keys.values(), settings.parts, settings.split_seed)
+        return {patient: by_key[key] for patient, key in keys.items()}
+
+
+def open_tables(settings: Settings) -> TableCohort:
+    if settings.init or settings.segmenter == "unet":
+        raise SettingsError("`init` and `segmenter` are for cine studies. Leave them out with `task=table`.")
+    if settings.data.path:
+        schema = declared_schema(settings.table)
+        tables = {file.name: read_rows(file, schema) for file in _files(Path(settings.data.path))}
+    else:
+        schema = synthetic.SCHEMA
+        tables = {"synthetic": synthetic.synthetic_table(settings.table.rows, settings.seed)}
+    # The first file's spelling of a heading holds for all.
+    usual = {fold(name): name for table in reversed(tables.values()) for name in table.columns}
+    tables = {file: table.rename(columns=lambda name: usual[fold(name)]) for file, table in tables.items()}
+    pooled = pd.concat(tables.values(), ignore_index=True).fillna("")
+    cohort = TableCohort(*complete(schema, pooled, private=bool(settings.dp.epsilon)))
+    if cohort.schema.split and settings.folds > 1:
+        raise SettingsError("A split column fixes the test rows. Leave out either it or `folds`.")
+    for file, table in tables.items():
+        _add(cohort, table, file)
+    if len({case.label for case in cohort.cases}) < 2:
+        raise DataError(f"Training needs rows of at least two classes of `{cohort.schema.label}`. Check the label.")
+    cohort.warnings += _doubts(cohort)
+    return cohort
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    files = [f for f in sorted(path.glob("*")) if f.suffix.casefold() in SUFFIXES and not f.name.startswith((".", "~"))]
+    if not files:
+        raise DataError(f"There is no table at {path}. Give a CSV or Excel file, or a folder with one for each site.")
+    return files
+
+
+def _add(cohort: TableCohort, table: pd.DataFrame, file: str) -> None:
+    schema = cohort.schema
+    for name in schema.roles:
+        if name not in table:
+            raise DataError(f"{file} has no column `{name}`. Add it, or move the file out of the folder.")
+        blank = is_blank(table[name])
+        cohort.skipped += [Skipped(f"{file}, row {row}", f"Its `{name}` is blank.") for row in table.index[blank]]
+        table = table[~blank]
+    values, outside = encode(table, schema, file, strict=True)
+    cohort.warnings += [f"{file} has no `{name}`, so it counts as missing." for name in outside if name not in table]
+    cohort.warnings += [
+        f"In {file}, values of `{name}` beyond its range count as its ends: {count}."
+        for name, count in outside.sum().items()
+        if count
+    ]
+    ids = [f"{file}, row {row}" for row in table.index]
+    patients = table[schema.patient].map(fold).tolist() if schema.patient else ids
+    labels = _labels(table[schema.label], schema, file)
+    cohort.cases += map(Case, ids, patients, map(Row, values), labels)
+    cohort.hospitals += table[schema.site].map(fold).tolist() if schema.site else [file] * len(table)
+    if schema.split:
+        folds = as_codes(table[schema.split], SPLITS)
+        refuse(table[schema.split], folds < 0, file, "`train` or `test`")
+        for row, patient, own in zip(ids, patients, folds.tolist(), strict=True):
+            if cohort.given_folds.setdefault(patient, own) != own:
+                raise LeakError(f"The patient of {row} has both training and test rows. Put all on one side.")
+
+
+def _labels(cells: "pd.Series[str]", schema: Schema, file: str) -> list[str]:
+    if schema.threshold is None:
+        codes = as_codes(cells, schema.classes)
+        refuse(cells, codes < 0, file, f"one of {', '.join(schema.classes)}")
+    else:
+        values = as_numbers(cells)
+        refuse(cells, np.isnan(values), file, "a number")
+        codes = (values > schema.threshold).astype(np.intp)
+    return [schema.classes[code] for code in codes.tolist()]
+
+
+def _doubts(cohort: TableCohort) -> Iterator[str]:
+    owners = Counter(row for row, _ in {(case.source.fingerprint(), case.patient) for case in cohort.cases})
+    if copies := owners.total() - len(owners):
+        yield f"Rows whose inputs repeat another patient's: {copies}. If they are copies, the scores are too high."

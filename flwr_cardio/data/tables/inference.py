@@ -1,0 +1,110 @@
+"""Filling in what a schema leaves open from the rows, which only a simulation without DP may do."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from flwr_cardio.anonymize.tables.identifiers import person_columns, suspect
+from flwr_cardio.data.sheet import find_columns
+from flwr_cardio.data.tables.rows import as_numbers, is_blank
+from flwr_cardio.data.tables.schema import MAX_CATEGORIES, Column, Schema, fold
+from flwr_cardio.errors import DataError, SettingsError
+
+LABEL_HEADINGS = ("label", "target", "outcome", "diagnosis", "class")
+QUASI_KINDS = ("age", "sex", "height_cm", "weight_kg")
+MAX_CLASSES = 20
+
+
+def complete(schema: Schema, table: pd.DataFrame, *, private: bool) -> tuple[Schema, list[str]]:
+    """`table` holds every site's rows. Also returns a warning for each column that was left out."""
+    schema = _with_roles(schema, table)
+    if private and not (schema.columns and (schema.classes or schema.threshold is not None)):
+        raise SettingsError(
+            "Under DP nothing may be learnt from the rows without noise. Give a `table.schema` that declares the "
+            "`classes`, and the `range` or `categories` of each input under `columns`."
+        )
+    schema = schema.model_copy(update={"classes": _classes(schema, table[schema.label])})
+    left_out = {} if schema.columns else dict(_no_inputs(schema, table))
+    if not schema.columns:
+        columns = {name: _column(table[name]) for name in table.columns if name not in (*left_out, *schema.roles)}
+        usual = [name for kind, name in find_columns(list(columns)).items() if kind in QUASI_KINDS]
+        schema = schema.model_copy(update={"columns": columns, "quasi": schema.quasi or tuple(usual)})
+    _check(schema)
+    return schema, [f"`{name}` is no input, since {reason}." for name, reason in left_out.items()]
+
+
+def _with_roles(schema: Schema, table: pd.DataFrame) -> Schema:
+    listed = f"The columns are: {', '.join(table.columns[:30])}."
+    labels = [schema.label] if schema.label else [name for name in table.columns if fold(name) in LABEL_HEADINGS]
+    if len(labels) != 1:
+        raise SettingsError(f"Name the column to predict as `table.label`. {listed}")
+    # Doubled, so that a heading such as `id` counts whether or not its values repeat.
+    # Of a name in several parts one is taken, which may merge two people but never splits one.
+    patient = schema.patient or ["", *person_columns(pd.concat([table, table]))][-1]
+    schema = schema.model_copy(update={"label": labels[0], "patient": patient})
+    if absent := [name for name in (*schema.roles, *schema.columns, *schema.quasi) if name not in table]:
+        raise SettingsError(
+            f"No table has a column `{absent[0]}`. {listed} Without a header row, name them in `table.columns`."
+        )
+    return schema
+
+
+def _classes(schema: Schema, cells: "pd.Series[str]") -> tuple[str, ...]:
+    if schema.threshold is not None:
+        if len(schema.classes) not in (0, 2):
+            raise SettingsError("A threshold makes two classes. Name two in the schema, or none.")
+        return schema.classes or (f"at most {schema.threshold:g}", f"above {schema.threshold:g}")
+    classes = schema.classes or _categories(cells)
+    if len(classes) < 2 or (len(classes) > MAX_CLASSES and not schema.classes):
+        raise DataError(
+            f"The label `{schema.label}` has {len(classes)} different values, and needs 2 to {MAX_CLASSES}. Choose "
+            "another `table.label`, or cut a number in two with `table.threshold`."
+        )
+    return classes
+
+
+def _no_inputs(schema: Schema, table: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    people = table[schema.patient].nunique() if schema.patient else len(table)
+    for name in table.columns.difference(schema.roles, sort=False):
+        cells = table[name][~is_blank(table[name])]
+        if cells.empty:
+            yield name, "it is empty"
+        elif found := suspect(cells, people):
+            yield name, f"it looks like {found.reason}"
+        elif cells.nunique() > 20 and np.mean(np.diff(as_numbers(cells)) == 1) > 0.9:
+            yield name, "it counts the rows"
+        elif not _is_numeric(cells) and len(_categories(cells)) > MAX_CATEGORIES:
+            yield name, f"it has more than {MAX_CATEGORIES} categories"
+
+
+def _is_numeric(cells: "pd.Series[str]") -> bool:
+    return bool(np.isfinite(as_numbers(cells[~is_blank(cells)])).mean() > 0.5)
+
+
+def _column(cells: "pd.Series[str]") -> Column:
+    if not _is_numeric(cells):
+        return Column(categories=_categories(cells))
+    values = as_numbers(cells)
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    # Rounded outwards, so that the model does not record the most extreme patient's value.
+    unit = 10.0 ** math.floor(math.log10(high - low or 1))
+    return Column(range=(unit * math.floor(low / unit), unit * (math.floor(high / unit) + 1)))
+
+
+def _categories(cells: "pd.Series[str]") -> tuple[str, ...]:
+    """Each in its commonest spelling."""
+    spellings = {fold(text): text for text in cells[~is_blank(cells)].value_counts().index[::-1]}
+    return tuple(spellings[key] for key in sorted(spellings))
+
+
+def _check(schema: Schema) -> None:
+    if not schema.columns:
+        raise DataError("No column is left to learn from. Declare the inputs in a `table.schema`.")
+    if both := [name for name in schema.roles if name in schema.columns or schema.roles.count(name) > 1]:
+        raise SettingsError(f"`{both[0]}` can be only one of an input, the label, the patient, the site and the split.")
+    if stray := [name for name in schema.quasi if name not in schema.columns]:
+        raise SettingsError(f"The quasi-identifier `{stray[0]}` is no input. Declare it under `columns`, or omit it.")
+    if odd := [name for name, weight in schema.weights.items() if name not in schema.classes or weight <= 0]:
+        raise SettingsError(f"Correct `weights.{odd[0]}`: give positive numbers for {', '.join(schema.classes)}.")

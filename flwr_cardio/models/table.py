@@ -1,0 +1,113 @@
+"""Logistic regression or an MLP over encoded rows, and its model folder."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+
+from flwr_cardio import __version__
+from flwr_cardio.data.tables.schema import Schema
+from flwr_cardio.errors import ModelError
+from flwr_cardio.files import write_atomically
+from flwr_cardio.models.folder import CARD_NAME
+from flwr_cardio.models.weights import get_weights, set_weights
+
+WEIGHTS_NAME = "table.safetensors"
+# In standard deviations, so that one mistyped value cannot decide a step.
+INPUT_LIMIT = 6
+LEAST_DEVIATION = 1e-3
+
+
+class TableCard(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: Literal[1] = 1
+    task: Literal["table"] = "table"
+    written_by: str = __version__
+    synthetic: bool
+    table: Schema
+    banded: bool
+    """Whether it takes quasi-identifiers in public bands."""
+    hidden: int
+    """The width of the MLP's two layers; 0 for logistic regression."""
+
+
+class TableModel(nn.Module):
+    """A value that is not known counts as the mean, and sets a flag of its column from which the model can learn."""
+
+    mean: Tensor
+    log_deviation: Tensor
+    """Logarithms keep their precision in the encrypted sum, and stay within its range."""
+    log_weights: Tensor
+    """Of each class in the loss."""
+    log10_rows: Tensor
+    """How many it is trained on, at all sites together; 0 under DP."""
+
+    def __init__(self, card: TableCard) -> None:
+        super().__init__()
+        self.card, schema = card, card.table
+        columns = [column for column in schema.columns.values() for _ in range(column.width)]
+        self._numbers = torch.tensor([column.range is not None for column in columns])
+        self._starts = [span.start for span in schema.spans.values()]
+        self.register_buffer("mean", torch.tensor([0.0 if column.range else 1 / column.width for column in columns]))
+        self.register_buffer("log_deviation", torch.zeros(len(columns)))
+        self.register_buffer("log_weights", torch.tensor([schema.weights.get(c, 1.0) for c in schema.classes]).log())
+        self.register_buffer("log10_rows", torch.zeros(1))
+        inputs, hidden = len(columns) + len(self._starts), card.hidden
+        layers = [nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()] if hidden else []
+        self.body = nn.Sequential(*layers)
+        self.head = nn.Linear(hidden or inputs, len(schema.classes))
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        standard = ((rows - self.mean) / self.log_deviation.exp()).nan_to_num().clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        logits: Tensor = self.head(self.body(torch.cat([standard, rows[:, self._starts].isnan()], dim=1)))
+        return logits
+
+    @torch.no_grad()
+    def fit_scale(self, totals: Mapping[str, NDArray[Any]], *, balance: bool) -> None:
+        """Categories are only centred: scaling would magnify a rare one."""
+        count, total, squares = torch.tensor(totals["moments"], dtype=torch.float64)
+        mean = total / count.clamp(min=1)
+        deviation = (squares / count.clamp(min=1) - mean**2).clamp(min=0).sqrt()
+        self.mean.copy_(mean)
+        self.log_deviation.copy_(deviation.where(self._numbers & (deviation > LEAST_DEVIATION), 1).log())
+        log_counts = torch.tensor(totals["classes"], dtype=torch.float32).clamp(min=1).log()
+        self.log10_rows.copy_(log_counts.exp().sum().log10())
+        if balance:
+            self.log_weights.copy_((log_counts.exp().mean().log() - log_counts).clamp(max=INPUT_LIMIT))
+        prior = log_counts + self.log_weights
+        self.head.bias.copy_((prior - prior.mean()).clamp(-INPUT_LIMIT / 2, INPUT_LIMIT / 2))
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / WEIGHTS_NAME, safetensors.numpy.save(dict(get_weights(self))))
+        write_atomically(folder / CARD_NAME, self.card.model_dump_json(indent=2).encode())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        folder = _model_folder(folder)
+        try:
+            model = cls(TableCard.model_validate_json((folder / CARD_NAME).read_bytes()))
+            set_weights(model, safetensors.numpy.load_file(folder / WEIGHTS_NAME))
+        except (OSError, RuntimeError, ValueError, safetensors.SafetensorError) as error:
+            raise ModelError(f"{folder} holds no sound table model. Copy it again, or upgrade flwr-cardio.") from error
+        return model.eval()
+
+
+def is_table_model(folder: Path) -> bool:
+    try:
+        return bool(json.loads((_model_folder(folder) / CARD_NAME).read_bytes())["task"] == "table")
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def _model_folder(folder: Path) -> Path:
+    folder = folder.expanduser()
+    return folder / "model" if (folder / "model").is_dir() else folder

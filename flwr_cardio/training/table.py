@@ -1,0 +1,137 @@
+"""Classifying the rows of a clinical table."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from flwr_cardio.anonymize.rows import banded, k_anonymous
+from flwr_cardio.data.study import Case
+from flwr_cardio.data.tables.rows import Row
+from flwr_cardio.errors import SettingsError
+from flwr_cardio.models.table import TableCard, TableModel
+from flwr_cardio.report.content import Scores
+from flwr_cardio.settings import Settings, TrainSettings
+from flwr_cardio.training.metrics import score
+from flwr_cardio.training.task import Examples, Findings, Setup, Task, Totals
+
+# Multiples of `train.server_learning_rate`: with fewer layers, each weight has further to go.
+LOGISTIC_STEP = 3
+MLP_STEP = 1
+# The share of `table.ridge` on each of the MLP's layers, whose shrinkage multiplies.
+MLP_RIDGE = 0.2
+# Under DP a site's step grows with its size. Only its direction is used, so it is kept far inside `value_range`.
+PRIVATE_STEP = 0.01
+# Under DP, about the norm of a badly mistaken row's gradient, in units of the default `dp.clip`.
+PRIVATE_GRADIENT = 2
+POOR_RECALL = 0.5
+
+
+class TableClassification(Task):
+    loss_by_example = True
+    draws_only_from_generator = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        assert setup.schema is not None
+        settings, self._schema = setup.settings, setup.schema
+        check_settings(settings)
+        self._private = bool(settings.dp.epsilon)
+        self._card = TableCard(
+            synthetic=not settings.data.path,
+            table=self._schema,
+            banded=self.hierarchy is not None,
+            hidden=settings.table.hidden if settings.model == "mlp" else 0,
+        )
+
+    @property
+    def train_settings(self) -> TrainSettings:
+        train = self.setup.settings.train
+        return replace(
+            train,
+            server_learning_rate=train.server_learning_rate * (MLP_STEP if self._card.hidden else LOGISTIC_STEP),
+            learning_rate=train.learning_rate * (PRIVATE_STEP if self._private and train.method == "signum" else 1),
+        )
+
+    def examples(self, cases: Sequence[Case]) -> Examples:
+        width = sum(column.width for column in self._schema.columns.values())
+        rows = np.array([cast(Row, case.source).values for case in cases], np.float32).reshape(-1, width)
+        return Examples(
+            torch.from_numpy(banded(rows, self._schema) if self._card.banded else rows),
+            torch.tensor([self._schema.classes.index(str(case.label)) for case in cases], dtype=torch.int64),
+            torch.from_numpy(pd.factorize(np.array([case.patient for case in cases], object))[0]),
+        )
+
+    def training_examples(self, cases: Sequence[Case]) -> Examples:
+        examples = self.examples(cases)
+        if self._private:
+            return examples
+        assert examples.patients is not None
+        k = self.setup.settings.anonymity.k
+        rows = k_anonymous(examples.inputs.numpy(), examples.patients.numpy(), self._schema, k)
+        return Examples(torch.from_numpy(rows), examples.targets)
+
+    # Each row is encoded and banded by the schema alone, so all can be made at once.
+    private_examples = unseen_examples = examples
+
+    def describe(self, examples: Examples) -> Totals:
+        rows = examples.inputs.double()
+        return {
+            "moments": torch.stack([rows.isfinite().sum(0), rows.nansum(0), rows.square().nansum(0)]).numpy(),
+            "classes": examples.targets.bincount(minlength=len(self._schema.classes)).numpy(),
+        }
+
+    def build_model(self, description: Totals | None) -> nn.Module:
+        model = TableModel(self._card)
+        if description is not None:
+            model.fit_scale(description, balance=self.setup.settings.table.balance)
+        return model
+
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        assert isinstance(model, TableModel)
+        # Opacus's hooks make torch warn unless the inputs take gradients too.
+        inputs = inputs.detach().requires_grad_(self._private)
+        losses = nn.functional.cross_entropy(model(inputs), targets, model.log_weights.exp(), reduction="none")
+        if self._private:
+            return losses * PRIVATE_GRADIENT / math.sqrt(len(self._schema.columns))
+        ridge = self.setup.settings.table.ridge * (MLP_RIDGE if self._card.hidden else 1)
+        squares = torch.stack([weight.square().sum() for weight in model.parameters() if weight.ndim > 1]).sum()
+        return losses + ridge / 2 * squares * (-math.log(10) * model.log10_rows).exp()
+
+    def findings(self, totals: Totals) -> Findings:
+        scores, k = score(totals, self._schema.classes), self.setup.settings.anonymity.k
+        support = totals["confusion"].sum(axis=1)
+        treatment = "in public bands" if self._private or k == 1 else f"{k}-anonymous at each site" if k else "exact"
+        facts = {
+            "Model": "MLP" if self._card.hidden else "logistic regression",
+            "Label": self._schema.label,
+            "Inputs": ", ".join(self._schema.columns),
+            "Quasi-identifiers": f"{', '.join(self._schema.quasi)}: {treatment}" if self._schema.quasi else "none",
+            "Accuracy of always answering the commonest class": f"{support.max() / support.sum():.3f}",
+        }
+        return Findings(scores, facts=facts, warnings=list(self._warnings(scores)))
+
+    def save(self, model: nn.Module, folder: Path) -> None:
+        assert isinstance(model, TableModel)
+        model.save(folder)
+
+    def _warnings(self, scores: Scores) -> Iterator[str]:
+        missed = [
+            name for name, own in scores.per_class.items() if own["support"] and (own["recall"] or 0) < POOR_RECALL
+        ]
+        if missed and not self.setup.settings.table.balance and not self._schema.weights:
+            remedy = "Give the schema `weights`" if self._private else "Set `table.balance=true`"
+            yield f"Most rows of these classes were missed: {', '.join(missed)}. {remedy} to make rare ones count more."
+
+
+def check_settings(settings: Settings) -> None:
+    if settings.model not in ("logistic", "mlp", Settings().model):
+        raise SettingsError(f"There is no model `{settings.model}` for tables. Choose `logistic` or `mlp`.")
+    if settings.dp.epsilon and settings.table.balance:
+        raise SettingsError("Under DP the classes cannot be counted for `table.balance`. Give the schema `weights`.")

@@ -1,0 +1,137 @@
+"""Tables, from files to predictions."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from typer.testing import CliRunner
+
+from flwr_cardio.api.predict_table import predict_table
+from flwr_cardio.api.simulate import simulate
+from flwr_cardio.cli.main import app
+from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.tables.synthetic import SCHEMA, synthetic_table
+from flwr_cardio.errors import CardioError
+from flwr_cardio.settings import Settings
+from flwr_cardio.training.task import Setup, Task
+from flwr_cardio.training.tasks import build_task
+
+ROWS = synthetic_table(600, 0)
+
+
+@pytest.fixture
+def given(tmp_path):
+    def settings(rows=ROWS, changes=None, *, declared=False):
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        (tmp_path / "schema.json").write_text(SCHEMA.model_dump_json())
+        schema = {"table.schema": str(tmp_path / "schema.json")} if declared else {"table.label": "disease"}
+        paths = {"data.path": str(tmp_path / "rows.csv"), "out": str(tmp_path / "out")}
+        return Settings().replace({"task": "table", **paths, **schema, **(changes or {})})
+
+    return settings
+
+
+def pooled(settings):
+    (site,) = deal_cohort(settings, 1)
+    return site, build_task("table", Setup(settings, site.classes, schema=site.schema))
+
+
+def test_encrypted_federation_finds_scikit_learns_model(given):
+    rows = ROWS[["age", "pressure", "disease"]].assign(side=np.where(np.arange(600) < 500, "train", "test"))
+    settings = given(rows, {"table.split": "side", "anonymity.k": 0, "sites": 2})
+    outcome = simulate(settings)
+    inputs = rows[["age", "pressure"]].to_numpy(float)
+    inputs = (inputs - inputs[:500].mean(0)) / inputs[:500].std(0)
+    # Two logits share each coefficient, which halves the penalty.
+    reference = LogisticRegression(C=2 / settings.table.ridge).fit(inputs[:500], rows.disease[:500])
+    result = CliRunner().invoke(app, ["predict", settings.data.path, "--model", settings.out, "--json"])
+    risks = [row["probabilities"]["yes"] for row in json.loads(result.stdout)]
+    np.testing.assert_allclose(risks, reference.predict_proba(inputs)[:, 1], atol=0.02)
+    assert outcome.metrics["rows"] == 600
+    assert outcome.metrics["accuracy"] == np.mean((np.array(risks[500:]) > 0.5) == (rows.disease[500:] == "yes"))
+
+
+def test_private_mlp_learns_and_saves_nothing_of_the_rows(given, tmp_path):
+    changes = {"dp.epsilon": 8, "model": "mlp", "sites": 2, "rounds": 15, "encryption": "none"}
+    outcome = simulate(given(changes=changes, declared=True))
+    assert outcome.metrics["auc"] > 0.8
+    assert json.loads((outcome.folder / "model/model.json").read_text())["table"] == SCHEMA.model_dump(mode="json")
+
+    ROWS.head(2).assign(pain=["new", "?"]).drop(columns="disease").to_excel(tmp_path / "new.xlsx", index=False)
+    new, unknown = predict_table(tmp_path / "new.xlsx", outcome.folder)
+    assert "new category" in new.warnings[0]
+    assert not unknown.warnings
+
+
+def test_each_file_is_a_site_whatever_its_form(given, tmp_path):
+    folder = tmp_path / "sites"
+    folder.mkdir()
+    first, second = ROWS[ROWS.pain != "typical"], ROWS[ROWS.pain == "typical"]
+    first.to_csv(folder / "a.csv", index=False, header=False, sep=";")
+    second.iloc[:, ::-1].rename(columns=str.upper).to_excel(folder / "b.xlsx", index=False)
+    sites = deal_cohort(given(changes={"data.path": str(folder), "table.columns": list(ROWS)}), 0)
+    clean, _ = pooled(given(pd.concat([first, second])))
+    assert [len(site.cases) for site in sites] == [len(first), len(second)]
+    np.testing.assert_array_equal(
+        [case.source.values for site in sites for case in site.cases], [case.source.values for case in clean.cases]
+    )
+
+
+def test_identifiers_are_no_inputs_and_a_patient_stays_together(given):
+    rows = ROWS.assign(patient_id=np.arange(600) // 3, phone="555", n=range(600), ward=["A", "B"] * 300)
+    site, _ = pooled(given(rows, {"table.site": "ward"}))
+    assert list(site.schema.columns) == list(SCHEMA.columns)
+    assert len(site.folds) == 200
+    assert [len(site.cases) for site in deal_cohort(given(rows, {"table.site": "ward"}), 0)] == [300, 300]
+
+
+def test_k_people_share_their_quasi_identifiers(given):
+    site, task = pooled(given(ROWS.assign(patient_id=np.arange(600) // 2), {"anonymity.k": 7}))
+    seen = pd.DataFrame(task.training_examples(site.cases).inputs[:, :3].numpy())
+    people = seen.assign(who=[case.patient for case in site.cases]).groupby([0, 1, 2]).who.nunique()
+    assert people.min() >= 7
+    assert len(people) > 5
+    assert task.training_examples(site.cases[:12]).inputs[:, :3].isnan().all()
+
+
+def test_under_dp_no_patient_affects_another(given):
+    def made(rows):
+        site, task = pooled(given(rows, {"dp.epsilon": 1}, declared=True))
+        return task.training_examples(site.cases), [site.folds[case.patient] for case in site.cases]
+
+    (every, folds), (fewer, fewer_folds) = made(ROWS), made(ROWS[1:])
+    torch.testing.assert_close(every.inputs[1:], fewer.inputs, equal_nan=True, rtol=0, atol=0)
+    assert folds[1:] == fewer_folds
+
+    site, task = pooled(given(ROWS[:30].assign(patient_id=np.arange(30) // 3), {"dp.epsilon": 1}, declared=True))
+    ours, one_by_one = task.private_examples(site.cases), Task.private_examples(task, site.cases)
+    torch.testing.assert_close(vars(ours), vars(one_by_one), equal_nan=True)
+
+
+def test_balance_finds_a_rare_class(given):
+    changes = {"table.label": "pressure", "table.threshold": 155, "sites": 1, "rounds": 10, "encryption": "none"}
+    plain, balanced = (simulate(given(changes=changes | {"table.balance": on})).metrics for on in (False, True))
+    assert plain["per_class"]["above 155"]["recall"] < 0.2 < 0.4 < balanced["per_class"]["above 155"]["recall"]
+    assert any("table.balance" in warning for warning in plain["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "changes", "declared", "message"),
+    [
+        (ROWS, {"dp.epsilon": 1}, False, "Give a `table.schema`"),
+        (ROWS, {"table.label": "ill"}, False, "No table has a column `ill`"),
+        (ROWS, {"table.label": "age"}, False, "table.threshold"),
+        (ROWS, {"model": "lstm"}, False, "`logistic` or `mlp`"),
+        (ROWS, {"table.site": "sex", "sites": 3}, False, "2 hospitals"),
+        (ROWS, {"table.patient": "age"}, True, "only one of"),
+        (ROWS.assign(pain="sharp"), {}, True, "`sharp` in row 2 .* not one of none"),
+        (ROWS.assign(age="old"), {}, True, "`old` in row 2 .* not a number"),
+        (ROWS.assign(id=1, side=["train", "test"] * 300), {"table.split": "side"}, True, "both training and test"),
+    ],
+)
+def test_refusals_name_the_cause(given, rows, changes, declared, message):
+    with pytest.raises(CardioError, match=message):
+        simulate(given(rows, changes, declared=declared))
