@@ -63,6 +63,7 @@ def deidentify(
     if path.name.upper() == "DICOMDIR":
         path = path.parent
     check_apart([path, *filter(None, [labels])], [out])
+    check_apart([path], [secret and secret.expanduser()])
     files, held_back = list_files(path)
     warnings: list[str] = []
     tables = _read_sheets(files, labels, warnings)
@@ -76,14 +77,14 @@ def deidentify(
     people = _people(found, Sheets([row for rows in tables.values() for row in rows]), key)
     jobs = [_Job(item.file, people[item.exam], names.add(item.file, item.uid)) for item in found]
     names.add_patients(people)
-    _prepare(out, {MANIFEST_NAME, LABELS_NAME, *(job.path for job in jobs)})
+    by_name = group_by(tables, lambda file: MANIFEST_NAME if file.name.casefold() == MANIFEST_NAME else LABELS_NAME)
+    _prepare(out, {job.path for job in jobs}, set(by_name))
     refused = list(chain.from_iterable(map_on_all_cores(partial(_copy, out, key, options), _batches(jobs), "Writing")))
     held_back += refused
     if len(refused) == len(jobs):
         reasons = "".join(f"\n  {item.path}: {item.reason}" for item in held_back[:REASONS_SHOWN])
         raise DataError(f"{path} holds no DICOM image that can be released. Give the scanner's own export.{reasons}")
 
-    by_name = group_by(tables, lambda file: MANIFEST_NAME if file.name.casefold() == MANIFEST_NAME else LABELS_NAME)
     # A labels sheet may use the names that a manifest gives, so the manifest goes first.
     for name in sorted(by_name, key=lambda name: name != MANIFEST_NAME):
         rows = [row for file in by_name[name] for row in tables[file]]
@@ -131,8 +132,10 @@ def _people(found: Sequence[_Found], sheets: Sheets, secret: Secret) -> dict[Exa
     return people
 
 
-def _prepare(out: Path, planned: set[str]) -> None:
+def _prepare(out: Path, images: set[str], sheets: set[str]) -> None:
     """Whatever else lay in the folder would be taken for de-identified."""
+    # Sheets are written last, so one that has no image beside it is the user's own.
+    planned = images | sheets if any((out / image).exists() for image in images) else images
     for file in _files_in(out):
         if file.name.startswith(".") and file.suffix == ".part":
             continue

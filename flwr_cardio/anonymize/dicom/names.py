@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -16,7 +17,10 @@ from flwr_cardio.data.labels import DIAGNOSIS, listing
 from flwr_cardio.data.sheet import Row
 from flwr_cardio.data.tree import File, group_by, lineage
 
-SHORTEST_NAME = 3
+SHORTEST_NAME = 2
+# A label that this many people have is a class, such as "long QT", even if a patient is called Long.
+PEOPLE_IN_A_CLASS = 5
+_DATE_OR_CONTACT = re.compile(r"\d+[-/.]\d+[-/.]\d+|\D\d{4}|\d{4}\D|@")
 
 
 class Names:
@@ -42,15 +46,18 @@ class Names:
     def add_patients(self, exams: Iterable[Exam]) -> None:
         for exam in exams:
             self._aliases[exam.patient] = patient_pseudonym(exam.patient, self._secret)
-            self._personal.update(_words(exam.name), [exam.patient.casefold()])
+            # Shorter parts of an ID could as well be a class's number.
+            self._personal.update(_words(exam.name), (w for w in _words(exam.patient) if len(w) > SHORTEST_NAME))
 
     def sheet(self, rows: Sequence[Row], warnings: list[str], *, with_characteristics: bool) -> bytes:
         """Only the columns that training reads, and only the rows about these files."""
         self._aliases |= {row.patient: self._secret.pseudonym(row.patient) for row in rows if row.path and row.patient}
         folded = {name.casefold(): new for name, new in self._aliases.items()}
+        sizes = Counter(label for label, _ in {(row.label, row.patient or row.path) for row in rows})
         records, left_out = [], []
         for row in rows:
-            base, visit = re.findall(r"(?s)^(.*?)(_\d+)?$", row.patient)[0]
+            # A longer ending is no count of visits, and may be a date.
+            base, visit = re.findall(r"(?s)^(.*?)(_\d\d?)?$", row.patient)[0]
             of_a_visit = self._aliases[base] + visit if base in self._aliases else ""
             patient = row.patient and (self._aliases.get(row.patient) or folded.get(row.patient.casefold(), of_a_visit))
             path = self._paths.get(row.path, "")
@@ -58,8 +65,8 @@ class Names:
                 left_out.append(row)
                 continue
             label = row.label
-            if not DIAGNOSIS.fullmatch(label) and self._personal.intersection(_words(label)):
-                warnings.append(f"The label in {row} holds a patient's name or ID, and was left blank.")
+            if sizes[label] < PEOPLE_IN_A_CLASS and self._is_personal(label):
+                warnings.append(f"The label in {row} seems to hold a name, an ID or a date, and was left blank.")
                 label = ""
             known = {**vars(row.covariates), "age": row.covariates.age and min(row.covariates.age, OLDEST_AGE)}
             cells = {name: "" if value is None else str(value) for name, value in known.items() if with_characteristics}
@@ -70,6 +77,10 @@ class Names:
         # The sheet's own order may be that of the names.
         table = table.sort_values(list(table.columns))
         return as_csv(table[[name for name in table.columns if name in ("patient", "label") or table[name].any()]])
+
+    def _is_personal(self, label: str) -> bool:
+        named = self._personal.intersection(_words(label))
+        return not DIAGNOSIS.fullmatch(label) and bool(named or _DATE_OR_CONTACT.search(label))
 
     def _rename_folder(self, folder: str) -> str:
         """A name that is a diagnosis stays, and one that an export made still looks like one."""

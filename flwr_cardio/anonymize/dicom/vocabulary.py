@@ -16,6 +16,7 @@ SPIRAL CENTRIC SEGMENTED REVERSE SINGLE PARTIAL FULL FREQUENCY COMBINATION SENSE
 REALTIME PROSPECTIVE RETROSPECTIVE PACED ECG VCG INTERVAL QRS LOOP PVC BREATH HOLD NAVIGATOR GATING BELT TRACKING
 IEC FDA MHW NORMAL FIRST SECOND LEVEL WHOLE LOCAL ACCELERATION THROUGH PLANE
 BINARY FRACTIONAL LABELMAP PROBABILITY OCCUPANCY AUTOMATIC SEMIAUTOMATIC MANUAL UNDEFINED TEMPORAL TILED SPARSE
+SE IR GR EP RM SK SS SP MP NO RG CG FC FS MR CT OT ND GE HU US RR TM DB WS
 13C 19F 23NA 31P ISO 10918 14495 15444
 """
 _SCANNERS = """
@@ -26,17 +27,19 @@ ARTIST EXPLORER PIONEER PREMIER VOYAGER ACHIEVA DSTREAM INGENIA AMBITION ELITION
 TITAN GALAN ORIAN
 """
 WORDS = frozenset((_TERMS + _SCANNERS).split())
-# Most of the standard's own terms, such as GR, SS or 2D, are this short.
-ANY_WORD_LENGTH = 2
+# Such as M, T1 or 2D. Two letters may be a name, and pairs of digits a date.
+_TOO_SHORT_TO_TELL = re.compile(r"[A-Za-z0-9]|[A-Za-z][0-9]|[0-9][A-Za-z]")
 _SIEMENS_SEQUENCE = re.compile(r"\*?(tfi|tfl|fl|fi|tse|tir|se|h|ep[a-z]{0,3})[a-z]{0,2}[23]d\d{0,2}[a-z]?\d{0,3}")
 
 
 def known_words(text: str, stand_in: Callable[[str], str]) -> str:
     def replace(match: re.Match[str]) -> str:
         word = match[0]
-        return word if word.isascii() and (len(word) <= ANY_WORD_LENGTH or word.upper() in WORDS) else stand_in(word)
+        known = word.isascii() and (_TOO_SHORT_TO_TELL.fullmatch(word) or word.upper() in WORDS)
+        return word if known else stand_in(word)
 
-    return re.sub(r"[^ _\\.,-]+", replace, text)
+    # A small number on its own counts stacks, or is a code.
+    return text if re.fullmatch(r"[0-9]{2}", text) else re.sub(r"[^ _\\.,-]+", replace, text)
 
 
 def sequence_name(text: str, stand_in: Callable[[str], str]) -> str:

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from flwr_cardio.anonymize.tables.values import DATE
 from flwr_cardio.data.table import BLANKS
@@ -19,17 +21,23 @@ class Suspicion(NamedTuple):
 
 _OWNER = r"(patient|pat|pt|subject|participant|person|study|case|record|visit|encounter|admission|hospital|user|member)"
 _NUMBER = r"(id|no|nr|num|number|code|key)"
+_PATIENT_NUMBER = (
+    r"(patient|pazient|pacient)[a-z]{0,2} ?(nummer|nr|id)|(id|numero|num|codice) (de |du |del )?(patient|pa[cz]iente)"
+    r"|nhc|ipp|bsn|cpr|cpf|dni|pesel|personnummer|codice fiscale"
+)
 # Matched against a heading's words, in lower case and without accents.
 HEADINGS = {
-    r"\b(sur|first|last|full|given|family|middle|maiden|nick|fore|vor|nach|user|[fl]|patient|pat)?names?\b"
-    r"|\b(initials|nom|prenom|nombre|apellidos?|cognome|naam|kin|spouse)\b"
+    r"(names?|naam|namn|navn)\b|姓名|氏名"
+    r"|\b(initials|nom|prenom|nombre|apellidos?|(cog|sobre)?nome|nazwisko|imie|фамилия|имя|фио|kin|spouse)\b"
     r"|^(doctor|physician|gp|consultant|cardiologist|surgeon|operator|contact)$": Suspicion("a name"),
     r"address|\b(addr|street|adresse|strasse|anschrift|direccion|rue)\b": Suspicion("an address"),
     r"e ?mail|phone|\b(mail|tel|telefon|mobile|fax|url|ip)\b": Suspicion("a way to reach someone"),
     rf"\b(id|ids|uid|uuid|guid|pid|mrn|ssn|nhs|iban|identifier|passport|accession|serial|licen[cs]e)\b"
     rf"|\b({_OWNER}|account|insurance|policy|security|chart|card) ?{_NUMBER}\b|social security"
+    rf"|\b({_PATIENT_NUMBER}|(fall|aufnahme|versicherten|dossier) ?(nummer|nr|id))\b"
     r"|^(patient|subject|participant|person|path|file ?(name|path)?|folder)$": Suspicion("a record number"),
-    r"\b(notes?|comments?|remarks?|free text)\b": Suspicion("free text"),
+    r"\b(notes?|comments?|remarks?|free text)\b"
+    r"|\b(befund|anamnese|freitext|bemerkung(en)?|kommentar|commentaires?|observaciones)\b": Suspicion("free text"),
     r"\b(zip|zipcode|post ?code|postal|plz|city|town|county|latitude|longitude)\b": Suspicion("a place", True),
     r"\b(dob|dod|date|birthday|birthdate|born|geburtsdatum)\b": Suspicion("a date", True),
 }
@@ -42,7 +50,7 @@ CONTENTS = {
 }
 # Best first. A bare `id` may number rows, so it counts only if it repeats.
 PERSON_HEADINGS = (
-    rf"(patient|pat|pt|subject|participant|person|member) ?({_NUMBER}|identifier)?|pid",
+    rf"(patient|pat|pt|subject|participant|person|member) ?({_NUMBER}|identifier)?|pid|{_PATIENT_NUMBER}",
     rf"(mrn|ssn|nhs|medical record|social security|national) ?{_NUMBER}?",
     rf"id|(record|study|case|hospital|chart) ?{_NUMBER}",
     r"(patient )?e ?mail( address)?",
@@ -52,6 +60,15 @@ NAME_PART = r"(patient )?(first|last|given|family|sur|fore) ?name"
 # Of people: a column with more different values than this says who, rather than what.
 PERSONAL_SHARE = 0.5
 CELLS_SAMPLED = 2000
+# Surnames repeat in a large table, but unlike categories they leave many values that stand alone.
+MANY_LONE_VALUES = 20
+SENTENCE = re.compile(r"(?s)(\S+\s+){6}.*")
+# For finding people by content. Ages and weights drift between visits, by up to this share of the column's range.
+DRIFT = 0.1
+MAX_ROWS_A_PERSON = 50
+FEW_CATEGORIES = 5
+AGREEING_SHARE = 0.8
+BY_CHANCE = 0.001
 
 
 def suspect(cells: "pd.Series[str]", people: int) -> Suspicion | None:
@@ -59,11 +76,13 @@ def suspect(cells: "pd.Series[str]", people: int) -> Suspicion | None:
     by_heading = next((found for pattern, found in HEADINGS.items() if re.search(pattern, heading)), None)
     if by_heading and not by_heading.generalisable:
         return by_heading
-    values = [value for value in cells.unique().tolist() if value.casefold() not in BLANKS]
+    counts = cells.value_counts(sort=False)
+    values = [value for value in counts.index.tolist() if value.casefold() not in BLANKS]
+    lone = counts.index[counts == 1].tolist()
     # One address among a million cells is enough.
     worded = "\n".join(value for value in values if len(value) > 5 and not value.replace(".", "").isdecimal())
     by_content = (found for pattern, found in CONTENTS.items() if re.search(pattern, worded, re.IGNORECASE))
-    return next(by_content, None) or by_heading or _by_variety(values, min(people, int((cells != "").sum())))
+    return next(by_content, None) or by_heading or _by_variety(values, lone, min(people, int((cells != "").sum())))
 
 
 def person_columns(table: pd.DataFrame) -> list[str]:
@@ -76,7 +95,42 @@ def person_columns(table: pd.DataFrame) -> list[str]:
     return parts if len(parts) > 1 and table.duplicated(parts).any() else []
 
 
-def _by_variety(values: list[str], people: int) -> Suspicion | None:
+def person_by_content(table: pd.DataFrame, quasi: Sequence[str], candidates: Sequence[str]) -> list[str]:
+    """The most varied of `candidates` whose repeats come with the same quasi-identifiers, as a patient's visits do."""
+    variety = {name: table[name].nunique() for name in candidates}
+    for name in sorted(candidates, key=lambda name: -variety[name]):
+        if not max(len(table) / MAX_ROWS_A_PERSON, FEW_CATEGORIES) < variety[name] < len(table):
+            continue
+        codes, values = pd.factorize(table[name])
+        # A measurement that was copied to each visit is no identifier, nor is a band of ages.
+        if any(re.fullmatch(r"-?\d+[.,]\d+|\W?\d\d?(\W{1,3}| to )\d\d\W?", value) for value in values.tolist()):
+            continue
+        # Shuffled, since in a table sorted by age any two neighbours agree.
+        random = np.random.default_rng(0)
+        rows = random.permutation(np.flatnonzero(~values.str.casefold().isin(BLANKS)[codes]))
+        rows = rows[np.argsort(codes[rows], kind="stable")]
+        repeat = codes[rows[1:]] == codes[rows[:-1]]
+        agreeing = _alike(table[list(quasi)], rows[1:][repeat], rows[:-1][repeat])
+        if agreeing.sum() > AGREEING_SHARE * len(agreeing):
+            strangers = random.integers(len(table), size=(2, CELLS_SAMPLED))
+            chance = _alike(table[list(quasi)], *strangers).mean()
+            if chance < AGREEING_SHARE**2 and chance ** agreeing.sum() < BY_CHANCE:
+                return [name]
+    return []
+
+
+def _alike(table: pd.DataFrame, rows: NDArray[np.intp], others: NDArray[np.intp]) -> NDArray[np.bool_]:
+    alike = np.ones(len(rows), bool)
+    for name in table:
+        codes, values = pd.factorize(table[name])
+        numbers = pd.to_numeric(pd.Series(values.tolist()), errors="coerce")
+        places = (numbers / (numbers.max() - numbers.min())).to_numpy()[codes]
+        alike &= (codes[rows] == codes[others]) | np.isclose(places[rows], places[others], rtol=0, atol=DRIFT)
+    return alike
+
+
+def _by_variety(values: list[str], lone: list[str], people: int) -> Suspicion | None:
+    """`lone` are the values that only one row has."""
     sample = values[:: len(values) // CELLS_SAMPLED + 1]
 
     def mostly(pattern: str | re.Pattern[str]) -> bool:
@@ -84,17 +138,29 @@ def _by_variety(values: list[str], people: int) -> Suspicion | None:
 
     if mostly(DATE):
         return Suspicion("dates", generalisable=True)
-    if mostly(r"(?s)(\S+\s+){6}.*"):
+    if mostly(SENTENCE) or any(map(SENTENCE.fullmatch, lone)):
         return Suspicion("free text")
-    if len(values) <= max(PERSONAL_SHARE * people, 3):
+    if len(values) <= max(PERSONAL_SHARE * people, 3) and len(lone) <= max(len(values) / 3, MANY_LONE_VALUES):
         return None
-    if mostly(r"\d{5,}") and (len(values) > 0.9 * people or len(set(map(len, sample))) == 1):
+    if mostly(r"(?=(\D*\d){7})\(?\d+([ /()-]+\d+)+|\d+(\.\d+){2,}-?\d*"):
+        return Suspicion("telephone or identity numbers")
+    if len(values) >= people and _serial(values):
+        return Suspicion("a serial number", generalisable=True)
+    one_length = len(set(map(len, sample))) == 1 and len(values) > PERSONAL_SHARE * people
+    if mostly(r"\d{5,}") and (len(values) > 0.9 * people or one_length):
         return Suspicion("a number that few people share", generalisable=True)
     if mostly(r"(?s).*([^\W\d_]{2}|^[^\W\d_]\W?\d{3}).*") and not mostly(r"[<>]?[\d.,]+ ?[a-zA-Z/%]{1,6}"):
         return Suspicion("text that few people share", generalisable=not mostly(r"\D+[ ,^]\D+"))
     return None
 
 
+def _serial(values: list[str]) -> bool:
+    """Whether distinct whole numbers, perhaps after a letter, lie so close that measurements would have had ties."""
+    numbers = [int(match[1]) for value in values if (match := re.fullmatch(r"[^\W\d]?-?(\d{1,18})", value))]
+    # Measurements have about n^2 / (2 range) ties, and where that is five they have none less than once in a hundred.
+    return len(numbers) == len(values) and len(set(numbers)) ** 2 > 10 * (max(numbers) - min(numbers) + 1)
+
+
 def _words(heading: str) -> str:
-    plain = unicodedata.normalize("NFKD", heading).encode("ascii", "ignore").decode()
-    return " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain).lower()))
+    plain = "".join(c for c in unicodedata.normalize("NFKD", heading) if not unicodedata.combining(c))
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain).lower()))

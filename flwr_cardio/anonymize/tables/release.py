@@ -11,7 +11,7 @@ import pandas as pd
 
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.anonymize.tables.attributes import Attribute, Cells, Codes, read_attribute, under_hierarchy
-from flwr_cardio.anonymize.tables.identifiers import person_columns, suspect
+from flwr_cardio.anonymize.tables.identifiers import person_by_content, person_columns, suspect
 from flwr_cardio.anonymize.tables.mondrian import partition
 from flwr_cardio.data.sheet import find_columns
 from flwr_cardio.data.table import BLANKS
@@ -92,14 +92,17 @@ def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> 
     """`table` is of text, as `read_table` gives it. `secret` is needed only for pseudonyms."""
     rules.check(list(table.columns))
     person = rules.person or person_columns(table) or rules.pseudonymize[:1]
-    people = _folded(reduce(lambda a, b: a + " " + b, (table[n] for n in person))) if person else np.arange(len(table))
+    # From here on, each step handles codes and distinct values, not every cell's text.
+    table = table.astype("category")
+    unexplained = [name for name in table.columns if name not in (*rules.quasi, *rules.keep, rules.sensitive)]
+    person = person or person_by_content(table, rules.quasi, unexplained)
+    parts = [table[name].astype(str) for name in person]
+    people = _folded(reduce(lambda a, b: a + " " + b, parts)) if parts else np.arange(len(table))
     # Rows that name nobody may all be one person's.
     unnamed, (people, distinct) = int((people < 0).sum()), pd.factorize(people)
     if len(distinct) < rules.k:
         counted = f", counted by `{', '.join(person)}`" if person else ""
         raise DataError(f"The table has {len(distinct)} people{counted}, so k = {rules.k} cannot be met. Add people.")
-    # From here on, each step handles codes and distinct values, not every cell's text.
-    table = table.astype("category")
     dropped = dict(_to_drop(table, rules, person, len(distinct)))
     attributes = [
         under_hierarchy(table[name], rules.hierarchies[name])
