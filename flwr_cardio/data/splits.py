@@ -20,9 +20,25 @@ def assign_folds(labels: Mapping[str, str], folds: int, seed: int) -> dict[str, 
 
 def hash_folds(patients: Iterable[str], folds: int, seed: int) -> dict[str, int]:
     """Patient to fold by their ID alone, as DP needs: in an even deal, one more patient moves the others."""
-    return {
-        patient: int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode()).digest()) % folds for patient in patients
+    return {patient: _hash(seed, patient) % folds for patient in patients}
+
+
+def hash_sites(labels: Mapping[str, str], sites: int, seed: int, *, alpha: float = 0.0) -> dict[str, int]:
+    """As `deal_to_sites`, by each patient's own ID and class alone. A site may stay empty."""
+    shares = {
+        label: np.random.default_rng(_hash(seed, label)).dirichlet(np.full(sites, alpha))
+        if alpha
+        else np.full(sites, 1 / sites)
+        for label in set(labels.values())
     }
+    borders = {label: own.cumsum()[:-1] for label, own in shares.items()}
+    return {
+        name: int(borders[label].searchsorted(_hash(seed, "site", name) / 2**256)) for name, label in labels.items()
+    }
+
+
+def _hash(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(" ".join(map(str, parts)).encode()).digest())
 
 
 def deal_to_sites(labels: Mapping[str, str], sites: int, seed: int, *, alpha: float = 0.0) -> dict[str, int]:

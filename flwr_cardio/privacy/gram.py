@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from flwr_cardio.errors import SettingsError
+
 
 @dataclass(frozen=True)
 class AffineUse:
@@ -43,6 +45,12 @@ def recording(model: nn.Module) -> Iterator[list[AffineUse]]:
 def clipped_sum(loss: Tensor, uses: Sequence[AffineUse], owners: Tensor, norm: float) -> dict[Tensor, Tensor]:
     """`loss` is a sum over rows, and `owners` numbers each row's patient from 0."""
     rows = len(owners)
+    weights = [weight for use in uses for weight, _ in use.terms]
+    if len(set(weights)) < len(weights) or any(len(use.output) != rows for use in uses):
+        raise SettingsError(
+            "Under DP, a task with `loss_by_example` must run its network once, and give a loss for each row that it "
+            "passes in. Turn `loss_by_example` off."
+        )
     gradients = [_by_time(gradient, rows) for gradient in torch.autograd.grad(loss, [use.output for use in uses])]
     inputs = [[_by_time(tensor, rows) for _, tensor in use.terms] for use in uses]
 

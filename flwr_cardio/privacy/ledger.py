@@ -4,9 +4,11 @@ A charge is on disk before the update that it pays for exists, and is never give
 budget but not overspend it, and a round that is tried again, with new noise, is paid for again.
 """
 
+import os
 import sqlite3
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +21,7 @@ LOCK_SECONDS = 60
 
 @dataclass(frozen=True, kw_only=True)
 class Ledger:
-    """The budget is written with the first charge. A later run may ask for a smaller one, but not a larger."""
+    """`epsilon` and `delta` are the budget of a new ledger. One that exists keeps its own."""
 
     path: Path
     epsilon: float
@@ -44,7 +46,7 @@ class Ledger:
 
     def _refuse_overspending(self, database: sqlite3.Connection, more: Sequence[Mechanism]) -> None:
         charges = _charges(database)
-        for epsilon, delta in {(self.epsilon, self.delta), *database.execute("SELECT epsilon, delta FROM budget")}:
+        for epsilon, delta in database.execute("SELECT epsilon, delta FROM budget").fetchall():
             if (total := epsilon_of([*charges, *more], delta=delta)) > epsilon:
                 raise BudgetError(
                     f"This would take the site's epsilon from {epsilon_of(charges, delta=delta):.3g} to {total:.3g}, "
@@ -55,17 +57,13 @@ class Ledger:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """Holds the write lock throughout, so that concurrent runs cannot both spend the same remainder."""
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.path.exists():
+                self._create()
             with closing(sqlite3.connect(self.path, LOCK_SECONDS, isolation_level=None)) as database, database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
                 (version,) = database.execute("PRAGMA user_version").fetchone()
-                if version == 0:
-                    database.execute("CREATE TABLE budget (epsilon REAL, delta REAL)")
-                    database.execute("CREATE TABLE charges (at TEXT, purpose TEXT, noise REAL, rate REAL, steps INT)")
-                    database.execute("INSERT INTO budget VALUES (?, ?)", (self.epsilon, self.delta))
-                    database.execute(f"PRAGMA user_version = {FORMAT}")
-                elif version != FORMAT:
+                if version > FORMAT:
                     raise BudgetError(f"The ledger {self.path} is from a later version. Upgrade flwr-cardio.")
                 yield database
         except (sqlite3.Error, OSError) as error:
@@ -73,6 +71,19 @@ class Ledger:
                 f"The ledger {self.path} cannot be read or written ({error}), so nothing may leave this site. "
                 "Free its disk, or restore it from a backup."
             ) from error
+
+    def _create(self) -> None:
+        """Whole or not at all, so that an emptied file can never pass for a new ledger."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
+            draft = Path(folder, "ledger")
+            with closing(sqlite3.connect(draft)) as database, database:
+                database.execute("CREATE TABLE budget (epsilon REAL, delta REAL)")
+                database.execute("CREATE TABLE charges (at TEXT, purpose TEXT, noise REAL, rate REAL, steps INT)")
+                database.execute(f"PRAGMA user_version = {FORMAT}")
+                database.execute("INSERT INTO budget VALUES (?, ?)", (self.epsilon, self.delta))
+            with suppress(FileExistsError):
+                os.link(draft, self.path)
 
 
 def _charges(database: sqlite3.Connection) -> list[Mechanism]:

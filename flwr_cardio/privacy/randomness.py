@@ -1,6 +1,7 @@
 """Where sampling and noise come from."""
 
 import os
+import secrets
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +9,23 @@ import torch
 from torch import Tensor
 
 MANTISSA_BITS = 52
+# Where the Mersenne Twister's 624 words, each in 8 bytes, lie in torch's CPU generator state.
+TWISTER_WORDS = slice(24, 24 + 624 * 8)
+TWISTER_STATE_BYTES = 5056
+
+
+def scramble_global_state() -> None:
+    """Make dropout and augmentation secret too.
+
+    Their draws go to patients in order, so one more patient shifts everyone else's. That changes nothing for an
+    observer only if the draws are unknown, and a seed for torch's CPU generator has just 32 bits.
+    """
+    torch.manual_seed(secrets.randbits(63))
+    state = torch.get_rng_state()
+    assert len(state) == TWISTER_STATE_BYTES
+    words = np.frombuffer(os.urandom(624 * 4), np.uint32).astype(np.uint64)
+    state[TWISTER_WORDS] = torch.from_numpy(words.view(np.uint8))
+    torch.set_rng_state(state)
 
 
 class Randomness(Protocol):

@@ -7,7 +7,7 @@ from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.networks import NETWORKS
 from flwr_cardio.privacy.accounting import Mechanism
 from flwr_cardio.privacy.clipping import Clipper, choose_clipper
-from flwr_cardio.privacy.randomness import Randomness, SeededRandomness, SystemRandomness
+from flwr_cardio.privacy.randomness import Randomness, SeededRandomness, SystemRandomness, scramble_global_state
 from flwr_cardio.training.loop import local_optimisers, seeded
 from flwr_cardio.training.task import Examples, Task
 
@@ -25,9 +25,12 @@ def train_privately(
     clipper = choose_clipper(model, loss_by_example=task.loss_by_example, recurrent=recurrent)
     optimisers = local_optimisers(task, model, elapsed)
     patients, owners = torch.unique(examples.patients, return_inverse=True)
+    anchors = {p: p.detach().clone() for p in model.parameters()} if task.train_settings.method == "fedprox" else {}
     model.train()
     with seeded(*seeds):
         randomness: Randomness = SystemRandomness() if dp.secure else SeededRandomness(torch.default_generator)
+        if dp.secure:
+            scramble_global_state()
         for _ in range(mechanism.steps):
             sampled = (randomness.uniform(len(patients)) < mechanism.rate).nonzero()[:, 0]
             sums: dict[Tensor, Tensor] = {
@@ -43,6 +46,9 @@ def train_privately(
             for parameter, total in sums.items():
                 # The site's true size must not scale the step.
                 parameter.grad = torch.empty_like(parameter).copy_(total).div_(mechanism.rate * dp.typical_patients)
+            for parameter, anchor in anchors.items():
+                if parameter.grad is not None:
+                    parameter.grad += task.train_settings.proximal_mu * (parameter.detach() - anchor)
             for optimiser in optimisers:
                 optimiser.step()
 
@@ -52,8 +58,18 @@ def _clipped_sum(
 ) -> dict[Tensor, Tensor]:
     device = next(model.parameters()).device
 
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+
+    def restore_buffers() -> None:
+        for name, kept in buffers.items():
+            model.get_buffer(name).copy_(kept)
+
     def loss(indices: Tensor) -> Tensor:
+        # A layer may note what it sees in a buffer, which no noise covers and later patients would meet.
+        restore_buffers()
         batch = task.augment(examples[indices], torch.default_generator)
         return task.loss(model, batch.inputs.to(device), batch.targets.to(device))
 
-    return clipper(model, loss, torch.unique(owners, return_inverse=True)[1], task.setup.settings.dp.clip)
+    sums = clipper(model, loss, torch.unique(owners, return_inverse=True)[1], task.setup.settings.dp.clip)
+    restore_buffers()
+    return sums

@@ -73,6 +73,11 @@ def test_spending_rises_across_restarts_and_retries_until_refused(tmp_path):
     assert not try_to_charge(ledger(tmp_path, epsilon=50))
 
 
+def test_a_ledger_keeps_the_budget_that_it_began_with(tmp_path):
+    ledger(tmp_path, epsilon=8).charge(ROUND, "a round")
+    assert try_to_charge(ledger(tmp_path, epsilon=0.01))
+
+
 def test_concurrent_runs_cannot_spend_one_remainder_twice(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         paid = sum(pool.map(try_to_charge, [ledger(tmp_path)] * 24))
@@ -96,6 +101,7 @@ def test_a_damaged_or_later_ledger_allows_nothing(tmp_path):
     sqlite3.connect(book.path).execute("PRAGMA user_version = 2").connection.close()
     with pytest.raises(BudgetError, match="later version"):
         book.charge(ROUND, "a round")
-    book.path.write_bytes(b"?" * 5000)
-    with pytest.raises(BudgetError, match="backup"):
-        book.charge(ROUND, "a round")
+    for damage in (b"?" * 5000, b""):
+        book.path.write_bytes(damage)
+        with pytest.raises(BudgetError, match="backup"):
+            book.charge(ROUND, "a round")

@@ -86,6 +86,13 @@ def test_the_model_is_left_as_it_was(clipper, build):
     assert not any(layer._forward_hooks or "forward" in vars(layer) for layer in model.modules())
 
 
+@pytest.mark.parametrize("answer", [lambda m, x: m(x) + m(x), lambda m, x: m(x.repeat(2, 1, 1)).view(2, -1, 4).mean(0)])
+def test_a_loss_whose_rows_are_not_the_networks_is_refused(answer):
+    model, inputs = recurrent(), torch.randn(3, 6, 3)
+    with pytest.raises(SettingsError, match="loss_by_example"):
+        by_gram_matrices(model, lambda rows: answer(model, inputs[rows])[:, 0], torch.arange(3), 1.0)
+
+
 def test_each_model_gets_a_method_that_is_right_for_it():
     assert choose_clipper(dense(), loss_by_example=True, recurrent=False) is by_opacus
     assert choose_clipper(dense(), loss_by_example=False, recurrent=False) is one_at_a_time

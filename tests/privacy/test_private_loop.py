@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import pytest
 import torch
+from scipy import stats
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from flwr_cardio.data.simulated import deal_cohort
-from flwr_cardio.data.splits import hash_folds
+from flwr_cardio.data.splits import hash_folds, hash_sites
 from flwr_cardio.privacy.accounting import Mechanism
+from flwr_cardio.privacy.randomness import scramble_global_state
 from flwr_cardio.settings import Settings
 from flwr_cardio.training.private_loop import train_privately
 from flwr_cardio.training.task import Examples, Setup, Task
@@ -92,3 +94,43 @@ def test_twelve_patients_one_to_a_batch_train_through_empty_batches(cohort):
     before = parameters_to_vector(model.parameters())
     train_privately(task, model, examples, Mechanism(noise=0, rate=1 / 12, steps=12), elapsed=0, seeds=(0,))
     assert 0 < (parameters_to_vector(model.parameters()) - before).norm() < 2
+
+
+def test_dropout_and_augmentation_are_secret_when_the_noise_is():
+    def trained(secure):
+        task = build_task("diagnosis", Setup(Settings().replace({"dp.epsilon": 1, "dp.secure": secure}), "ab"))
+        torch.manual_seed(0)
+        model = task.build_model(None)
+        examples = Examples(torch.ones(2, 20, len(model.mean)), torch.arange(2), torch.arange(2))
+        train_privately(task, model, examples, Mechanism(noise=0, rate=1, steps=1), elapsed=0, seeds=(0,))
+        return parameters_to_vector(model.parameters())
+
+    assert torch.equal(trained(False), trained(False))
+    assert not torch.equal(trained(True), trained(True))
+
+
+def test_scrambling_replaces_more_than_the_seed():
+    with torch.random.fork_rng():
+        scramble_global_state()
+        draws = torch.rand(5000)
+        torch.manual_seed(torch.initial_seed())
+        assert not torch.equal(torch.rand(5000), draws)
+    assert stats.kstest(draws, "uniform").statistic < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_a_buffer_carries_nothing_out():
+    task = Tally(Setup(Settings().replace({"dp.epsilon": 1}), ()))
+    model = task.build_model(None)
+    model.register_buffer("seen", torch.zeros(()))
+    model.register_forward_pre_hook(lambda layer, inputs: setattr(layer, "seen", inputs[0].sum()))
+    train_privately(task, model, task.examples(range(3)), Mechanism(noise=1, rate=1, steps=1), elapsed=0, seeds=(0,))
+    assert model.seen == 0
+
+
+@pytest.mark.parametrize("alpha", [0, 0.3])
+def test_removing_a_patient_moves_no_other_to_another_site(alpha):
+    labels = {str(n): "ab"[n % 2] for n in range(400)}
+    homes = hash_sites(labels, 4, 0, alpha=alpha)
+    assert hash_sites(dict(list(labels.items())[1:]), 4, 0, alpha=alpha).items() < homes.items()
+    assert (max(list(homes.values())[::2].count(site) for site in range(4)) > 75) == bool(alpha)
