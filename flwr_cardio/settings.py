@@ -201,8 +201,8 @@ class Settings:
     unet: UnetSettings = UnetSettings()
 
     def __post_init__(self) -> None:
-        if self.dp.ledger and not self.dp.epsilon:
-            raise SettingsError("Sites that keep a ledger train only under DP. Set `dp.epsilon`.")
+        if self.dp.ledger and not (self.dp.epsilon and self.dp.secure):
+            raise SettingsError("Sites that keep a ledger train only under DP. Set `dp.epsilon` and `dp.secure=true`.")
         if self.imaging.phases % self.lstm.segments:
             raise SettingsError(
                 f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "

@@ -9,10 +9,10 @@ from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
 from flwr_cardio.data.leaks import seal_folds
 from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.splits import assign_folds, deal_to_sites, hash_folds
+from flwr_cardio.data.splits import assign_folds, deal_to_sites, hash_folds, hash_sites
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case
-from flwr_cardio.errors import DataError, SettingsError
+from flwr_cardio.errors import DataError, LeakError, SettingsError, TooFewPatientsError
 from flwr_cardio.settings import DEFAULT_SITES, DataSettings, Settings
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     else:
         patients = {f"phantom{n:05}": phantom.draw_patient(settings.seed, n) for n in range(settings.data.patients)}
         labels, cohort = {name: patient.label for name, patient in patients.items()}, Cohort(())
-    homes = deal_to_sites(labels, sites, settings.seed, alpha=settings.data.dirichlet_alpha)
+    homes = _homes(labels, sites, settings)
     folds = (hash_folds if settings.dp.epsilon else assign_folds)(labels, settings.parts, settings.split_seed)
     if not settings.data.path:
         scanners = [phantom.draw_scanner(settings.seed, site) for site in range(sites)]
@@ -71,9 +71,18 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     for case in cases:
         shards[homes[case.patient]].append(case)
     folds, copies = seal_folds(cases, folds, Store.at(settings.data.cache)) if settings.data.path else (folds, [])
+    if copies and settings.dp.secure:
+        raise LeakError(f"{copies[0]} DP protects a person only under one ID. Remove the duplicates.")
+    if settings.folds == 1 and 0 not in folds.values():
+        raise TooFewPatientsError("No patient falls in the part to test on. Add patients, or change `data.split_seed`.")
     # What was never dealt goes to the first site, so that it is counted once.
     first = SiteData(shards[0], folds, classes, cohort.skipped, [*cohort.warnings, *copies])
     return [first, *(SiteData(shard, folds, classes) for shard in shards[1:])]
+
+
+def _homes(labels: Mapping[str, str], sites: int, settings: Settings) -> dict[str, int]:
+    deal = hash_sites if settings.dp.epsilon else deal_to_sites
+    return deal(labels, sites, settings.seed, alpha=settings.data.dirichlet_alpha)
 
 
 def _deal_rows(settings: Settings, sites: int) -> list[SiteData]:
@@ -94,7 +103,7 @@ def _deal_rows(settings: Settings, sites: int) -> list[SiteData]:
         facts["Sites"] = f"{sites}, simulated, {each}"
     else:
         sites, labels = sites or DEFAULT_SITES, {case.patient: str(case.label) for case in cohort.cases}
-        dealt = deal_to_sites(labels, sites, settings.seed, alpha=settings.data.dirichlet_alpha)
+        dealt = _homes(labels, sites, settings)
         homes = [dealt[case.patient] for case in cohort.cases]
     shards: list[list[Case]] = [[] for _ in range(sites)]
     for case, home in zip(cohort.cases, homes, strict=True):

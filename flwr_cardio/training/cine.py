@@ -19,6 +19,7 @@ from flwr_cardio.models.folder import ModelCard, TrainedModel, build_segmenter
 from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.report.content import Overlay
 from flwr_cardio.report.views import extreme_phases
+from flwr_cardio.settings import TrainSettings
 from flwr_cardio.training.metrics import score
 from flwr_cardio.training.task import Examples, Findings, Setup, Task, Totals
 
@@ -27,6 +28,8 @@ LABEL_SMOOTHING = 0.05
 NOISE_OVER_CYCLE = 0.9
 NOISE_PER_PHASE = 0.5
 NOISY_COPIES = 4
+# Under DP the direction of a step is mostly noise, and only longer steps get anywhere in the same rounds.
+PRIVATE_STEP = 3
 STUDIES_PICTURED = 4
 MODEL_NAMES = {"mf_lstm": "MF-LSTM", "lstm": "LSTM"}
 
@@ -54,6 +57,12 @@ class CineDiagnosis(Task):
         self._warm = init if init and settings.init_classifier and self._card.takes_weights_of(init.card) else None
         self._measured: dict[str, Measured | None] = {}
 
+    @property
+    def train_settings(self) -> TrainSettings:
+        settings = self.setup.settings
+        gain = PRIVATE_STEP if settings.dp.epsilon else 1
+        return replace(settings.train, server_learning_rate=gain * settings.train.server_learning_rate)
+
     def examples(self, cases: Sequence[Case]) -> Examples:
         usable, phases = self._measure(cases), self._card.imaging.phases
         cycles = [cycle_features(item.curves, item.case.covariates, phases) for item in usable]
@@ -80,6 +89,9 @@ class CineDiagnosis(Task):
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         assert isinstance(model, Classifier)
+        if self.setup.settings.dp.epsilon:
+            # DP's own noise regularises more than enough.
+            return super().loss(model, inputs, targets)
         cycles = model.standardise(inputs).repeat(NOISY_COPIES, 1, 1)
         noise = NOISE_OVER_CYCLE * torch.randn_like(cycles[:, :1]) + NOISE_PER_PHASE * torch.randn_like(cycles)
         logits = model.network(cycles + noise)

@@ -70,11 +70,12 @@ def test_only_secure_noise_differs_between_runs(private_run):
 
 
 def test_epsilon_keeps_rising_from_run_to_run_until_the_budget_refuses(private_run, tmp_path):
-    settings = private_run.replace({"dp.ledger": str(tmp_path / "ledgers"), "dp.budget": 3.2})
+    settings = private_run.replace({"dp.ledger": str(tmp_path / "ledgers"), "dp.budget": 3.2, "dp.secure": True})
     first, second = (simulate(settings).metrics["privacy"]["epsilon_all_runs"] for _ in range(2))
     assert 1.98 < first < 2.7 < second < 3.2
     with pytest.raises(BudgetError, match=r"over its budget of 3\.2"):
         simulate(settings.replace({"dp.budget": 100}))
     assert Ledger(path=tmp_path / "ledgers/site-3.sqlite", epsilon=3.2, delta=1e-5).spent() == second
-    with pytest.raises(SettingsError, match="only under DP"):
-        settings.replace({"dp.epsilon": 0})
+    for unprotected in ({"dp.epsilon": 0}, {"dp.secure": False}):
+        with pytest.raises(SettingsError, match="only under DP"):
+            settings.replace(unprotected)
