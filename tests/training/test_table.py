@@ -124,6 +124,7 @@ def test_balance_finds_a_rare_class(given):
         (ROWS, {"dp.epsilon": 1}, False, "Give a `table.schema`"),
         (ROWS, {"table.label": "ill"}, False, "No table has a column `ill`"),
         (ROWS, {"table.label": "age"}, False, "table.threshold"),
+        (pd.DataFrame([[63, 1, 1]], columns=[40, 1, 1]), {}, False, "no header row"),
         (ROWS, {"model": "lstm"}, False, "`logistic` or `mlp`"),
         (ROWS, {"table.site": "sex", "sites": 3}, False, "2 hospitals"),
         (ROWS, {"table.patient": "age"}, True, "only one of"),

@@ -41,10 +41,12 @@ def read_rows(path: Path, schema: Schema) -> pd.DataFrame:
     def is_header(row: Sequence[str]) -> bool:
         return 2 * len(known.keys() & map(fold, row)) > len(known) and sum(map(bool, row)) > 1
 
-    if schema.header:
-        cells = read_table(path, header=False)
-        if not any(map(is_header, cells.head(TOP_ROWS).to_numpy().tolist())):
+    cells = read_table(path, header=False)
+    if not any(map(is_header, cells.head(TOP_ROWS).to_numpy().tolist())):
+        if schema.header:
             return _under_header(cells, schema, path.name)
+        if pd.to_numeric(cells.iloc[0], errors="coerce").notna().mean() > 0.5:
+            raise DataError(f"{path.name} has no header row. Add one, or train with the names in `table.columns`.")
     table = read_table(path, header=is_header).rename(columns=lambda name: known.get(fold(name), name))
     if len(set(map(fold, table.columns))) < table.shape[1]:
         raise DataError(f"Two headings of {path.name} differ only in case or spacing. Rename one.")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Self
 
@@ -15,8 +16,9 @@ MAX_CATEGORIES = 100
 
 
 def fold(text: str) -> str:
-    """One form for the spellings of a heading or a category: case, spacing and `1.0` for `1` make no difference."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(text.casefold().replace("_", " ").split()))
+    """One form for the spellings of a heading or a category: case, spacing, a full stop and `1.0` for `1` aside."""
+    words = unicodedata.normalize("NFKC", text).casefold().replace("_", " ").rstrip(".").split()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(words))
 
 
 class _Declared(BaseModel):
