@@ -102,9 +102,9 @@ def _deal_rows(settings: Settings, sites: int) -> list[SiteData]:
         sites, homes = len(hospitals), [hospitals[name] for name in cohort.hospitals]
         facts["Sites"] = f"{sites}, simulated, {each}"
     else:
-        sites, labels = sites or DEFAULT_SITES, {case.patient: str(case.label) for case in cohort.cases}
-        dealt = _homes(labels, sites, settings)
-        homes = [dealt[case.patient] for case in cohort.cases]
+        sites, keys = sites or DEFAULT_SITES, cohort.keys(settings)
+        dealt = _homes({keys[case.patient]: str(case.label) for case in cohort.cases}, sites, settings)
+        homes = [dealt[keys[case.patient]] for case in cohort.cases]
     shards: list[list[Case]] = [[] for _ in range(sites)]
     for case, home in zip(cohort.cases, homes, strict=True):
         shards[home].append(case)

@@ -105,6 +105,9 @@ def test_under_dp_no_patient_affects_another(given):
     (every, folds), (fewer, fewer_folds) = made(ROWS), made(ROWS[1:])
     torch.testing.assert_close(every.inputs[1:], fewer.inputs, equal_nan=True, rtol=0, atol=0)
     assert folds[1:] == fewer_folds
+    dealt = [deal_cohort(given(rows, {"dp.epsilon": 1}, declared=True), 3) for rows in (ROWS, ROWS[1:])]
+    before, after = ({(n, c.source.fingerprint()) for n, own in enumerate(run) for c in own.cases} for run in dealt)
+    assert after < before
 
     site, task = pooled(given(ROWS[:30].assign(patient_id=np.arange(30) // 3), {"dp.epsilon": 1}, declared=True))
     ours, one_by_one = task.private_examples(site.cases), Task.private_examples(task, site.cases)

@@ -32,13 +32,18 @@ class TableCohort:
     skipped: list[Skipped] = field(default_factory=list)
     given_folds: dict[str, int] = field(default_factory=dict)
 
+    def keys(self, settings: Settings) -> dict[str, str]:
+        """What each patient is dealt by. Under DP never a row's number, which changes when another row is removed."""
+        if self.schema.patient or not settings.dp.epsilon:
+            return {case.patient: case.patient for case in self.cases}
+        return {case.patient: f"{case.source.fingerprint()} {case.label}" for case in self.cases}
+
     def folds(self, settings: Settings) -> Mapping[str, int]:
         if self.schema.split:
             return self.given_folds
         if not settings.dp.epsilon:
             return assign_folds({c.patient: str(c.label) for c in self.cases}, settings.parts, settings.split_seed)
-        # A row's number would change when another row is removed; its content does not.
-        keys = {c.patient: c.patient if self.schema.patient else c.source.fingerprint() for c in self.cases}
+        keys = self.keys(settings)
         by_key = hash_folds(keys.values(), settings.parts, settings.split_seed)
         return {patient: by_key[key] for patient, key in keys.items()}
 
