@@ -128,11 +128,15 @@ def _run_once(config: "DictConfig") -> None:
 
 def _simulate(settings: Settings) -> None:
     from flwr_cardio.api.simulate import simulate
+    from flwr_cardio.progress import log
 
     outcome = simulate(settings)
     scores = outcome.metrics
+    for warning in scores["warnings"]:
+        log.warning("%s", warning)
     low, high = scores["accuracy_interval"]
-    tested = f"{sum(map(sum, scores['confusion']))} studies of unseen {'phantom ' * scores['synthetic']}patients"
+    unit, invented = ("rows", "synthetic ") if settings.task == "table" else ("studies", "phantom ")
+    tested = f"{sum(map(sum, scores['confusion']))} {unit} of unseen {invented * scores['synthetic']}patients"
     print(
         f"Accuracy {scores['accuracy']:.3f} (95% interval {low:.2f} to {high:.2f}), F1 {scores['f1']:.3f}, on {tested}"
     )

@@ -111,6 +111,7 @@ class TableClassification(Task):
         facts = {
             "Model": "MLP" if self._card.hidden else "logistic regression",
             "Label": self._schema.label,
+            "Patients": f"told apart by {self._schema.patient}" if self._schema.patient else "one for each row",
             "Inputs": ", ".join(self._schema.columns),
             "Quasi-identifiers": f"{', '.join(self._schema.quasi)}: {treatment}" if self._schema.quasi else "none",
             "Accuracy of always answering the commonest class": f"{support.max() / support.sum():.3f}",

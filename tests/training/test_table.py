@@ -84,8 +84,59 @@ def test_identifiers_are_no_inputs_and_a_patient_stays_together(given):
     rows = ROWS.assign(patient_id=np.arange(600) // 3, phone="555", n=range(600), ward=["A", "B"] * 300)
     site, _ = pooled(given(rows, {"table.site": "ward"}))
     assert list(site.schema.columns) == list(SCHEMA.columns)
-    assert len(site.folds) == 200
+    assert len({(row // 3, site.folds[case.patient]) for row, case in enumerate(site.cases)}) == 200
     assert [len(site.cases) for site in deal_cohort(given(rows, {"table.site": "ward"}), 0)] == [300, 300]
+
+
+def test_a_header_of_few_columns_is_still_a_header(given, tmp_path):
+    ROWS[["disease", "age"]].to_csv(tmp_path / "few.csv", index=False)
+    site, _ = pooled(given(changes={"data.path": str(tmp_path / "few.csv"), "table.columns": list(ROWS)}))
+    assert list(site.schema.columns) == ["age"]
+
+
+def test_hospitals_number_their_own_patients(given, tmp_path):
+    folder = tmp_path / "sites"
+    folder.mkdir()
+    for n in range(10):
+        own = ROWS[30 * n : 30 * n + 30].assign(patient_id=range(30), side="train" if n else "test")
+        own.to_csv(folder / f"{n}.csv", index=False)
+    site, _ = pooled(given(changes={"data.path": str(folder), "table.split": "side"}))
+    assert len(site.folds) == 300
+    assert list(site.schema.columns) == list(SCHEMA.columns)
+    assert any("tested on at another: 30" in warning for warning in site.warnings)
+
+
+def test_the_hospital_the_split_and_the_labels_copy_are_no_inputs(given):
+    rows = ROWS.assign(Centre=["A", "B"] * 300, part=["Train", "test"] * 300, ill=(ROWS.disease == "no") * 1)
+    site, _ = pooled(given(rows))
+    assert list(site.schema.columns) == list(SCHEMA.columns)
+    assert sum("is no input" in warning for warning in site.warnings) == 3
+
+
+def test_a_hospitals_number_is_no_patient(given):
+    sites = deal_cohort(given(ROWS.assign(hospital_id=[1, 2] * 300), {"table.site": "hospital_id"}), 0)
+    assert [len({case.patient for case in site.cases}) for site in sites] == [300, 300]
+
+
+def test_one_mistyped_age_leaves_the_others_their_bands(given):
+    site, task = pooled(given(ROWS.assign(age=["999", *ROWS.age[1:]])))
+    assert len(task.examples(site.cases).inputs[:, 0].unique()) > 6
+    assert any("`age` beyond its range" in warning for warning in site.warnings)
+
+
+def test_a_declared_class_is_never_blank(given, tmp_path):
+    settings = given(ROWS.assign(disease=["-", "+", "++"] * 200), declared=True)
+    (tmp_path / "schema.json").write_text(SCHEMA.model_copy(update={"classes": ("-", "+", "++")}).model_dump_json())
+    assert len(pooled(settings)[0].cases) == 600
+
+
+def test_the_command_speaks_of_rows_and_shows_warnings(tmp_path, caplog):
+    settings = ["task=table", "table.rows=50", "rounds=1", "dp.epsilon=1", f"out={tmp_path / 'out'}"]
+    result = CliRunner().invoke(app, ["simulate", *settings])
+    assert " rows of unseen synthetic patients" in result.stdout
+    warnings = json.loads((tmp_path / "out/metrics.json").read_text())["warnings"]
+    assert warnings
+    assert all(caplog.messages.count(warning) == 1 for warning in warnings)
 
 
 def test_k_people_share_their_quasi_identifiers(given):
@@ -131,6 +182,8 @@ def test_balance_finds_a_rare_class(given):
         (ROWS, {"model": "lstm"}, False, "`logistic` or `mlp`"),
         (ROWS, {"table.site": "sex", "sites": 3}, False, "2 hospitals"),
         (ROWS, {"table.patient": "age"}, True, "only one of"),
+        (ROWS.assign(hospital_id=[1, 2] * 300), {}, False, "hospitals or patients"),
+        (ROWS.assign(side="test"), {"table.split": "side"}, False, "some rows `train`"),
         (ROWS.assign(pain="sharp"), {}, True, "`sharp` in row 2 .* not one of none"),
         (ROWS.assign(age="old"), {}, True, "`old` in row 2 .* not a number"),
         (ROWS.assign(id=1, side=["train", "test"] * 300), {"table.split": "side"}, True, "both training and test"),

@@ -1,1 +1,1 @@
-"""Clinical tables as training data: their schema, their rows as numbers, and the hospitals that hold them."""
+"""Clinical tables: what their cells hold, their schema, their rows as numbers, and the hospitals that hold them."""

@@ -31,20 +31,21 @@ class TableCohort:
     """For each case, its file, or its value in the site column."""
     skipped: list[Skipped] = field(default_factory=list)
     given_folds: dict[str, int] = field(default_factory=dict)
+    written_ids: dict[str, str] = field(default_factory=dict)
+    """Each patient's ID without their hospital. Equal ones share a fold, since they may be one person after all."""
 
     def keys(self, settings: Settings) -> dict[str, str]:
         """What each patient is dealt by. Under DP never a row's number, which changes when another row is removed."""
         if self.schema.patient or not settings.dp.epsilon:
-            return {case.patient: case.patient for case in self.cases}
+            return self.written_ids
         return {case.patient: f"{case.source.fingerprint()} {case.label}" for case in self.cases}
 
     def folds(self, settings: Settings) -> Mapping[str, int]:
         if self.schema.split:
             return self.given_folds
-        if not settings.dp.epsilon:
-            return assign_folds({c.patient: str(c.label) for c in self.cases}, settings.parts, settings.split_seed)
         keys = self.keys(settings)
-        by_key = hash_folds(keys.values(), settings.parts, settings.split_seed)
+        labels = {keys[case.patient]: str(case.label) for case in self.cases}
+        by_key = (hash_folds if settings.dp.epsilon else assign_folds)(labels, settings.parts, settings.split_seed)
         return {patient: by_key[key] for patient, key in keys.items()}
 
 
@@ -60,7 +61,7 @@ def open_tables(settings: Settings) -> TableCohort:
     # The first file's spelling of a heading holds for all.
     usual = {fold(name): name for table in reversed(tables.values()) for name in table.columns}
     tables = {file: table.rename(columns=lambda name: usual[fold(name)]) for file, table in tables.items()}
-    pooled = pd.concat(tables.values(), ignore_index=True).fillna("")
+    pooled = pd.concat(tables).fillna("")
     cohort = TableCohort(*complete(schema, pooled, private=bool(settings.dp.epsilon)))
     if cohort.schema.split and settings.folds > 1:
         raise SettingsError("A split column fixes the test rows. Leave out either it or `folds`.")
@@ -68,6 +69,8 @@ def open_tables(settings: Settings) -> TableCohort:
         _add(cohort, table, file)
     if len({case.label for case in cohort.cases}) < 2:
         raise DataError(f"Training needs rows of at least two classes of `{cohort.schema.label}`. Check the label.")
+    if cohort.schema.split and len(set(cohort.given_folds.values())) < len(SPLITS):
+        raise DataError(f"`{cohort.schema.split}` must mark some rows `train` and some `test`. Correct it, or omit it.")
     cohort.warnings += _doubts(cohort)
     return cohort
 
@@ -87,6 +90,8 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str) -> None:
         if name not in table:
             raise DataError(f"{file} has no column `{name}`. Add it, or move the file out of the folder.")
         blank = is_blank(table[name])
+        if name == schema.label and schema.threshold is None:
+            blank = blank & (as_codes(table[name], schema.classes) < 0)  # A declared class may be written `-`.
         cohort.skipped += [Skipped(f"{file}, row {row}", f"Its `{name}` is blank.") for row in table.index[blank]]
         table = table[~blank]
     values, outside = encode(table, schema, file, strict=True)
@@ -97,10 +102,14 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str) -> None:
         if count
     ]
     ids = [f"{file}, row {row}" for row in table.index]
-    patients = table[schema.patient].map(fold).tolist() if schema.patient else ids
+    hospitals = table[schema.site].map(fold).tolist() if schema.site else [file] * len(table)
+    written = table[schema.patient].map(fold).tolist() if schema.patient else ids
+    # Hospitals often each number their patients from 1.
+    patients = [f"{own} at {place}" for own, place in zip(written, hospitals, strict=True)] if schema.patient else ids
+    cohort.written_ids.update(zip(patients, written, strict=True))
     labels = _labels(table[schema.label], schema, file)
     cohort.cases += map(Case, ids, patients, map(Row, values), labels)
-    cohort.hospitals += table[schema.site].map(fold).tolist() if schema.site else [file] * len(table)
+    cohort.hospitals += hospitals
     if schema.split:
         folds = as_codes(table[schema.split], SPLITS)
         refuse(table[schema.split], folds < 0, file, "`train` or `test`")
@@ -124,3 +133,9 @@ def _doubts(cohort: TableCohort) -> Iterator[str]:
     owners = Counter(row for row, _ in {(case.source.fingerprint(), case.patient) for case in cohort.cases})
     if copies := owners.total() - len(owners):
         yield f"Rows whose inputs repeat another patient's: {copies}. If they are copies, the scores are too high."
+    sides = {(cohort.written_ids[patient], side) for patient, side in cohort.given_folds.items()}
+    if shared := len(sides) - len(dict(sides)):
+        yield (
+            f"IDs that are trained on at one hospital and tested on at another: {shared}. If each is one person, the "
+            "scores are too high."
+        )

@@ -1,24 +1,29 @@
 """Filling in what a schema leaves open from the rows, which only a simulation without DP may do."""
 
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.anonymize.tables.identifiers import person_columns, suspect
 from flwr_cardio.data.sheet import find_columns
-from flwr_cardio.data.tables.rows import as_numbers, is_blank
+from flwr_cardio.data.tables.identifiers import MAX_ROWS_A_PERSON, person_columns, suspect
+from flwr_cardio.data.tables.rows import as_codes, as_numbers, is_blank
 from flwr_cardio.data.tables.schema import MAX_CATEGORIES, Column, Schema, fold
 from flwr_cardio.errors import DataError, SettingsError
 
 LABEL_HEADINGS = ("label", "target", "outcome", "diagnosis", "class")
 QUASI_KINDS = ("age", "sex", "height_cm", "weight_kg")
+SITE_HEADING = re.compile(r"(site|hospital|cent(er|re)|clinic|institution) ?(id|no|nr|number|code)?")
+SPLIT_WORDS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
 MAX_CLASSES = 20
+# Tukey's outer fence, in interquartile ranges.
+FAR_OUT = 3
 
 
 def complete(schema: Schema, table: pd.DataFrame, *, private: bool) -> tuple[Schema, list[str]]:
-    """`table` holds every site's rows. Also returns a warning for each column that was left out."""
+    """`table` holds every site's rows, by file and row. Also returns a warning for each column that was left out."""
     schema = _with_roles(schema, table)
     if private and not (schema.columns and (schema.classes or schema.threshold is not None)):
         raise SettingsError(
@@ -28,9 +33,10 @@ def complete(schema: Schema, table: pd.DataFrame, *, private: bool) -> tuple[Sch
     schema = schema.model_copy(update={"classes": _classes(schema, table[schema.label])})
     left_out = {} if schema.columns else dict(_no_inputs(schema, table))
     if not schema.columns:
-        columns = {name: _column(table[name]) for name in table.columns if name not in (*left_out, *schema.roles)}
-        usual = [name for kind, name in find_columns(list(columns)).items() if kind in QUASI_KINDS]
-        schema = schema.model_copy(update={"columns": columns, "quasi": schema.quasi or tuple(usual)})
+        inputs = [name for name in table.columns if name not in (*left_out, *schema.roles)]
+        quasi = schema.quasi or tuple(name for kind, name in find_columns(inputs).items() if kind in QUASI_KINDS)
+        columns = {name: _column(table[name], banded=name in quasi) for name in inputs}
+        schema = schema.model_copy(update={"columns": columns, "quasi": quasi})
     _check(schema)
     return schema, [f"`{name}` is no input, since {reason}." for name, reason in left_out.items()]
 
@@ -40,15 +46,22 @@ def _with_roles(schema: Schema, table: pd.DataFrame) -> Schema:
     labels = [schema.label] if schema.label else [name for name in table.columns if fold(name) in LABEL_HEADINGS]
     if len(labels) != 1:
         raise SettingsError(f"Name the column to predict as `table.label`. {listed}")
-    # Doubled, so that a heading such as `id` counts whether or not its values repeat.
-    # Of a name in several parts one is taken, which may merge two people but never splits one.
-    patient = schema.patient or ["", *person_columns(pd.concat([table, table]))][-1]
+    patient = schema.patient or _patient(table.drop(columns=[*schema.roles, *labels], errors="ignore"))
     schema = schema.model_copy(update={"label": labels[0], "patient": patient})
     if absent := [name for name in (*schema.roles, *schema.columns, *schema.quasi) if name not in table]:
         raise SettingsError(
             f"No table has a column `{absent[0]}`. {listed} Without a header row, name them in `table.columns`."
         )
     return schema
+
+
+def _patient(table: pd.DataFrame) -> str:
+    # Doubled, so that a heading such as `id` counts whether or not its values repeat.
+    # Of a name in several parts one is taken, which may merge two people but never splits one.
+    name = ["", *person_columns(pd.concat([table, table]))][-1]
+    if SITE_HEADING.fullmatch(fold(name)) and len(table) > MAX_ROWS_A_PERSON * table[name].nunique():
+        raise SettingsError(f"`{name}` may number hospitals or patients. Give it as `table.site` or `table.patient`.")
+    return name
 
 
 def _classes(schema: Schema, cells: "pd.Series[str]") -> tuple[str, ...]:
@@ -66,11 +79,21 @@ def _classes(schema: Schema, cells: "pd.Series[str]") -> tuple[str, ...]:
 
 
 def _no_inputs(schema: Schema, table: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    people = table[schema.patient].nunique() if schema.patient else len(table)
+    hospitals = table[schema.site] if schema.site else table.index.get_level_values(0)
+    people = len(set(zip(hospitals, table[schema.patient], strict=True))) if schema.patient else len(table)
+    labelled = table[~is_blank(table[schema.label])]
+    label = labelled[schema.label]
+    classes = as_codes(label, schema.classes) if schema.threshold is None else as_numbers(label) > schema.threshold
     for name in table.columns.difference(schema.roles, sort=False):
         cells = table[name][~is_blank(table[name])]
         if cells.empty:
             yield name, "it is empty"
+        elif SITE_HEADING.fullmatch(fold(name)):
+            yield name, "it looks like the hospital (see `table.site`)"
+        elif SPLIT_WORDS.issuperset(map(fold, cells.unique())):
+            yield name, "it marks training and test rows (see `table.split`)"
+        elif np.array_equal(pd.factorize(labelled[name])[0], pd.factorize(classes)[0]):
+            yield name, "it repeats the label"
         elif found := suspect(cells, people):
             yield name, f"it looks like {found.reason}"
         elif cells.nunique() > 20 and np.mean(np.diff(as_numbers(cells)) == 1) > 0.9:
@@ -83,10 +106,14 @@ def _is_numeric(cells: "pd.Series[str]") -> bool:
     return bool(np.isfinite(as_numbers(cells[~is_blank(cells)])).mean() > 0.5)
 
 
-def _column(cells: "pd.Series[str]") -> Column:
+def _column(cells: "pd.Series[str]", *, banded: bool) -> Column:
     if not _is_numeric(cells):
         return Column(categories=_categories(cells))
     values = as_numbers(cells)
+    lower, upper = np.nanpercentile(values, [25, 75])
+    if banded and (reach := FAR_OUT * (upper - lower)):
+        # Otherwise one age of 999 would put everyone else in a single band.
+        values = values[(values >= lower - reach) & (values <= upper + reach)]
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     # Rounded outwards, so that the model does not record the most extreme patient's value.
     unit = 10.0 ** math.floor(math.log10(high - low or 1))

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flwr_cardio.anonymize.tables.values import read_numbers
 from flwr_cardio.data.study import Study
 from flwr_cardio.data.table import BLANKS, TOP_ROWS, read_table
 from flwr_cardio.data.tables.schema import Column, Schema, fold
+from flwr_cardio.data.tables.values import read_numbers
 from flwr_cardio.errors import DataError
 
 Encoded = NDArray[np.float32]
@@ -43,7 +43,7 @@ def read_rows(path: Path, schema: Schema) -> pd.DataFrame:
 
     cells = read_table(path, header=False)
     if not any(map(is_header, cells.head(TOP_ROWS).to_numpy().tolist())):
-        if schema.header:
+        if schema.header and len(known.keys() & map(fold, cells.iloc[0])) < 2:
             return _under_header(cells, schema, path.name)
         if pd.to_numeric(cells.iloc[0], errors="coerce").notna().mean() > 0.5:
             raise DataError(f"{path.name} has no header row. Add one, or train with the names in `table.columns`.")

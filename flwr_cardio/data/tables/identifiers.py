@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flwr_cardio.anonymize.tables.values import DATE
 from flwr_cardio.data.table import BLANKS
+from flwr_cardio.data.tables.values import DATE
 
 
 class Suspicion(NamedTuple):
