@@ -1,9 +1,11 @@
 """Work on many studies at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import TypeVar
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 from flwr_cardio.progress import progress
 
@@ -20,6 +22,19 @@ def map_on_all_cores(function: Callable[[Item], Result], items: Sequence[Item], 
         return
     workers = max(1, min(joblib.cpu_count(), len(items) // ITEMS_PER_WORKER))
     with progress(title, len(items)) as advance:
-        for result in joblib.Parallel(workers, return_as="generator")(map(joblib.delayed(function), items)):
+        for result in joblib.Parallel(workers, return_as="generator")(
+            joblib.delayed(_with_one_blas_thread)(function, item) for item in items
+        ):
             advance("")
             yield result
+
+
+@cache
+def blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _with_one_blas_thread(function: Callable[[Item], Result], item: Item) -> Result:
+    """NumPy's rounding depends on its number of threads, and its idle threads spin against torch's."""
+    with blas().limit(limits=1):
+        return function(item)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from flwr_cardio.errors import TrainingError
+from flwr_cardio.parallel import blas
 from flwr_cardio.training.optimisers import Muon, build_optimisers
 from flwr_cardio.training.task import Examples, Task
 
@@ -23,6 +24,7 @@ def use_one_thread() -> None:
     """How a sum is split between threads changes its rounding. Simulated sites fill the cores by working at once."""
     if torch.get_num_threads() > 1:
         torch.set_num_threads(1)
+    blas().limit(limits=1)
     torch.backends.cudnn.deterministic = True
 
 

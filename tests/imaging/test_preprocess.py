@@ -11,6 +11,7 @@ from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.measures import measure
 from flwr_cardio.imaging.preprocess import Preprocessor
+from flwr_cardio.parallel import blas, map_on_all_cores
 
 
 @dataclass
@@ -63,3 +64,12 @@ def test_features_do_not_depend_on_the_starting_phase(curves):
 
 def test_features_stay_finite_when_nothing_was_found(curves):
     assert np.isfinite(cycle_features(np.zeros_like(curves), Covariates(50, "F", 170, 70), 20)).all()
+
+
+def test_studies_are_worked_on_with_one_blas_thread_so_that_results_do_not_depend_on_the_cores():
+    def threads(_):
+        return {pool["num_threads"] for pool in blas().info()}
+
+    with blas().limit(limits=2):
+        assert list(map_on_all_cores(threads, [0], "Counting")) == [{1}]
+        assert threads(0) == {2}
