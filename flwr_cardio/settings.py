@@ -162,8 +162,10 @@ class UnetSettings(TrainSettings):
 @dataclass(frozen=True, config=CHECKS)
 class Settings:
     task: str = Field(default="cine", description="What to learn: `cine`, `table`, or one that another package adds.")
-    segmenter: Literal["auto", "kmeans", "unet"] = Field(
-        default="auto", description="`unet` trains one first; `auto` takes that of `init` as it is, or else k-means."
+    segmenter: str = Field(
+        default="auto",
+        description="`builtin`, `kmeans`, `unet` (fine-tunes the built-in one), `contours` (your own masks), or "
+        "another package's. `auto`: that of `init`, or else `builtin`.",
     )
     model: str = Field(
         default="mf_lstm",

@@ -17,6 +17,7 @@ View = Literal["short-axis", "long-axis", "unknown"]
 
 # With fewer frames, filling cannot be told from emptying.
 MIN_FRAMES = 3
+PAIR_FRAMES = 2
 # 1 GiB in memory. A large clinical stack, 512 x 512 pixels, 16 slices and 50 frames, has 210 million.
 MAX_VOXELS = 2**28
 # In kg/m², from a premature baby to extreme obesity.
@@ -60,6 +61,7 @@ class Spacing:
 class Study:
     """One short-axis cine: frames evenly spread over one heartbeat, which may start at any phase.
 
+    Two frames are a pair: end-diastole and then end-systole, with no cine between them.
     Slices may run from base to apex or the reverse. A study knows neither its patient nor its label, so that nothing
     computed from it can depend on them.
     """
@@ -76,11 +78,20 @@ class Study:
     warnings: tuple[str, ...] = ()
     beat_ms: float | None = None
     """The length of the heartbeat, where the source states it."""
+    base_first: bool | None = None
+    """Whether the first slice is nearest the base, by the patient's geometry. None where the source has none."""
+    lost: tuple[str, ...] = ()
+    """A plain sentence for each part of this stack that reading had to leave out, such as a damaged slice."""
+
+    @property
+    def is_pair(self) -> bool:
+        return len(self.images) == PAIR_FRAMES
 
     def __post_init__(self) -> None:
-        if self.images.ndim != 4 or len(self.images) < MIN_FRAMES:
+        if self.images.ndim != 4 or len(self.images) < PAIR_FRAMES:
             raise DataError(
-                f"The image is not a cine of at least {MIN_FRAMES} frames. Give the 4D series that covers a heartbeat."
+                "The image is neither a cine nor a pair of phases. Give the 4D series that covers a heartbeat, or the "
+                "volumes at end-diastole and end-systole."
             )
         if len(self.spacing.slices) != self.images.shape[1]:
             raise ValueError("Spacing must give one depth for each slice.")
