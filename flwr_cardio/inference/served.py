@@ -1,6 +1,5 @@
 """A model folder as the service holds it: the weights, in the mode that the model calls for."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,7 +12,7 @@ from flwr_cardio.inference.circuit import ScanEvaluator
 from flwr_cardio.inference.programs import PROGRAMS, affine_maps
 from flwr_cardio.inference.protocol import Description
 from flwr_cardio.inference.tiles import AffineEvaluator
-from flwr_cardio.models.files import CARD_NAME, fingerprint, is_table_model, weights_file
+from flwr_cardio.models.files import damaged, fingerprint, is_table_model, read_card, weights_file
 
 ONE_SHOT_MODEL = "mf_scan"
 
@@ -27,9 +26,9 @@ class ServedModel:
     def load(cls, folder: Path) -> Self:
         path = weights_file(folder)
         try:
-            card = json.loads(path.with_name(CARD_NAME).read_bytes())
+            card = read_card(path.parent)
             weights = {key.removeprefix("network."): array for key, array in safetensors.numpy.load_file(path).items()}
-            if card["format"] != 1 or not all(np.isfinite(array).all() for array in weights.values()):
+            if card["format"] not in (1, 2) or not all(np.isfinite(array).all() for array in weights.values()):
                 raise ValueError
             model = "table" if is_table_model(folder) else card["model"]
             evaluator: AffineEvaluator | ScanEvaluator
@@ -44,7 +43,5 @@ class ServedModel:
                     f"`model` as {', '.join(PROGRAMS)} or {ONE_SHOT_MODEL}."
                 )
         except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
-            raise ModelError(
-                f"The model in {path.parent} is damaged, or from a later version. Copy it again, or upgrade."
-            ) from error
+            raise damaged(path.parent) from error
         return cls(Description(model=model, fingerprint=fingerprint(folder), terms=evaluator.terms), evaluator)

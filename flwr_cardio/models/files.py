@@ -1,10 +1,17 @@
 """The files of a model folder. Needs no torch, so that the inference service can read them."""
 
+import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from flwr_cardio.errors import ModelError
-from flwr_cardio.files import digest_files
+from flwr_cardio.files import digest_files, write_atomically
 
 CARD_NAME = "model.json"
 WEIGHTS_NAME = "diagnosis.safetensors"
@@ -12,6 +19,41 @@ TABLE_WEIGHTS_NAME = "table.safetensors"
 SCALE_NAME = "scale.safetensors"
 FINGERPRINT_NAME = "fingerprint.txt"
 """Stands in for the weights in an exported folder."""
+DIGESTS_KEY = "sha256"
+
+
+def write_model(folder: Path, card: BaseModel, files: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:
+    """Writes each file's arrays as safetensors, and then the card with a digest of each file."""
+    digests = {}
+    for name, arrays in files.items():
+        content = safetensors.numpy.save(dict(arrays))
+        write_atomically(folder / name, content)
+        digests[name] = _digest(content)
+    fields = card.model_dump(mode="json") | {DIGESTS_KEY: digests}
+    write_atomically(folder / CARD_NAME, json.dumps(fields, indent=2).encode())
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    """The card's fields, once every file has been checked against its digest. Cards of version 0.1.0 hold none."""
+    try:
+        card: dict[str, Any] = json.loads((folder / CARD_NAME).read_bytes())
+        digests = dict(card.pop(DIGESTS_KEY, {}))
+        found = {file.name: _digest(file.read_bytes()) for file in folder.glob("*.safetensors") if file.name in digests}
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise damaged(folder) from error
+    for name, digest in digests.items():
+        if found.get(name) != digest:
+            raise ModelError(
+                f"{folder / name} does not match its digest in {CARD_NAME}: it is missing, damaged, or from another "
+                "run. Copy the whole model folder again."
+            )
+    return card
+
+
+def damaged(folder: Path) -> ModelError:
+    return ModelError(
+        f"The model in {folder} is damaged, or from a later version. Copy it again, or upgrade flwr-cardio."
+    )
 
 
 def model_folder(folder: Path) -> Path:
@@ -63,3 +105,7 @@ def fingerprint(folder: Path) -> str:
 def fingerprint_lines(exported: Path, whole: str) -> list[str]:
     """The whole model's fingerprint, and a digest that ties these files to it: another's would give wrong answers."""
     return [whole, digest_files([exported / CARD_NAME, *sorted(exported.glob("[!.]*.safetensors"))], whole)]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
