@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flwr_cardio.data import acdc, nifti, pictures, views
-from flwr_cardio.data.contours import ContourIndex
+from flwr_cardio.data import acdc, nifti, nifti_folders, pictures, views
+from flwr_cardio.data.contours import Contoured, ContourIndex
 from flwr_cardio.data.dicom import exams
 from flwr_cardio.data.dicom.source import DicomSource
 from flwr_cardio.data.findings import Findings, Found
 from flwr_cardio.data.labels import Sheets, label_by_folder, listing
 from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.scan import scan
+from flwr_cardio.data.scan import Contents, scan
 from flwr_cardio.data.sheet import read_sheet, usual_spellings
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.study import Skipped as Skipped
@@ -59,9 +59,9 @@ def open_cohort(path: Path, options: ReadingOptions | None = None, *, any_view: 
     manifests = [file for file in files if file.name.casefold() == MANIFEST_NAME]
     tables = list(dict.fromkeys([*manifests, *([File(options.labels.resolve().as_posix())] if options.labels else [])]))
     sheets = Sheets([row for table in tables for row in read_sheet(table, findings.warnings)])
-    segmentations = _search([file for file in files if file not in tables], sheets, options, findings)
+    loose = _search([file for file in files if file not in tables], sheets, options, findings)
     if nifti.SUFFIX.search(path.name):
-        findings = _only(path.as_posix(), findings)
+        findings, loose = _only(path.as_posix(), findings), Contents()
 
     found = _name_uniquely(findings.found, path.as_posix())
     cases = sheets.apply(found)
@@ -73,7 +73,7 @@ def open_cohort(path: Path, options: ReadingOptions | None = None, *, any_view: 
     cases = [replace(case, label=spellings[case.label]) if case.label else case for case in cases]
     if by_folder and (classes := sorted(set(spellings.values()))):
         findings.warnings.append(f"Labels were taken from the names of folders: {listing(classes)}.")
-    cases = _attach_contours(cases, segmentations, options, findings)
+    cases = _attach_contours([replace(f, case=c) for f, c in zip(found, cases, strict=True)], loose, options, findings)
     if not any_view:
         findings.skipped += [Skipped(c.id, views.REFUSALS[c.view]) for c in cases if c.view != "short-axis"]
         cases = [case for case in cases if case.view == "short-axis"]
@@ -132,19 +132,19 @@ def _list(path: Path, masks: Path | None, findings: Findings) -> list[File]:
     return files
 
 
-def _search(files: Sequence[File], sheets: Sheets, options: ReadingOptions, findings: Findings) -> list[File]:
-    """Runs each reader, and returns the DICOM segmentations."""
+def _search(files: Sequence[File], sheets: Sheets, options: ReadingOptions, findings: Findings) -> Contents:
+    """Runs each reader, and returns the contours that are not yet with a study."""
     contents = scan(files)
     findings.skipped += contents.damaged
     infos = {file.folder: file for file in contents.others if file.name.casefold() == acdc.INFO_NAME}
-    exams.find_studies(contents.images, sheets.patient_at, findings)
-    acdc.find_studies(contents.volumes, infos, options, findings)
+    exams.find_studies(contents.images, contents.damaged_images, sheets.patient_at, findings)
+    masks = nifti_folders.find_studies(contents.volumes, infos, options, findings)
     pictures.find_studies(contents.pictures, options.spacing, findings)
     findings.set_aside += contents.set_aside
     for file in contents.others:
         if infos.get(file.folder) != file:
             findings.set_aside.append(Skipped(str(file), STRAYS.get(Path(file.name).suffix.casefold(), STRAY)))
-    return contents.segmentations
+    return Contents(volumes=masks, segmentations=contents.segmentations)
 
 
 def _only(path: str, findings: Findings) -> Findings:
@@ -159,13 +159,15 @@ def _name_uniquely(found: Sequence[Found], root: str) -> list[Found]:
     """
     uses = Counter(item.case.id.casefold() for item in found)
     taken: set[str] = set()
-    named = []
+    unique = []
     for item in sorted(found, key=lambda item: (item.case.id, item.paths[0])):
         case = item.case
         if uses[case.id.casefold()] > 1 and not isinstance(case.source, DicomSource):
-            place = item.paths[0] if len(item.paths) == 1 else common_folder(p.rpartition("/")[0] for p in item.paths)
+            frames = isinstance(case.source, pictures.PictureSource)
+            place = common_folder(path.rpartition("/")[0] for path in item.paths) if frames else item.paths[0]
             by_path = place.removeprefix(root).strip("/").replace("/", "_")
-            same_person = len(item.paths) == 1 and (case.id == place.split("/")[-2] or case.id != case.patient)
+            named = case.id == place.split("/")[-2] and not item.named_by_folder
+            same_person = not frames and (named or case.id != case.patient)
             case = replace(case, id=by_path, patient=case.patient if same_person else by_path)
         safe = name = re.sub(r'^\.|[\x00-\x1f\x7f/\\:*?"<>|]', "_", case.id)[-MAX_ID_LENGTH:] or "study"
         for number in range(2, len(found) + 2):
@@ -173,24 +175,24 @@ def _name_uniquely(found: Sequence[Found], root: str) -> list[Found]:
                 break
             name = f"{safe}_{number}"
         taken.add(name.casefold())
-        named.append(replace(item, case=replace(case, id=name)))
-    return named
+        unique.append(replace(item, case=replace(case, id=name)))
+    return unique
 
 
 def _attach_contours(
-    cases: Sequence[Case], segmentations: Sequence[File], options: ReadingOptions, findings: Findings
+    found: Sequence[Found], loose: Contents, options: ReadingOptions, findings: Findings
 ) -> list[Case]:
+    cases = [item.case for item in found]
     if options.masks:
         index = ContourIndex.of(options.masks, options.label_map)
-        cases = [replace(case, source=index.files_of(case).attach(case.source)) for case in cases]
+        dealt = index.deal(found)
         findings.skipped += index.damaged
         if unused := [item.path.rpartition("/")[2] for item in index.unused()]:
             findings.warnings.append(f"Masks that match no study's id or images: {listing(unused)}.")
-        return cases
-    index = ContourIndex((), segmentations, options.label_map)
-    attached = []
-    for case in cases:
-        files = replace(index.files_of(case), optional=True)
-        attached.append(replace(case, source=files.attach(case.source)) if files.segmentations else case)
+        return [replace(case, source=files.attach(case.source)) for case, files in zip(cases, dealt, strict=True)]
+    index = ContourIndex(loose.volumes, loose.segmentations, options.label_map)
+    bare = [n for n, case in enumerate(cases) if not isinstance(case.source, Contoured)]
+    for n, files in zip(bare, index.deal([found[n] for n in bare]), strict=True):
+        cases[n] = replace(cases[n], source=replace(files, optional=True).attach(cases[n].source))
     findings.set_aside += [*index.damaged, *index.unused()]
-    return attached
+    return cases

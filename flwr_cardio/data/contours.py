@@ -1,6 +1,5 @@
 """A hospital's own contours, as NIfTI or DICOM SEG, for any subset of a study's frames."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,19 +10,21 @@ from numpy.typing import NDArray
 from flwr_cardio.data import nifti
 from flwr_cardio.data.dicom.segmentation import read_segmentations, referenced_uids
 from flwr_cardio.data.dicom.source import DicomSource
+from flwr_cardio.data.findings import Found
+from flwr_cardio.data.nifti_names import Phase, best_masks, name_of, parse_name
+from flwr_cardio.data.nifti_sources import NiftiSource, Phases
 from flwr_cardio.data.options import LabelMap
 from flwr_cardio.data.scan import scan
-from flwr_cardio.data.study import Case, Masks, Skipped, Source, Structure, Study
+from flwr_cardio.data.study import Masks, Skipped, Source, Structure, Study
 from flwr_cardio.data.tree import File, digest, group_by, list_files
+from flwr_cardio.data.views import named_view
 from flwr_cardio.errors import DataError
 
-_MASK_NAME = re.compile(r"(.+?)(?:_4d)?(?:_frame(\d+))?(_gt|_seg|_masks?|_labels?)?")
-
-
-def mask_name(file: File) -> tuple[str, int | None, bool]:
-    """The study that a NIfTI file is named after, its frame from 0 if it has one, and whether it is named a mask."""
-    match = _MASK_NAME.fullmatch(nifti.stem(file).casefold())
-    return (match[1], int(match[2]) - 1 if match[2] else None, bool(match[3])) if match else ("", None, False)
+# As a correlation. It leaves room for rounding to 8 bits.
+SAME_IMAGE = 0.999
+# The septum takes up under half of the right ventricle's border.
+SURROUNDED = 0.7
+_SWAPPED_VENTRICLES = np.array([Structure.BACKGROUND, Structure.LV, Structure.MYOCARDIUM, Structure.RV], np.uint8)
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,14 @@ class MaskFiles:
         masks = {}
         if self.segmentations and isinstance(source, DicomSource):
             masks = read_segmentations(self.segmentations, source, self.label_map)
+        drawn: dict[int, Masks] = {}
         for file in self.volumes:
-            for frame, values in _frames(file, study):
+            for frame, values in _frames(file, source, study):
                 if values.any():
-                    if frame in masks:
+                    if frame in masks or frame in drawn:
                         raise DataError(f"{file.name} and another file both outline frame {frame + 1}. Remove one.")
-                    masks[frame] = self._translate(values, file)
+                    drawn[frame] = self._translate(values, file)
+        masks |= _with_ventricles_checked(drawn, self.volumes[0]) if drawn and not self.label_map else drawn
         return {frame: masks[frame] for frame in sorted(masks) if masks[frame].any()}
 
     def _translate(self, values: NDArray[np.float32], file: File) -> Masks:
@@ -67,11 +70,6 @@ class MaskFiles:
                 f"{file.name} holds the value {values[~known][0]:g}, which has no meaning. Give a label map that "
                 "names every value, such as `lv:1 myocardium:2 rv:3 background:4`."
             )
-        if not self.label_map and _enclosure(mask, Structure.RV) > 0.8 > 2 * _enclosure(mask, Structure.LV):
-            raise DataError(
-                f"In {file.name} the myocardium surrounds value 1, which would be the right ventricle. "
-                "Give a label map, such as `lv:1 myocardium:2 rv:3`."
-            )
         return mask
 
 
@@ -82,8 +80,10 @@ class Contoured:
 
     def fingerprint(self) -> str:
         files = self.files
-        frames = [mask_name(file)[1] for file in files.volumes]
-        return digest((*files.volumes, *files.segmentations), (self.source.fingerprint(), frames, files.label_map))
+        phases = _phases(self.source)
+        read = (*files.volumes, *files.segmentations, *(file for _, file in phases.stills))
+        names = [(name.phase, named_view(name.stack)) for name in map(name_of, files.volumes)]
+        return digest(read, (self.source.fingerprint(), names, phases.frames, files.label_map))
 
     def read(self) -> Study:
         study = self.source.read()
@@ -99,7 +99,7 @@ class ContourIndex:
     """Finds NIfTI masks by a study's id, and segmentations by the images that they refer to."""
 
     def __init__(self, volumes: Sequence[File], segmentations: Sequence[File], label_map: LabelMap) -> None:
-        self._volumes = group_by(volumes, lambda file: mask_name(file)[0])
+        self._volumes = volumes
         self._label_map = label_map
         self._unused = {*volumes, *segmentations}
         self._by_image: dict[str, list[File]] = {}
@@ -122,34 +122,100 @@ class ContourIndex:
         index.damaged += [*unlisted, *contents.damaged]
         return index
 
-    def files_of(self, case: Case) -> MaskFiles:
-        named = self._volumes.get(case.id.casefold().removesuffix("_4d"), [])
-        # Beside files that are named masks, the others are the images.
-        volumes = [file for file in named if mask_name(file)[2]] or named
-        source = without_contours(case.source)
+    def deal(self, found: Sequence[Found]) -> list[MaskFiles]:
+        """Each study's contours. A mask goes to the study that its name fits most closely."""
+        others = group_by(
+            ((alias.casefold(), n) for n, item in enumerate(found) for alias in _aliases(item)), lambda pair: pair[0]
+        )
+        owners = {alias: pairs[0][1] for alias, pairs in others.items() if alias and len(pairs) == 1}
+        owners |= {item.case.id.casefold(): n for n, item in enumerate(found)}
+        named = group_by(self._volumes, lambda file: next((owners[n] for n in _names(file) if n in owners), None))
+        return [self._files_of(item.case.source, named.get(n, [])) for n, item in enumerate(found)]
+
+    def _files_of(self, source: Source, named: list[File]) -> MaskFiles:
+        source = without_contours(source)
         uids = {uid for uid, _ in source.locations()} if self._by_image and isinstance(source, DicomSource) else ()
         segmentations = sorted({file for uid in uids for file in self._by_image.get(uid, ())})
         self._unused -= {*named, *segmentations}
+        images = {*source.files, *(file for _, file in source.phases.stills)} if isinstance(source, NiftiSource) else ()
+        volumes = best_masks([file for file in named if file not in images])
         return MaskFiles(tuple(volumes), tuple(segmentations), self._label_map)
 
     def unused(self) -> Iterator[Skipped]:
         for file in sorted(self._unused):
-            yield Skipped(str(file), "These contours belong to no study, by their name or the images they refer to.")
+            yield Skipped(str(file), "It holds masks that match no study, by name or by the images referred to.")
 
 
 def without_contours(source: Source) -> Source:
     return source.source if isinstance(source, Contoured) else source
 
 
-def _frames(file: File, study: Study) -> list[tuple[int, NDArray[np.float32]]]:
-    values, frame, frames = nifti.read_mask_values(file, study), mask_name(file)[1], len(study.images)
-    if frame is None and len(values) == frames:
-        return list(enumerate(values))
-    if frame is not None and len(values) == 1 and 0 <= frame < frames:
+def _aliases(item: Found) -> set[str]:
+    names = [parse_name(name) for name in (item.case.id, *item.aliases)]
+    return {text for name in names for text in (name.title, name.stack) if name.subject or text == item.case.id}
+
+
+def _names(file: File) -> list[str]:
+    """The ids that a mask may be named after, closest first."""
+    name = name_of(file)
+    names = [name.title, name.stack]
+    if named_view(name.stack) != "long-axis":
+        names.append(name.subject or file.folder.rpartition("/")[2])
+    return [text.casefold() for text in names]
+
+
+def _phases(source: Source) -> Phases:
+    return source.phases if isinstance(source, NiftiSource) else Phases()
+
+
+def _frames(file: File, source: Source, study: Study) -> list[tuple[int, NDArray[np.float32]]]:
+    values, phase, frames = nifti.read_on_grid(file, study), name_of(file).phase, len(study.images)
+    if not isinstance(phase, int) and len(values) == frames:
+        # A mask beside a pair is in that file's order. One that `segment` wrote is in the study's.
+        backwards = isinstance(source, NiftiSource) and source.backwards and file.folder == source.files[0].folder
+        return list(enumerate(values[::-1] if backwards and name_of(file).mask else values))
+    if phase is not None and len(values) == 1 and 0 <= (frame := _frame_at(phase, _phases(source), study)) < frames:
         return [(frame, values[0])]
     raise DataError(
         f"{file.name} does not fit a cine of {frames} frames. Save a 4D mask with as many, or name each 3D mask "
         "like NAME_frame01_gt.nii.gz, counting from 1."
+    )
+
+
+def _frame_at(phase: Phase, phases: Phases, study: Study) -> int:
+    """-1 if nothing tells."""
+    if still := dict(phases.stills).get(phase):
+        return _matching_frame(still, study)
+    unstated = phase if isinstance(phase, int) else int(phase == "ES") if study.is_pair else -1
+    return dict(phases.frames).get(phase, unstated)
+
+
+def _matching_frame(still: File, study: Study) -> int:
+    """The frame of which a still is a copy, perhaps rescaled."""
+    (pixels,) = nifti.read_on_grid(still, study)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        likeness = np.nan_to_num([np.corrcoef(pixels.ravel(), frame.ravel())[0, 1] for frame in study.images])
+    if likeness.max() < SAME_IMAGE:
+        raise DataError(
+            f"{still.name} is no frame of the cine, so its mask has no place. Name the mask by its frame, like "
+            "NAME_frame01_gt.nii.gz, counting from 1."
+        )
+    return int(likeness.argmax())
+
+
+def _with_ventricles_checked(masks: dict[int, Masks], file: File) -> dict[int, Masks]:
+    """Publishers differ in which ventricle is 1 and which 3. The left is the one that myocardium surrounds."""
+    every = np.array(list(masks.values()))
+    if every.max() == Structure.RV:
+        raise DataError(f"{file.name} holds only the value 1, which may be any structure. Give a label map, as `lv:1`.")
+    if _enclosure(every, Structure.RV) < max(SURROUNDED, _enclosure(every, Structure.LV)):
+        return masks
+    # M&Ms and UK Biobank, which name the view in each file, give the left ventricle 1.
+    if named_view(name_of(file).stack):
+        return {frame: _SWAPPED_VENTRICLES[mask] for frame, mask in masks.items()}
+    raise DataError(
+        f"In {file.name} the myocardium surrounds value 1, which would be the right ventricle. "
+        "Give a label map, such as `lv:1 myocardium:2 rv:3`."
     )
 
 

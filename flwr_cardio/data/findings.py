@@ -10,6 +10,10 @@ class Found:
     case: Case
     paths: tuple[str, ...]
     """Its image files, duplicates included."""
+    aliases: tuple[str, ...] = ()
+    """Other names by which a sheet or a mask may know it."""
+    named_by_folder: bool = False
+    """Whether only its folder names it, so that a namesake may be another person."""
 
 
 @dataclass

@@ -55,7 +55,8 @@ class Sheets:
             if names:
                 case = replace(case, patient=names[0], identified=len(names) == 1)
             # A sheet may also know a study by its id, or by a folder that holds this patient alone.
-            aliases = [case.id, case.id.removesuffix("_4d"), *(f.rpartition("/")[2] for f in own if patients[f] == 1)]
+            aliases = [case.id, case.id.removesuffix("_4d"), *item.aliases]
+            aliases += [f.rpartition("/")[2] for f in own if patients[f] == 1]
             keys = [case.patient, *(alias for alias in aliases if alias not in known)]
             keyed = next((rows for key in keys if (rows := self._rows_of(key, known))), [])
             self._used.update(listed, keyed)

@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.data.study import Case, Images, Spacing, Study, View
+from flwr_cardio.data.views import is_base_first
 from flwr_cardio.errors import ProtocolError
 
 AffineRow = tuple[float, float, float, float]
@@ -21,7 +22,7 @@ Millimetres = Annotated[float, Field(gt=0)]
 class CineFacts(WireModel):
     """All of a `Study` but its images and masks. Nothing here names the patient."""
 
-    format: Literal["flwr-cardio cine 1"]
+    format: Literal["flwr-cardio cine 1", "flwr-cardio cine 2"]
     shape: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
     pixel_mm: tuple[Millimetres, Millimetres]
     depths_mm: tuple[Millimetres, ...]
@@ -31,6 +32,9 @@ class CineFacts(WireModel):
     warnings: tuple[str, ...]
     view: View
     identified: bool
+    base_first: bool | None = None
+    """This and `lost` came with version 2."""
+    lost: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -41,7 +45,7 @@ class CineFacts(WireModel):
     @classmethod
     def of(cls, case: Case, study: Study) -> Self:
         facts = {
-            "format": "flwr-cardio cine 1",
+            "format": "flwr-cardio cine 2",
             "shape": study.images.shape,
             "pixel_mm": (study.spacing.row, study.spacing.column),
             "depths_mm": study.spacing.slices,
@@ -51,6 +55,8 @@ class CineFacts(WireModel):
             "warnings": study.warnings,
             "view": case.view,
             "identified": case.identified,
+            "base_first": study.base_first,
+            "lost": study.lost,
         }
         return cls.model_validate(facts, strict=False)
 
@@ -81,7 +87,16 @@ class CineFacts(WireModel):
 
     def study(self, images: Images) -> Study:
         affine = None if self.affine is None else np.array(self.affine)
-        return Study(images, self.spacing, affine=affine, axes=self.axes, warnings=self.warnings, beat_ms=self.beat_ms)
+        return Study(
+            images,
+            self.spacing,
+            affine=affine,
+            axes=self.axes,
+            warnings=self.warnings,
+            beat_ms=self.beat_ms,
+            base_first=is_base_first(affine, self.axes) if self.base_first is None else self.base_first,
+            lost=self.lost,
+        )
 
 
 def file_order(axes: Sequence[int]) -> list[int]:

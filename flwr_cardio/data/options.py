@@ -10,6 +10,8 @@ from flwr_cardio.settings import DataSettings
 
 LabelMap = tuple[tuple[int, Structure], ...]
 """Pairs of a mask's value and its meaning."""
+VoxelSize = tuple[float, float, float]
+"""Row, column and slice in mm."""
 
 GIVE_SPACING = "Give row, column and slice in mm, as `--spacing 1.4x1.4x8` or `data.spacing=1.4x1.4x8`."
 STRUCTURE_NAMES = {structure.name.casefold(): structure for structure in Structure} | {"myo": Structure.MYOCARDIUM}
@@ -22,7 +24,7 @@ class ReadingOptions:
     masks: Path | None = None
     """A folder of contours, which replace any that lie beside the studies."""
     label_map: LabelMap = ()
-    spacing: tuple[float, float, float] | None = None
+    spacing: VoxelSize | None = None
     """Row, column and slice spacing in mm, for pictures and for NIfTI files that state none."""
 
     @classmethod
@@ -51,7 +53,7 @@ def _parse_label_map(text: str) -> LabelMap:
     return tuple(sorted(meanings.items()))
 
 
-def _parse_spacing(text: str) -> tuple[float, float, float]:
+def _parse_spacing(text: str) -> VoxelSize:
     parts = re.split(r"\s*[x,\s]\s*", text.casefold().removesuffix("mm").strip())
     sizes = [float(part) for part in parts if re.fullmatch(r"\d*\.?\d+", part)]
     if not len(sizes) == len(parts) == 3 or not all(0.05 <= size <= 50 for size in sizes):

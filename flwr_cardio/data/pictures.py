@@ -12,7 +12,7 @@ from flwr_cardio.data.depths import slice_depths
 from flwr_cardio.data.findings import Findings, Found
 from flwr_cardio.data.options import GIVE_SPACING
 from flwr_cardio.data.study import MIN_FRAMES, Case, Images, Skipped, Spacing, Study, check_voxel_count
-from flwr_cardio.data.timing import Timing, align, spread_over_beat
+from flwr_cardio.data.timing import Timing, align, counted, spread_over_beat
 from flwr_cardio.data.tree import File, digest, group_by
 from flwr_cardio.data.views import named_view
 from flwr_cardio.errors import DataError
@@ -30,9 +30,12 @@ class PictureSource:
     frames: int
     spacing: Spacing
     warnings: tuple[str, ...]
+    lost: tuple[str, ...]
 
     def fingerprint(self) -> str:
-        return digest((file for own in self.slices for file in own), (self.places, self.frames, self.spacing))
+        return digest(
+            (file for own in self.slices for file in own), (self.places, self.frames, self.spacing, self.lost)
+        )
 
     def read(self) -> Study:
         shape = _decode(self.slices[0][0], self.frames * len(self.slices)).shape
@@ -43,7 +46,7 @@ class PictureSource:
                 if image.shape != shape:
                     raise DataError(f"{file.name} differs in size from the other frames. Export them all alike.")
             spread_over_beat(images, places, volume[:, index])
-        return Study(volume, self.spacing, warnings=self.warnings)
+        return Study(volume, self.spacing, warnings=self.warnings, lost=self.lost)
 
 
 def find_studies(files: Sequence[File], spacing: tuple[float, float, float] | None, findings: Findings) -> None:
@@ -94,15 +97,15 @@ def _lay_out(files: Sequence[File], spacing: tuple[float, float, float] | None) 
     kept = {index: places for index, places in zip(whole, clock.places, strict=True) if places}
     if not kept:
         raise DataError("Too many frame numbers are missing. Export the whole heartbeat.")
-    depths, warnings = slice_depths([index * spacing[2] for index in kept], spacing[2])
-    if len(whole) < len(times):
-        warnings.append(f"Slices left out because they hold only one or two images: {len(times) - len(whole)}.")
+    depths = slice_depths([index * spacing[2] for index in kept], spacing[2])
+    stills = counted({"Slices left out because they hold only one or two images": len(times) - len(whole)})
     return PictureSource(
         slices=tuple(tuple(by_place[index, time] for time in whole[index]) for index in kept),
         places=tuple(kept.values()),
         frames=clock.frames,
-        spacing=Spacing(spacing[0], spacing[1], depths),
-        warnings=(*clock.warnings, *warnings),
+        spacing=Spacing(spacing[0], spacing[1], depths.mm),
+        warnings=(*clock.warnings, *depths.warnings, *stills),
+        lost=(*clock.lost, *depths.lost, *stills),
     )
 
 

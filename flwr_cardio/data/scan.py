@@ -27,6 +27,8 @@ class Contents:
     others: list[File] = field(default_factory=list)
     set_aside: list[Skipped] = field(default_factory=list)
     damaged: list[Skipped] = field(default_factory=list)
+    damaged_images: list[File] = field(default_factory=list)
+    """The files of `damaged`."""
 
 
 def scan(files: Sequence[File]) -> Contents:
@@ -62,4 +64,5 @@ def _scan_batch(files: Sequence[File]) -> Contents:
             contents.set_aside.append(Skipped(str(file), str(error)))
         except DataError as error:
             contents.damaged.append(Skipped(str(file), str(error)))
+            contents.damaged_images.append(file)
     return contents

@@ -1,7 +1,7 @@
 """Putting each slice's images on one clock: frames evenly spread over a beat."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median_low
@@ -40,6 +40,8 @@ class Clock:
     places: list[tuple[float, ...] | None]
     """For each slice, where its images lie, in frames; None if too much of its beat is missing."""
     warnings: list[str]
+    lost: list[str]
+    """Those warnings that tell of something missing."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,20 @@ def align(timings: Sequence[Timing]) -> Clock:
         missing += length - len(grid.places)
         resampled += length != frames or not grid.even
         partial += coverage < FULL_COVERAGE
-    counts = {
-        "Missing frames, interpolated from their neighbours": missing,
-        f"Slices with uneven timing or another number of frames, resampled to {frames}": resampled,
-        "Slices whose frames stop well before the end of the beat": partial,
-        "Slices left out because too many of their frames are missing": places.count(None),
-    }
-    return Clock(frames, places, [f"{text}: {count}." for text, count in counts.items() if count])
+    lost = counted(
+        {
+            "Missing frames, interpolated from their neighbours": missing,
+            "Slices whose frames stop well before the end of the beat": partial,
+            "Slices left out because too many of their frames are missing": places.count(None),
+        }
+    )
+    changed = counted({f"Slices with uneven timing or another number of frames, resampled to {frames}": resampled})
+    return Clock(frames, places, [*changed, *lost], lost)
+
+
+def counted(counts: Mapping[str, int]) -> list[str]:
+    """A sentence for each thing that happened at all."""
+    return [f"{text}: {count}." for text, count in counts.items() if count]
 
 
 def spread_over_beat(images: Sequence[NDArray[Any]], places: Sequence[float], out: Images) -> None:

@@ -125,7 +125,8 @@ def test_a_zipped_cine_with_a_4d_mask_and_a_long_axis_view(tmp_path, cine):
     cohort = open_cohort(Path(shutil.make_archive(tmp_path / "export", "zip", tmp_path / "p")))
     (case,) = cohort.cases
     assert np.array_equal(case.source.read().masks[2], cine.T[2] % 4)
-    assert [(item.path, "long-axis" in item.reason) for item in cohort.skipped] == [("A1_la_4ch", True)]
+    assert [(Path(i.path).name, "long-axis" in i.reason) for i in cohort.set_aside] == [("A1_la_4ch.nii.gz", True)]
+    assert (case.id, case.patient, cohort.skipped) == ("A1_sa", "A1", [])
 
 
 @pytest.mark.parametrize(

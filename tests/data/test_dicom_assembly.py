@@ -221,7 +221,7 @@ def test_a_slice_of_another_size_is_not_dropped_silently(tmp_path, pixels, only_
     stack = cine_datasets(pixels())
     wider = cine_datasets(pixels(10, 5, size=(8, 8)), **{key: stack[0].get(key) for key in UIDS[2:]})
     save(stack + wider[40:], tmp_path)
-    assert only_study(tmp_path).warnings == ("Short-axis slices of another size, angle or sequence, set aside: 1.",)
+    assert only_study(tmp_path).lost[0].endswith("although the stack lacks them: 1.")
 
 
 @pytest.mark.parametrize("change", ["moved", "weighed"])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from flwr_cardio.data.dicom.damage import Damage
 from flwr_cardio.data.dicom.header import Exam, Image
 from flwr_cardio.data.dicom.people import Examination, is_placeholder, name_patients
 from flwr_cardio.data.dicom.runs import UNTIMED
@@ -48,11 +49,13 @@ class _Cine:
     stack: Stack
     visit: _Visit
     files: Sequence[File]
-    unlike: int
-    """How many short-axis slices were set aside in its favour."""
+    rivals: Sequence[Stack]
+    """The short-axis stacks that were set aside in its favour."""
 
 
-def find_studies(images: Sequence[Image], listed_patient: Callable[[str], str], findings: Findings) -> None:
+def find_studies(
+    images: Sequence[Image], damaged: Sequence[File], listed_patient: Callable[[str], str], findings: Findings
+) -> None:
     """`listed_patient` gives the manifest's patient for a path, or an empty text."""
     files_in = Counter(file.folder for file in {image.file for image in images})
     kept, examinations = [], []
@@ -79,11 +82,13 @@ def find_studies(images: Sequence[Image], listed_patient: Callable[[str], str], 
             if reason:
                 findings.set_aside.append(Skipped(place(visit.files_of(stack)), f"{reason} ({_describe(stack)})."))
             else:
-                kept.append(_Cine(stack, visit, visit.files_of(stack), sum(len(s.slices) for s in rivals)))
+                kept.append(_Cine(stack, visit, visit.files_of(stack), rivals))
 
+    damage = Damage(damaged)
     for cine in _rejoin(kept):
+        duplicates, broken = len(cine.files) - len(cine.stack.images), damage.count_in(cine.stack, cine.files)
         try:
-            source = lay_out(cine.stack, duplicates=len(cine.files) - len(cine.stack.images), unlike=cine.unlike)
+            source = lay_out(cine.stack, duplicates=duplicates, rivals=cine.rivals, damaged=broken)
         except DataError as error:
             findings.skipped.append(Skipped(place(cine.files), str(error)))
             continue
@@ -107,7 +112,7 @@ def _rejoin(cines: Sequence[_Cine]) -> Iterator[_Cine]:
             if len(parts) > 1 and interlock(stacks):
                 whole = Stack([image for stack in stacks for image in stack.images])
                 files = [file for part in parts for file in part.files]
-                parts = [_Cine(whole, parts[0].visit, files, max(part.unlike for part in parts))]
+                parts = [_Cine(whole, parts[0].visit, files, max((part.rivals for part in parts), key=len))]
             yield from parts
 
 

@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from pydicom import uid
 
 from flwr_cardio.data.dicom.elements import Elements, parse, reading
@@ -98,6 +100,13 @@ class Image(NamedTuple):
     frames: int
     """In a beat; 0 if not stated."""
     beat_ms: float
+
+    @property
+    def centre(self) -> NDArray[np.float64]:
+        """In the patient, in mm."""
+        across, down = np.reshape(self.plane.orientation or (0,) * 6, (2, 3))
+        height, width = np.multiply(self.acquisition[:2], (*self.acquisition.pixel_mm, 0, 0)[:2])
+        return np.asarray(self.plane.position + (width * across + height * down) / 2)
 
 
 SHARED_PARTS = 5

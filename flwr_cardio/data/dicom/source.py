@@ -16,7 +16,7 @@ from flwr_cardio.data.dicom.pixels import decode
 from flwr_cardio.data.dicom.runs import Run
 from flwr_cardio.data.dicom.stacks import IN_LINE_MM, Stack
 from flwr_cardio.data.study import Spacing, Study, check_voxel_count
-from flwr_cardio.data.timing import align, spread_over_beat
+from flwr_cardio.data.timing import align, counted, spread_over_beat
 from flwr_cardio.data.tree import File, group_by
 from flwr_cardio.errors import DataError
 
@@ -34,10 +34,11 @@ class DicomSource:
     spacing: Spacing
     affine: tuple[tuple[float, ...], ...] | None
     warnings: tuple[str, ...]
+    lost: tuple[str, ...]
 
     def fingerprint(self) -> str:
         images = [(i.digest, i.number, i.rescale, i.encoding, i.beat_ms) for own in self.slices for i in own]
-        layout = self.slices[0][0].acquisition, self.places, self.frames, self.spacing, self.affine
+        layout = self.slices[0][0].acquisition, self.places, self.frames, self.spacing, self.affine, self.lost
         return hashlib.sha256(repr((images, layout)).encode()).hexdigest()
 
     def read(self) -> Study:
@@ -54,7 +55,15 @@ class DicomSource:
             np.subtract(volume.max(), volume, out=volume)
         affine = None if self.affine is None else np.array(self.affine)
         beat_ms = median(own[0].beat_ms for own in self.slices) or None
-        return Study(volume, self.spacing, affine=affine, warnings=self.warnings, beat_ms=beat_ms)
+        return Study(
+            volume,
+            self.spacing,
+            affine=affine,
+            warnings=self.warnings,
+            beat_ms=beat_ms,
+            base_first=views.is_base_first(affine),
+            lost=self.lost,
+        )
 
     def locations(self) -> dict[tuple[str, int], tuple[int, int]]:
         """The frame and slice nearest to each image, by its instance UID and its number in its file."""
@@ -65,8 +74,8 @@ class DicomSource:
         }
 
 
-def lay_out(stack: Stack, *, duplicates: int, unlike: int) -> DicomSource:
-    """The counts are of images and slices that were dropped before, and go into the warnings."""
+def lay_out(stack: Stack, *, duplicates: int, rivals: Sequence[Stack], damaged: int) -> DicomSource:
+    """The other arguments tell what was dropped before. `rivals` are short-axis stacks that could not join it."""
     chosen = [_choose(runs) for runs in stack.slices]
     clock = align([run.timing for run in chosen])
     kept = [(run, places) for run, places in zip(chosen, clock.places, strict=True) if places]
@@ -83,19 +92,30 @@ def lay_out(stack: Stack, *, duplicates: int, unlike: int) -> DicomSource:
 
     corners = np.array([run.images[0].plane.position for run, _ in kept])
     *in_plane, through = (corners @ stack.directions.T).T
-    depths, uneven = slice_depths(through.tolist(), first.plane.depth_mm)
-    step = (corners[-1] - corners[0]) / (len(kept) - 1) if len(kept) > 1 else stack.directions[2] * depths[0]
+    depths = slice_depths(through.tolist(), first.plane.depth_mm)
+    step = (corners[-1] - corners[0]) / (len(kept) - 1) if len(kept) > 1 else stack.directions[2] * depths.mm[0]
     affine = np.eye(4)
     affine[:3] = np.transpose([stack.directions[0] * pixel_mm[1], stack.directions[1] * pixel_mm[0], step, corners[0]])
 
-    counts = {
-        "Duplicate images, dropped": duplicates,
-        "Short-axis slices of another size, angle or sequence, set aside": unlike,
-        "Slices scanned more than once, of which the last whole scan was kept": sum(len(r) > 1 for r in stack.slices),
-        "Slices left out because they hold only one or two images": len(stack.positions) - len(stack.slices),
-    }
-    warnings = [f"{text}: {count}." for text, count in counts.items() if count]
-    warnings += [*sorted({run.warning for run, _ in kept} - {""}), *clock.warnings, *uneven]
+    unlike = [stack.directions[2] @ runs[0].images[0].centre for rival in rivals for runs in rival.slices]
+    beyond = sum(np.abs(through - depth).min() > 0.75 * max(depths.mm) for depth in unlike)
+    lost = counted(
+        {
+            "Short-axis slices of another angle or sequence, set aside although the stack lacks them": beyond,
+            "Slices left out because they hold only one or two images": len(stack.positions) - len(stack.slices),
+            "Damaged files that may hold its images": damaged,
+        }
+    )
+    warnings = counted(
+        {
+            "Duplicate images, dropped": duplicates,
+            "Short-axis slices of another angle or sequence, set aside": len(unlike) - beyond,
+            "Slices scanned more than once, of which the last whole scan was kept": sum(
+                len(runs) > 1 for runs in stack.slices
+            ),
+        }
+    )
+    warnings += [*lost, *sorted({run.warning for run, _ in kept} - {""}), *clock.warnings, *depths.warnings]
     if (shift := np.ptp(in_plane, axis=1).max()) > IN_LINE_MM:
         warnings.append(f"Slices are shifted against each other by up to {shift:.0f} mm within their plane.")
     if stack.view == ("short-axis", False):
@@ -104,9 +124,10 @@ def lay_out(stack: Stack, *, duplicates: int, unlike: int) -> DicomSource:
         slices=tuple(tuple(run.images) for run, _ in kept),
         places=tuple(places for _, places in kept),
         frames=clock.frames,
-        spacing=Spacing(pixel_mm[0], pixel_mm[1], depths),
+        spacing=Spacing(pixel_mm[0], pixel_mm[1], depths.mm),
         affine=tuple(map(tuple, (LPS_TO_RAS @ affine).tolist())) if first.plane.orientation else None,
         warnings=tuple(warnings),
+        lost=(*lost, *clock.lost, *depths.lost),
     )
 
 
