@@ -27,6 +27,8 @@ from flwr_cardio.errors import DataError
 from flwr_cardio.files import write_atomically
 
 WRITER = "flwr-cardio"
+# What the header's `aux_file` holds.
+ORIGIN_LENGTH = 23
 
 
 def count_frames(image: nibabel.Nifti1Image, file: File) -> int:
@@ -75,12 +77,16 @@ def read_on_grid(file: File, study: Study) -> NDArray[np.float32]:
     return values.transpose(3, depth, row, column)
 
 
-def write_masks(path: Path, masks: Masks, study: Study) -> None:
-    """Save (frame, slice, row, column) masks on the study's own grid, in its source's axis order."""
+def write_masks(path: Path, masks: Masks, study: Study, origin: str = "") -> None:
+    """Save (frame, slice, row, column) masks on the study's own grid, in its source's axis order.
+
+    `origin` is a digest of the study, by which `is_untouched_mask` knows whose masks these are.
+    """
     affine = spacing_affine(study.spacing) if study.affine is None else without_shear(study.affine, study.axes)
     image = nibabel.Nifti1Image(masks.transpose(file_order(study.axes)), affine)
     image.header.set_intent("label", name=WRITER)
     image.header["descrip"] = _seal(image)
+    image.header["aux_file"] = origin[:ORIGIN_LENGTH]
     _write(path, image)
 
 
@@ -97,11 +103,13 @@ def _write(path: Path, image: nibabel.Nifti1Image) -> None:
     write_atomically(path, gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 
 
-def is_untouched_mask(path: Path) -> bool:
+def is_untouched_mask(path: Path, origin: str | None = None) -> bool:
     """Whether the file is as `write_masks` left it. Editors keep a header, so the voxels are checked against it."""
     file = File(path.as_posix())
     try:
         image = open_volume(file)
+        if origin is not None and image.header["aux_file"] != origin[:ORIGIN_LENGTH].encode():
+            return False
         with reading(file):
             return bool(image.header.get_intent()[2] == WRITER and image.header["descrip"] == _seal(image))
     except DataError:

@@ -19,11 +19,14 @@ RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 MIN_SLICES_OF_A_STACK = 4
 
 _SHORT = re.compile(r"(?<![a-z])(sax?|short.?axis)(?![a-z])", re.IGNORECASE)
-_LONG = re.compile(
-    r"(?<![a-z])([hv]la|lax|(?:(?<=_)|^)la(?=_(?:cine|e[ds]|gt)|_?[234]|$)|[lr]vot|long.?axis|(?<!\d)[234].?(ch|cv|chamber))(?![a-z])",
-    re.IGNORECASE,
+_LONG_WORDS = (
+    r"[hv]la|lax|[lr]vot|long.?axis",
+    r"(?<!\d)[234].?(ch|cv|chamber)",
+    # Alone, `LA` may be the left atrium or someone's initials.
+    r"la(?=_(cine|ed|es|[234].?ch)(?![a-z]))|(?:(?<=_)|^)la$",
 )
-_VIEW_WORDS = re.compile(rf"(?:^|[_ -])(?:{_SHORT.pattern}|{_LONG.pattern})(?=[_ -](?!\d+(?![\dc]))|$)", re.IGNORECASE)
+_LONG = re.compile(rf"(?<![a-z])({'|'.join(_LONG_WORDS)})(?![a-z])", re.IGNORECASE)
+_VIEW_WORDS = re.compile(rf"(?:^|[_ -])(?:{_SHORT.pattern}|{_LONG.pattern})(?=[_ -]|$)", re.IGNORECASE)
 
 ASSUMED = "The slices do not lie as a short-axis stack usually does, but were taken for one. Check the pictures."
 REFUSALS = {
