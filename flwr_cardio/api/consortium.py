@@ -113,7 +113,7 @@ def plan(
     drafted.check()
     documents.save(folder.app_file, fab)
     documents.write(folder.plan_file, drafted)
-    return drafted
+    return folder.plan()
 
 
 def start(path: Path, listen: str = "") -> NoReturn:

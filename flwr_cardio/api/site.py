@@ -106,7 +106,7 @@ def approve(path: Path, plan_file: Path, fingerprint: str, app: Path | None = No
     members = {member.name: member.identity.fingerprint for member in plan.members}
     policy = digest_files([folder.policy_file])
     log.append("approved", {"plan": plan.fingerprint, "app": plan.app, "members": members, "policy": policy})
-    documents.write(folder.plan_file, plan)
+    documents.write(folder.plan_file, plan, as_read=True)
     return plan
 
 

@@ -17,9 +17,9 @@ FINGERPRINT_DIGITS = 40
 Document = TypeVar("Document", bound=WireModel)
 
 
-def fingerprint_of(document: WireModel) -> str:
-    """Of the content, so that mail that rewraps the file does not change it."""
-    return "-".join(re.findall("....", hashlib.sha256(document.to_bytes()).hexdigest()[:FINGERPRINT_DIGITS]))
+def fingerprint_of(content: bytes) -> str:
+    """Of a document's compact JSON, so that mail that rewraps the file does not change it."""
+    return "-".join(re.findall("....", hashlib.sha256(content).hexdigest()[:FINGERPRINT_DIGITS]))
 
 
 def same_fingerprint(typed: str, fingerprint: str) -> bool:
@@ -37,8 +37,9 @@ def read(path: Path, kind: type[Document], what: str) -> Document:
         raise DeploymentError(f"{path} is not {what}, or is damaged or from another version{cause}.") from error
 
 
-def write(path: Path, document: WireModel) -> None:
-    save(path, document.model_dump_json(indent=1).encode() + b"\n")
+def write(path: Path, document: WireModel, *, as_read: bool = False) -> None:
+    """`as_read` leaves out the fields that the file from which it was read did not have."""
+    save(path, document.model_dump_json(indent=1, exclude_unset=as_read).encode() + b"\n")
 
 
 def save(path: Path, content: bytes) -> None:

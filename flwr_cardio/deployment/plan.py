@@ -20,11 +20,16 @@ Address = Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-
 RESUME = "resume"
 # They steer only the server's waiting, and where it starts.
 SERVERS_OWN = ("timeout", RESUME)
+SYNTHETIC_SIZES = ("data.patients", "table.rows")
 # Each site's own business, or a simulation's.
 NOT_PLANNED = (
     *PATH_KEYS,
-    *("data.patients", "data.dirichlet_alpha", "data.label_map", "data.spacing", "dp.budget", "table.rows"),
+    *SYNTHETIC_SIZES,
+    *("data.dirichlet_alpha", "data.label_map", "data.spacing", "dp.budget"),
     *("sites", "dropout", "engine", "init_classifier"),
+)
+ALWAYS_STATED = frozenset(
+    ("task", "segmenter", "encryption", "paillier_bits", "value_range", "anonymity.k", "dp.epsilon", "dp.secure")
 )
 # Protection, the split and the preprocessing are never left to the server.
 NEVER_RANGED = re.compile(r"quorum|paillier_bits|value_range|folds|dp\.delta|(anonymity|data|imaging)\..*")
@@ -51,7 +56,8 @@ class Plan(WireModel):
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint_of(self)
+        """Of the fields that its file holds, so that those which later versions add leave it as it was."""
+        return fingerprint_of(self.model_dump_json(exclude_unset=True).encode())
 
     @property
     def is_private(self) -> bool:
@@ -122,7 +128,9 @@ class Plan(WireModel):
 
     def _faults_of_study(self) -> Iterator[str]:
         settings = parse_settings(self.settings)
-        if self.settings != plannable(settings):
+        planned = plannable(settings) | {key: value for key, value in self.settings.items() if key in SYNTHETIC_SIZES}
+        # A plan lacks the settings that were added since it was written. They keep their defaults.
+        if not self.settings.keys() >= ALWAYS_STATED or not self.settings.items() <= planned.items():
             yield "It leaves out a setting, or holds one that is a site's own, such as a path."
         if settings.encryption == "none":
             yield "Deployed sites take part only in encrypted runs. Set `encryption` to `ckks` or `paillier`."

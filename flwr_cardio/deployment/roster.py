@@ -49,7 +49,7 @@ class Member(WireModel):
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint_of(self)
+        return fingerprint_of(self.to_bytes())
 
 
 def check_roster(members: Sequence[Member], coordinator: str) -> None:
