@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 # Where the system allows it, tests have loopback as their only network. Elsewhere those that start Ray are skipped.
 OFFLINE = $(shell $(BIN)/python tools/offline.py true 2>/dev/null && echo $(BIN)/python tools/offline.py)
 
-.PHONY: run deploy-demo faults caddy test lint generated picture lock
+.PHONY: run deploy-demo faults caddy test lint generated picture segmenter lock
 
 run: .venv/installed
 	$(BIN)/flwr-cardio simulate $(ARGS)
@@ -34,6 +34,9 @@ generated: .venv/installed-dev
 
 picture: .venv/installed
 	$(BIN)/python tools/readme_picture.py
+
+segmenter: .venv/installed
+	$(BIN)/python -m flwr_cardio.training.pretraining $(ARGS)
 
 # Records the versions in .venv, without local build tags, so that the lock suits any platform.
 lock:

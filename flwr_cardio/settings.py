@@ -7,7 +7,7 @@ import dataclasses
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
@@ -22,13 +22,14 @@ Value = bool | int | float | str
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
+CINE_STAGES = ("segmentation", "distribution", "diagnosis")
 PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "dp.ledger", "table.schema", "init", "out")
 
 
 @dataclass(frozen=True, config=CHECKS)
 class DataSettings:
     path: str = Field(default="", description="Folder of studies or tables, or one table. Empty: synthetic data.")
-    patients: int = Field(default=120, ge=1, le=100_000, description="Size of the phantom cohort.")
+    patients: int = Field(default=80, ge=1, le=100_000, description="Size of the phantom cohort.")
     dirichlet_alpha: float = Field(
         default=0.0, ge=0, description="Label skew between sites: 0.1 is severe, 10 is mild. 0: deal patients evenly."
     )
@@ -58,9 +59,23 @@ class DpSettings:
     clip: float = Field(default=1.0, gt=0, description="The norm to which each patient's gradient is cut.")
     sampling_rate: float = Field(default=0.5, ge=0.001, le=1, description="The chance that a step takes a patient.")
     typical_patients: int = Field(default=100, ge=1, description="Scales the step, as a site's true size must not.")
-    secure: bool = Field(default=False, description="Sample and add noise from the operating system, not from `seed`.")
+    secure: bool | Literal["auto"] = Field(
+        default="auto",
+        description="Keep the noise secret. `false`: draw it from `seed`, which protects nobody. `auto`: `false` only "
+        "on built-in synthetic data.",
+    )
     ledger: str = Field(default="", description="Folder in which sites keep what they have spent, across runs.")
     budget: float = Field(default=0.0, ge=0, description="The epsilon that a new ledger allows in all. 0: this run's.")
+
+
+@dataclass(frozen=True, config=CHECKS)
+class Privacy:
+    """How a model was trained under DP, as its card states it."""
+
+    epsilon: float
+    delta: float
+    noise: Literal["secret", "seeded"]
+    """Seeded noise can be drawn again and subtracted, so epsilon does not hold for it."""
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -224,7 +239,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.dp.ledger and not (self.dp.epsilon and self.dp.secure):
-            raise SettingsError("Sites that keep a ledger train only under DP. Set `dp.epsilon` and `dp.secure=true`.")
+            raise SettingsError(
+                "Sites that keep a ledger train only under DP. Set `dp.epsilon`, and not `dp.secure=false`."
+            )
+        if self.task in CINE_STAGES:
+            raise SettingsError(f"`{self.task}` is a stage of `task=cine`, and no task of its own. Set `task=cine`.")
         if self.imaging.phases % self.lstm.segments:
             raise SettingsError(
                 f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "
@@ -239,6 +258,11 @@ class Settings:
     @property
     def split_seed(self) -> int:
         return self.seed if self.data.split_seed < 0 else self.data.split_seed
+
+    @property
+    def secret_noise(self) -> bool:
+        """Whether DP's sampling and noise come from the operating system, and not from `seed`."""
+        return bool(self.data.path or self.dp.ledger) if self.dp.secure == "auto" else self.dp.secure
 
     def flatten(self) -> dict[str, Value]:
         return flatten(dataclasses.asdict(self))
@@ -289,7 +313,7 @@ def describe_settings(group: Any = Settings, prefix: str = "") -> Iterator[tuple
         if dataclasses.is_dataclass(field.default):
             yield from describe_settings(type(field.default), f"{prefix}{name}.")
             continue
-        choices = getattr(field.annotation, "__args__", ())
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
         default = str(field.default).lower() if isinstance(field.default, bool) else str(field.default)
         yield f"{prefix}{name}", default, f"{field.description}{listed}"

@@ -71,7 +71,7 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     for case in cases:
         shards[homes[case.patient]].append(case)
     folds, copies = seal_folds(cases, folds, Store.at(settings.data.cache)) if settings.data.path else (folds, [])
-    if copies and settings.dp.secure:
+    if copies and settings.dp.epsilon and settings.secret_noise:
         raise LeakError(f"{copies[0]} DP protects a person only under one ID. Remove the duplicates.")
     if settings.folds == 1 and 0 not in folds.values():
         raise TooFewPatientsError("No patient falls in the part to test on. Add patients, or change `data.split_seed`.")

@@ -22,7 +22,7 @@ def draft_study(values: Mapping[str, Any], classes: Sequence[str], ranges: Range
         raise SettingsError(f"`{key}` is {whose}. Leave it out of the plan.")
     settings = parse_settings(values)
     implied = {"quorum": settings.quorum or sites, "data.split_seed": settings.split_seed}
-    if "dp.secure" not in values:
+    if settings.dp.secure == "auto":
         implied["dp.secure"] = bool(settings.dp.epsilon)
     settings = settings.replace(implied)
     for key, ends in ranges.items():

@@ -18,6 +18,7 @@ class Budget:
 
     def __init__(self, settings: Settings, stages: Sequence[Stage], ledger: Ledger | None = None) -> None:
         dp = self._dp = settings.dp
+        self._secret_noise = settings.secret_noise
         self._stages = stages
         steps = [max(1, round(_epochs(settings, stage) / dp.sampling_rate)) for stage in stages]
         trainings = [
@@ -47,7 +48,7 @@ class Budget:
             "epsilon": epsilon_of(self._whole_run, delta=self._dp.delta),
             "delta": self._dp.delta,
             "epsilon_all_runs": self._ledger.spent() if self._ledger else None,
-            "secure": self._dp.secure,
+            "secure": self._secret_noise,
         }
 
     def _charge(self, mechanism: Mechanism, stage: int, step: str) -> Mechanism:

@@ -62,7 +62,7 @@ class PrivateSite(Site):
     def _add_patients(self, stage: int, rows: Mapping[str, NDArray[Any]]) -> Totals:
         mechanism = self._budget.charge_calibration(stage)
         with seeded(self.settings.seed, stage, self.index):
-            sums, variance = noisy_sums(rows, mechanism, choose_randomness(secure=self.settings.dp.secure))
+            sums, variance = noisy_sums(rows, mechanism, choose_randomness(secure=self.settings.secret_noise))
         return sums | {NOISE_VARIANCE: np.array(variance)}
 
     def _describe_model(self, stage: int, notebook: Notebook) -> Totals | None:

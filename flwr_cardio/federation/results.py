@@ -67,7 +67,7 @@ def write_results(site: Site, notebook: Notebook, costs: Costs) -> dict[str, flo
             cohort = {name: int(count) for name, count in journal.latest("cohort", max(tasks)).items()}
             overlays = tasks[min(tasks)].overlays(site.data.split(site.stages[min(tasks)].fold)[1])
             report = _report(site, journal, findings, costs, overlays)
-            metrics = _metrics(site, report, cohort) | metrics
+            metrics = _metrics(site, report, cohort) | {"quality": dict(findings.quality)} | metrics
             write_atomically(folder / "report.html", render_training_report(report).encode())
         write_atomically(folder / "metrics.json", json.dumps(metrics, indent=1).encode())
     return None if privacy or _some_untested(site, received) else _headline(findings)

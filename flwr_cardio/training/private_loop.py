@@ -20,7 +20,7 @@ def train_privately(
 ) -> None:
     """A step that samples nobody, even at a site without patients, still adds its noise: to skip it would show."""
     assert examples.patients is not None
-    dp = task.setup.settings.dp
+    dp, secret = task.setup.settings.dp, task.setup.settings.secret_noise
     recurrent = isinstance(model, Classifier) and type(model.network) in NETWORKS.values()
     clipper = choose_clipper(model, loss_by_example=task.loss_by_example, recurrent=recurrent)
     optimisers = local_optimisers(task, model, elapsed)
@@ -28,8 +28,8 @@ def train_privately(
     anchors = {p: p.detach().clone() for p in model.parameters()} if task.train_settings.method == "fedprox" else {}
     model.train()
     with seeded(*seeds):
-        randomness = choose_randomness(secure=dp.secure)
-        if dp.secure:
+        randomness = choose_randomness(secure=secret)
+        if secret:
             scramble_global_state()
         for _ in range(mechanism.steps):
             sampled = (randomness.uniform(len(patients)) < mechanism.rate).nonzero()[:, 0]

@@ -20,7 +20,7 @@ from flwr_cardio.files import write_atomically
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.models.weights import Weights, get_weights
 from flwr_cardio.report.content import Overlay, RegressionScores, Reliability, Scores
-from flwr_cardio.settings import Settings, TrainSettings
+from flwr_cardio.settings import Privacy, Settings, TrainSettings
 from flwr_cardio.training.metrics import count_outcomes, score
 
 Totals = Mapping[str, NDArray[Any]]
@@ -57,6 +57,14 @@ class Setup:
     schema: Schema | None = None
     """Where the cases are a table's rows."""
 
+    @property
+    def privacy(self) -> Privacy | None:
+        """For the model's card. None without DP."""
+        dp = self.settings.dp
+        return (
+            Privacy(dp.epsilon, dp.delta, "secret" if self.settings.secret_noise else "seeded") if dp.epsilon else None
+        )
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -67,6 +75,8 @@ class Findings:
     facts: Mapping[str, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     reliability: Reliability | None = None
+    quality: Mapping[str, int] = field(default_factory=dict)
+    """How many studies had each problem that quality control knows."""
 
 
 class Task(ABC):

@@ -1,24 +1,23 @@
 """Whole runs under DP, through the two apps."""
 
+import json
 import shutil
 
 import pytest
 
+from benchmarks._consortium import SCHEMA, write_table
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
 from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.privacy.accounting import epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
+from flwr_cardio.settings import parse_settings
 
 
 @pytest.fixture
 def private_run(small_run):
-    return small_run.replace({"dp.epsilon": 2, "folds": 2, "refit": False, "rounds": 2})
-
-
-def weights(settings):
-    return (simulate(settings).folder / "model/diagnosis.safetensors").read_bytes()
+    return small_run.replace({"dp.epsilon": 2, "folds": 2, "refit": False, "rounds": 2, "dp.secure": False})
 
 
 @pytest.mark.parametrize("changes", [{"refit": True}, {"segmenter": "unet", "unet.rounds": 1, "dp.sampling_rate": 1}])
@@ -75,10 +74,22 @@ def test_every_patient_is_scored_though_no_score_is_sent(private_run):
     assert sum(map(sum, simulate(private_run).metrics["confusion"])) == 15
 
 
-def test_only_secure_noise_differs_between_runs(private_run):
-    assert weights(private_run) == weights(private_run.replace({"encryption": "none"}))
-    secure = private_run.replace({"dp.secure": True})
-    assert weights(secure) != weights(secure)
+@pytest.mark.parametrize(
+    ("own_data", "secure", "secret"),
+    [(True, "auto", True), (True, False, False), (False, "auto", False), (False, True, True)],
+)
+def test_noise_is_seeded_only_on_synthetic_data_or_when_asked(tmp_path, monkeypatch, own_data, secure, secret):
+    monkeypatch.setattr("flwr_cardio.federation.results.render_training_report", lambda report: "")
+    changes = {"task": "table", "sites": 2, "rounds": 2, "dp.epsilon": 1, "dp.secure": secure, "out": str(tmp_path)}
+    if own_data:
+        write_table(tmp_path / "rows.csv", seed=0)
+        (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
+        changes |= {"data.path": str(tmp_path / "rows.csv"), "table.schema": str(tmp_path / "schema.json")}
+    models = set()
+    for encryption in ("ckks", "none"):
+        assert simulate(parse_settings(changes | {"encryption": encryption})).metrics["privacy"]["secure"] == secret
+        models.add((tmp_path / "model/table.safetensors").read_bytes())
+    assert len(models) == 1 + secret
 
 
 def test_epsilon_keeps_rising_from_run_to_run_until_the_budget_refuses(private_run, tmp_path):
