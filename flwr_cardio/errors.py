@@ -81,6 +81,15 @@ class TrainingError(CardioError):
     public = "Training diverged: the loss is not finite. Lower `train.learning_rate`."
 
 
+class DivergenceError(CardioError):
+    """The sites did not all train from the same model."""
+
+    public = (
+        "The sites did not all start a round from the same model, so the run was ended. Install the same versions of "
+        "flwr-cardio and its extensions at every site, and start a new run."
+    )
+
+
 class RangeError(CardioError):
     """A value is not finite, or too large to be summed without overflow."""
 

@@ -212,7 +212,7 @@ class Settings:
         default=KEY_BITS, ge=MIN_KEY_BITS, le=MAX_KEY_BITS, description="Size of a Paillier key."
     )
     value_range: float = Field(
-        default=8.0, gt=0, description="Bound on the model's weights. Doubling it doubles rounding."
+        default=8.0, gt=0, description="Least range of a matrix in the encrypted sum. It widens as weights grow."
     )
     quorum: int = Field(
         default=0, ge=0, description="Fewest sites with which a round may go on. 0: all, or two under `dropout`."

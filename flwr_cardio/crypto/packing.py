@@ -47,7 +47,7 @@ class Contribution:
 
 
 class Census(WireModel):
-    """Bounds on the weighted values of each narrow array, as one of their contributors knows them."""
+    """Bounds on the weighted values of the narrow arrays, sorted by name, as one contributor knows them."""
 
     number: int
     contributors: tuple[int, ...]
@@ -69,9 +69,7 @@ class Entry(WireModel):
 
     @property
     def narrow(self) -> bool:
-        is_vector = sum(length > 1 for length in self.shape) <= 1
-        is_large = self.size > (MAX_WIDE_VECTOR if is_vector else MAX_WIDE_MATRIX)
-        return self.part == "model" and np.dtype(self.dtype).kind == "f" and is_large
+        return self.part == "model" and _is_narrow(self.shape, np.dtype(self.dtype))
 
     @property
     def reals(self) -> int:
@@ -91,11 +89,16 @@ class Layout(WireModel):
         return any(entry.part == "model" for entry in self.entries)
 
 
+def is_narrow(array: NDArray[Any]) -> bool:
+    """Whether this array of a model needs a bound."""
+    return _is_narrow(array.shape, array.dtype)
+
+
 def census_entry(contribution: Contribution, value_range: float | None) -> Contribution:
     """What a site puts into a census. Without a `value_range`, each bound is fitted to the array."""
     _check_examples(contribution)
     bounds = []
-    for entry, array in _entries(contribution):
+    for entry, array in sorted(_entries(contribution), key=lambda pair: pair[0].name):
         if entry.narrow:
             largest = max(float(array.max()), -float(array.min())) if contribution.examples else 0.0
             bound = contribution.examples * (value_range or HEADROOM * largest)
@@ -117,19 +120,21 @@ def dither_of(position: int, contributors: tuple[int, ...]) -> float:
 def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple[Layout, Integers]:
     _check_examples(contribution)
     arrays = list(_entries(contribution))
-    narrow = sum(entry.narrow for entry, _ in arrays)
+    narrow = [entry.name for entry, _ in arrays if entry.narrow]
     census = census if narrow else None
     own, total, dither = (census.own, census.total, census.dither) if census else ((), (), 0.0)
-    if len(own) != narrow:
+    # Under a fixed range all bounds are equal, and a later round may have fewer arrays than the census had.
+    if len(own) < len(narrow):
         raise ProtocolError("The server asked for a model update before this site was counted.")
+    shares = dict(zip(sorted(narrow), zip(own, total, strict=True), strict=False))
     # The bounds travel too, for sites that were not in the census.
-    pieces = [fixed_point.to_wide(np.array([contribution.examples, *total], np.float64), sites)]
-    shares = zip(own, total, strict=True)
+    counts = np.array([contribution.examples, *(shares[name][1] for name in narrow)], np.float64)
+    pieces = [fixed_point.to_wide(counts, sites)]
     for entry, array in arrays:
         values = _weigh(entry, array, contribution.examples)
         try:
             pieces.append(
-                _pack_narrow(values, sites, dither, *next(shares))
+                _pack_narrow(values, sites, dither, *shares[entry.name])
                 if entry.narrow
                 else fixed_point.to_wide(values, sites)
             )
@@ -158,6 +163,11 @@ def unpack(layout: Layout, values: Integers, sites: int, contributors: int) -> C
                 reals = np.where(reals[entry.size :], np.nan, reals[: entry.size])
             parts[entry.part][entry.name] = _cast(reals, np.dtype(entry.dtype)).reshape(entry.shape)
     return Contribution(examples, parts["model"], parts["metrics"], parts["totals"])
+
+
+def _is_narrow(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    is_vector = sum(length > 1 for length in shape) <= 1
+    return dtype.kind == "f" and math.prod(shape) > (MAX_WIDE_VECTOR if is_vector else MAX_WIDE_MATRIX)
 
 
 def _cast(reals: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -95,6 +95,7 @@ class Gate:
         return Policy(
             sites=len(plan.members),
             min_contributors=plan.quorum,
+            min_sources=max(member.demands.min_contributors for member in plan.members),
             releases="final" if releases else "nothing",
             identity=self._folder.identity(),
             roster=frozenset(member.identity for member in plan.members),

@@ -11,6 +11,8 @@ from flwr_cardio.settings import Settings
 # Of the budget, beside 1 for a diagnostic model or a segmenter.
 SHARES = {"distribution": 0.05}
 CALIBRATION_SHARE = 0.15
+# For a site's count of its patients with examples for an optional stage.
+COUNT_SHARE = 0.05
 
 
 class Budget:
@@ -26,7 +28,8 @@ class Budget:
             for count, stage in zip(steps, stages, strict=True)
         ]
         calibrations = [Demand(rate=1, steps=1, share=CALIBRATION_SHARE) for stage in stages if stage.calibrates]
-        self._whole_run = calibrate((*trainings, *calibrations), epsilon=dp.epsilon, delta=dp.delta)
+        counts = [Demand(rate=1, steps=1, share=COUNT_SHARE) for stage in stages if stage.optional]
+        self._whole_run = calibrate((*trainings, *counts, *calibrations), epsilon=dp.epsilon, delta=dp.delta)
         self._rounds = [replace(each, steps=count) for each, count in zip(self._whole_run, steps, strict=False)]
         self._ledger = ledger
 
@@ -37,6 +40,11 @@ class Budget:
     def charge(self, stage: int, round_: int) -> Mechanism:
         """Pays for one round, and returns what it must run."""
         return self._charge(self._rounds[stage], stage, f"round {round_}")
+
+    def charge_count(self, stage: int) -> Mechanism:
+        """All folds' counts get the same noise."""
+        assert self._stages[stage].optional
+        return self._charge(self._whole_run[len(self._stages)], stage, "count")
 
     def charge_calibration(self, stage: int) -> Mechanism:
         """All folds' calibrations get the same noise."""

@@ -11,21 +11,21 @@ from flwr.clientapp.typing import ClientAppCallable
 from pydantic import TypeAdapter
 
 from flwr_cardio.crypto.packing import Arrays
-from flwr_cardio.errors import AbsentError, ProtocolError
+from flwr_cardio.errors import AbsentError, EmptySiteError, ProtocolError
 from flwr_cardio.federation.dropout import absentees
+from flwr_cardio.federation.journal import file_under
 from flwr_cardio.federation.logbook import Cost
 from flwr_cardio.federation.mod import encryption_mod
 from flwr_cardio.federation.plan import SKIP
 from flwr_cardio.federation.policy import policy_of
 from flwr_cardio.federation.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAMPLES, FINISH, MISSED, TOTALS
 from flwr_cardio.federation.records import to_arrays, to_record
+from flwr_cardio.federation.turnout import Turnout, turnout_of
+from flwr_cardio.federation.update import read_mean, wrap_update
 
 if TYPE_CHECKING:
     from flwr_cardio.federation.notebook import Notebook
     from flwr_cardio.federation.site import Site
-
-# Each update names its stage and round among its arrays, so that the server cannot pass one mean off as another.
-PLACE = "flwr-cardio.place"
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ def describe(message: Message, context: Context) -> Message:
 
 @app.query("decide")
 def decide(message: Message, context: Context) -> Message:
-    """The server cannot read whether any site has examples. The names in a sum are public, so a name tells it."""
+    """The server cannot read whether enough sites have examples. The names in a sum are public, so a name tells it."""
     step = _begin(message, context, DECIDE)
-    skip = {f"cohort/{step.stage}/0/{SKIP}": np.array(1)}
-    return _reply(message, {} if step.notebook.has_examples(step.stage) else skip)
+    skip = file_under("cohort", step.stage, {SKIP: np.array(1)})
+    return _reply(message, skip if _turnout(step, context) is Turnout.NOBODY else {})
 
 
 @app.train()
@@ -70,8 +70,11 @@ def train(message: Message, context: Context) -> Message:
     round_ = int(str(message.content["config"]["server-round"]))
     step = _begin(message, context, round_)
     site, stage, notebook = step.site, step.stage, step.notebook
-    if site.settings.dropout and site.index in absentees(site.settings, site.sites, stage, round_):
+    if _drops_out(step, round_):
         raise AbsentError(AbsentError.public)
+    turnout = _turnout(step, context)
+    if turnout is Turnout.NOBODY:
+        raise ProtocolError("The server asks for a stage for which too few sites have examples.")
     if not 1 <= round_ <= site.stages[stage].rounds:
         raise ProtocolError("The server asks for a round that is not in the plan.")
     unseen = range(max(1, notebook.last_round(stage)), round_)
@@ -79,9 +82,13 @@ def train(message: Message, context: Context) -> Message:
         raise ProtocolError("The server did not send the sums that this site missed.")
     site.catch_up(stage, round_, [step.means[number] for number in unseen[:-1]], notebook)
     update = site.train(stage, round_, step.means.get(round_ - 1, {}), notebook)
-    model = to_record({**update.model, PLACE: np.array([stage, round_])})
+    if not update.examples and turnout is Turnout.SOURCES:
+        raise EmptySiteError("This site has no examples, and would only make a sum seem to hide the other sites.")
+    state = notebook.server_state(stage, round_)
+    assert state is not None
+    model = wrap_update(update.model, state.model, stage=stage, round_=round_, value_range=site.settings.value_range)
     reply = _reply(message, update.totals)
-    reply.content.update({ARRAYS: model, "metrics": MetricRecord({EXAMPLES: update.examples})})
+    reply.content.update({ARRAYS: to_record(model), "metrics": MetricRecord({EXAMPLES: update.examples})})
     return reply
 
 
@@ -115,13 +122,33 @@ def _begin(message: Message, context: Context, step: int) -> Step:
     notebook.advance_to(stage, step)
     records, means = message.content.array_records, {}
     notebook.file(records.get(TOTALS, ArrayRecord()))
-    for mean in (dict(to_arrays(records[name])) for name in records if name == ARRAYS or name.startswith(MISSED)):
-        own_stage, round_ = mean.pop(PLACE, np.zeros(2, int)).tolist()
-        if round_ == site.stages[own_stage].rounds:
-            notebook.keep_model(own_stage, mean)
-        if own_stage == stage:
-            means[round_] = mean
+    for mean in (read_mean(to_arrays(records[name])) for name in records if name == ARRAYS or name.startswith(MISSED)):
+        if mean.round == site.stages[mean.stage].rounds:
+            notebook.keep_model(mean.stage, mean.model)
+        if mean.stage == stage:
+            means[mean.round] = mean.model
+            if mean.start:
+                notebook.agree_on_start(stage, mean.start)
     return Step(site, stage, notebook, means)
+
+
+def _turnout(step: Step, context: Context) -> Turnout:
+    site, policy = step.site, policy_of(context)
+    if not site.stages[step.stage].optional:
+        return Turnout.SOURCES if site.approved else Turnout.EVERYONE
+    # A simulated site misses no round of a stage that some have no examples for.
+    quorum = policy.min_contributors if site.approved else site.sites
+    sources = step.notebook.examples(step.stage)
+    return turnout_of(sources=sources, sites=site.sites, quorum=quorum, min_sources=policy.min_sources)
+
+
+def _drops_out(step: Step, round_: int) -> bool:
+    site = step.site
+    if not site.settings.dropout or (
+        site.stages[step.stage].optional and step.notebook.examples(step.stage) < site.sites
+    ):
+        return False
+    return site.index in absentees(site.settings, site.sites, step.stage, round_)
 
 
 def _reply(message: Message, totals: Arrays) -> Message:

@@ -59,6 +59,8 @@ class Coordinator:
         self._conventions = conventions
         self._interrupted: Action | None = None
         self._latest: Total | None = None
+        self._orders: Counter[tuple[str, ...]] = Counter()
+        """In which the sites of the latest census list their arrays."""
         self._number = 0
         self._asked: set[int] = set()
         self._opened: dict[int, int] = {}
@@ -84,6 +86,10 @@ class Coordinator:
             if self.census and self.action in ("train", "release"):
                 self._asked = set(self.census.nodes)
         self._number += 1
+        if self.action == "hold":
+            self._orders.clear()
+        seals_model = self.action in ("train", "release")
+        order = max(self._orders, key=self._orders.__getitem__, default=()) if seals_model else ()
         self._started = time.perf_counter()
         totals = *self.kept, *self.earlier_models, self.model, self.census, self._latest
         current = sorted({total.number: total.data for total in totals if total}.items())
@@ -100,6 +106,7 @@ class Coordinator:
                 model=self.model.number if self.model else 0,
                 edition=self.edition,
                 conventions=self._conventions,
+                order=order,
             )
             unseen = [data for number, data in current if number > self._opened.get(node, 0)]
             content = RecordDict({**records, ENVELOPE: enclose(request, unseen)})
@@ -123,7 +130,7 @@ class Coordinator:
 
         best = max(sums.values(), key=lambda running: len(running.contributors), default=None)
         if len(sums) > 1:
-            problems["Sites sent arrays of different names or shapes."] += len(sums) - 1
+            problems["Sites sent arrays of different names, shapes or types."] += len(sums) - 1
         positions = best.contributors if best else set()
         reasons = _listed(problems)
         turnout = f"{len(positions)} of {len(self._asked)} sites contributed"
@@ -236,6 +243,8 @@ class Coordinator:
         running = sums.get(layout) or RunningSum(terms.encryption, terms.sites, public_key, like=upload)
         running.add(upload)
         sums[layout] = running
+        if reply.order:
+            self._orders[reply.order] += 1
         self._note(message, reply)
         self._cost.crypto_seconds += time.perf_counter() - started
 

@@ -156,8 +156,12 @@ class Member:
             for name in (UNREAD_TOTALS, *self._names(UNREAD_MODELS)):
                 self._state.pop(name, None)
         started = time.perf_counter()
-        contribution = read_reply(reply, request.conventions.weight, with_model=request.action != "report")
-        if self._policy.identity and not contribution.examples and (contribution.model or contribution.metrics):
+        with_model = request.action != "report"
+        contribution = read_reply(reply, request.conventions.weight, with_model=with_model, order=request.order)
+        order = tuple(contribution.model) if request.action == "hold" else ()
+        # The built-in app, whose conventions the plan fixes, knows when a site without examples may take part.
+        must_have_examples = self._policy.identity and not self._policy.conventions
+        if must_have_examples and not contribution.examples and (contribution.model or contribution.metrics):
             raise EmptySiteError("This site has no examples, and would only make a sum seem to hide the other sites.")
         if request.action == "hold":
             contribution = census_entry(contribution, request.conventions.value_range)
@@ -166,7 +170,8 @@ class Member:
         layout, values = pack(contribution, key.sites, memory.census)
         upload = key.seal(request.number, layout.to_bytes(), values).to_bytes()
         crypto_seconds += time.perf_counter() - started
-        return Reply(releases=tuple(releases), checksum=zlib.crc32(upload), crypto_seconds=crypto_seconds), [upload]
+        words = Reply(releases=tuple(releases), checksum=zlib.crc32(upload), crypto_seconds=crypto_seconds, order=order)
+        return words, [upload]
 
     def _accept_key(self, memory: Memory, request: Request) -> SiteKey:
         if request.terms is None or request.grant is None:

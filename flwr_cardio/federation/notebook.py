@@ -4,10 +4,12 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from flwr_cardio.errors import ProtocolError
 from flwr_cardio.federation.journal import Journal
+from flwr_cardio.federation.plan import SKIP
 from flwr_cardio.federation.records import to_arrays, to_record
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.training.server_step import ServerState
 
+ENOUGH = "site.enough-examples"
 JOURNAL = "site.journal"
 POSITION = "site.position"
 SERVER_STEP = "site.server-step"
@@ -31,9 +33,16 @@ class Notebook:
     def journal(self) -> Journal:
         return Journal(self._arrays(JOURNAL))
 
-    def has_examples(self, stage: int) -> bool:
-        """Whether any site has."""
-        return bool(self.journal().latest("cohort", stage)["examples"])
+    def examples(self, stage: int) -> int:
+        """At all sites together. In an optional stage or under DP, each site that has any counts one."""
+        return int(self.journal().latest("cohort", stage)["examples"])
+
+    def keep_enough_examples(self, stage: int, enough: bool) -> None:
+        """Under DP, what the site's noisy count said."""
+        self._state[f"{ENOUGH}.{stage}"] = ConfigRecord({"numbers": [int(enough)]})
+
+    def has_enough_examples(self, stage: int) -> bool:
+        return f"{ENOUGH}.{stage}" in self._state and self._numbers(f"{ENOUGH}.{stage}") == [1]
 
     def keep_model(self, stage: int, weights: Weights) -> None:
         self._state[f"site.model.{stage}"] = to_record(weights)
@@ -44,7 +53,7 @@ class Notebook:
     def model(self, stage: int) -> Weights:
         """Empty for a stage that was skipped."""
         if not self.has_model(stage):
-            if self.has_examples(stage):
+            if self.examples(stage) and SKIP not in self.journal().latest("cohort", stage):
                 raise ProtocolError("This site missed the end of an earlier stage, and lacks its model.")
             return {}
         return self._arrays(f"site.model.{stage}")
@@ -53,6 +62,11 @@ class Notebook:
         self._state[SERVER_STEP] = ConfigRecord({"numbers": [stage, round_, state.steps]})
         for name in SERVER_ARRAYS:
             self._state[f"{SERVER_STEP}.{name}"] = to_record(getattr(state, name))
+
+    def agree_on_start(self, stage: int, model: Weights) -> None:
+        """Put the sites' common initial model in place of this site's own, unless it has gone on from there."""
+        if self.last_round(stage) <= 1:
+            self.keep_server_state(stage, 1, ServerState(model))
 
     def last_round(self, stage: int) -> int:
         """The latest of the stage's rounds for which there is a server state, or 0."""

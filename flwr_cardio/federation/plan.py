@@ -25,7 +25,7 @@ class Stage:
     """Whose patients are kept out of training, to test on."""
     rounds: int
     optional: bool = False
-    """Whether it is skipped when no site has examples for it."""
+    """Whether it is skipped when too few sites have examples for it."""
     calibrates: bool = False
     """Whether its evaluation sends `Task.calibration`."""
 

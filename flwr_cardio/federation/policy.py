@@ -25,6 +25,8 @@ class Policy:
     """How many members the run may have."""
     min_contributors: int = 3
     """With two, each site can subtract its own update and read the other's."""
+    min_sources: int = 3
+    """The fewest sites whose own examples must be in a sum, where others take part without any."""
     allows_unencrypted: bool = False
     releases: Literal["nothing", "final", "all"] = "nothing"
     """`final`: one sum's metrics, at the end, if every member is in it. `all`: every sum's totals and metrics."""
@@ -80,8 +82,14 @@ def policy_of(context: Context) -> Policy:
     if host := _host.get():
         return host.policy
     index, sites = simulated_position(context)
+    least = min(2, sites)
     return Policy(
-        sites, min_contributors=min(2, sites), allows_unencrypted=True, releases="all", keeps_results=index == 0
+        sites,
+        min_contributors=least,
+        min_sources=least,
+        allows_unencrypted=True,
+        releases="all",
+        keeps_results=index == 0,
     )
 
 

@@ -1,5 +1,6 @@
 """A site under differential privacy. Only noisy updates and histograms leave it and depend on its patients."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ from flwr_cardio.settings import Settings
 from flwr_cardio.training.loop import seeded
 from flwr_cardio.training.private_loop import train_privately
 from flwr_cardio.uncertainty.calibration import NOISE_VARIANCE
+
+# A site with no examples passes for one that has some once in 740 stages.
+COUNT_DEVIATIONS = 3
 
 
 class PrivateSite(Site):
@@ -46,7 +50,8 @@ class PrivateSite(Site):
         if stage == 0:
             self._budget.check()
         super().describe(stage, notebook)
-        return file_under("cohort", stage, {"examples": np.array(1)})
+        takes_part = not self.stages[stage].optional or self._count_privately(stage, notebook)
+        return file_under("cohort", stage, {"examples": np.array(int(takes_part))})
 
     def evaluate(self, stage: int, mean: Weights, notebook: Notebook) -> Totals:
         work = self._prepare(stage, notebook)
@@ -59,6 +64,17 @@ class PrivateSite(Site):
     def privacy(self) -> dict[str, Any] | None:
         return self._budget.summary()
 
+    def _count_privately(self, stage: int, notebook: Notebook) -> bool:
+        """Whether enough patients have examples to stand out from the noise. Fewer would add only noise."""
+        patients = self._prepare(stage, notebook).training.patients
+        assert patients is not None
+        mechanism, ones = self._budget.charge_count(stage), np.ones(len(patients.unique()))
+        with seeded(self.settings.seed, stage, self.index, 1):
+            sums, variance = noisy_sums({"": ones}, mechanism, choose_randomness(secure=self.settings.secret_noise))
+        enough = bool(sums[""] > COUNT_DEVIATIONS * math.sqrt(variance))
+        notebook.keep_enough_examples(stage, enough)
+        return enough
+
     def _add_patients(self, stage: int, rows: Mapping[str, NDArray[Any]]) -> Totals:
         mechanism = self._budget.charge_calibration(stage)
         with seeded(self.settings.seed, stage, self.index):
@@ -68,7 +84,11 @@ class PrivateSite(Site):
     def _describe_model(self, stage: int, notebook: Notebook) -> Totals | None:
         return None
 
-    def _train_round(self, work: Work, model: nn.Module, round_: int, elapsed: float) -> Contribution:
+    def _train_round(
+        self, work: Work, model: nn.Module, round_: int, notebook: Notebook, elapsed: float
+    ) -> Contribution:
+        if self.stages[work.stage].optional and not notebook.has_enough_examples(work.stage):
+            return Contribution()
         mechanism = self._budget.charge(work.stage, round_)
         seeds = self.settings.seed, work.stage, round_, self.index
         train_privately(work.task, model, work.training, mechanism, elapsed=elapsed, seeds=seeds)

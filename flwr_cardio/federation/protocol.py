@@ -72,6 +72,8 @@ class Request(WireModel):
     edition: Annotated[int, Field(ge=0)] = 0
     """Of the model to save at the end, or 0 to save none."""
     conventions: Conventions = Conventions()
+    order: tuple[str, ...] = ()
+    """In which to seal the model's arrays, since each site may list them in its own."""
 
 
 class Release(WireModel):
@@ -97,6 +99,8 @@ class Reply(WireModel):
     checksum: int = 0
     """The upload's CRC-32. Damage that only the sites could notice would retire the key."""
     crypto_seconds: float = 0.0
+    order: tuple[str, ...] = ()
+    """Of the arrays that it holds."""
 
 
 Words = TypeVar("Words", Request, Reply)

@@ -76,7 +76,7 @@ def _train(strategy: EncryptedFedAvg, grid: Grid, index: int, stage: Stage, note
     if stage.optional and course.enter(index, DECIDE):
         verdict = strategy.collect(grid, f"{MessageType.QUERY}.decide", config)
         if any(entry.name.endswith(SKIP) for entry in verdict.layout.entries):
-            log.info("No site has examples for %s, so it is skipped.", stage.task)
+            log.info("Too few sites have examples for %s, so it is skipped.", stage.task)
             return
     coordinator.take_cost()
     costs = course.costs.setdefault(index, [])

@@ -67,10 +67,12 @@ class Site:
             prepare_output(Path(self.settings.out))
         work = self._prepare(stage, notebook)
         unusable = work.task.unusable(self.data.cases)
+        # Only some sites may have examples for an optional stage, so their number must not show.
+        examples = min(1, len(work.training)) if self.stages[stage].optional else len(work.training)
         cohort = {
             "studies": np.array(len(self.data.cases) - unusable),
             "left out": np.array(len(self.data.skipped) + unusable),
-            "examples": np.array(len(work.training)),
+            "examples": np.array(examples),
         }
         return file_under("cohort", stage, cohort) | file_under("description", stage, work.task.describe(work.training))
 
@@ -86,7 +88,7 @@ class Site:
         """`mean` is the last round's average. Test the model that follows from it, then train that."""
         work, rounds = self._prepare(stage, notebook), self.stages[stage].rounds
         model, state = self._take_server_step(stage, round_, mean, notebook)
-        outcome = self._train_round(work, model, round_, elapsed=(round_ - 1) / rounds)
+        outcome = self._train_round(work, model, round_, notebook, elapsed=(round_ - 1) / rounds)
         return replace(
             outcome, model=state.model if rests(work.task.train_settings, round_, rounds) else get_weights(model)
         )
@@ -132,7 +134,9 @@ class Site:
             return f"fold {fold + 1} of {self.settings.parts} at each site, under plan {self.approved}"
         return held_out_name(self.settings, self.data.folds, fold)
 
-    def _train_round(self, work: Work, model: nn.Module, round_: int, elapsed: float) -> Contribution:
+    def _train_round(
+        self, work: Work, model: nn.Module, round_: int, notebook: Notebook, elapsed: float
+    ) -> Contribution:
         """Trains in place, and returns all that goes into the sum beside the model."""
         curves = file_under("curve", work.stage, work.task.monitor(model, work.unseen), round_ - 1)
         seeds, count = (*self._seeds(work.stage), round_, self.index), len(work.training)
@@ -173,8 +177,8 @@ class Site:
         return self.settings.seed, self.stages[stage].fold or 0
 
     def _new_model(self, work: Work, notebook: Notebook) -> nn.Module:
-        """The same at every site, since it follows from the seed and from summed totals."""
-        if not notebook.has_examples(work.stage):
+        """It follows from the seed and from summed totals, so sites differ only by their processors' rounding."""
+        if not notebook.examples(work.stage):
             raise NoExamplesError(NoExamplesError.public)
         with seeded(*self._seeds(work.stage)):
             return work.task.build_model(self._describe_model(work.stage, notebook)).to(best_device())

@@ -37,7 +37,7 @@ def record(arrays):
 class Federation(LocalGrid):
     """Each site's number of examples changes by orders of magnitude from round to round."""
 
-    def __init__(self, *mods, fails=lambda site, round_: False, evaluates=True):
+    def __init__(self, *mods, fails=lambda site, round_: False, evaluates=True, shuffle=None):
         self.trained = set()
         self.online = lambda node: True
         app = ClientApp(mods=list(mods))
@@ -49,11 +49,14 @@ class Federation(LocalGrid):
             if fails(site, round_):
                 return Message(Error(0, "Jane Roe's file is locked"), reply_to=message)
             self.trained.add((site, round_))
-            noise = np.random.default_rng([site, round_])
+            noise, model = np.random.default_rng([site, round_]), message.content["model"]
             arrays = {
-                name: (array.numpy() + STEPS[name] * noise.random(array.shape)).astype(INITIAL[name].dtype)
-                for name, array in message.content["model"].items()
+                name: (model[name].numpy() + STEPS[name] * noise.random(first.shape)).astype(first.dtype)
+                for name, first in INITIAL.items()
             }
+            if shuffle is not None:
+                names = random.Random(f"{shuffle} {site} {round_}").sample(list(arrays), len(arrays))
+                arrays = {name: arrays[name] for name in names}
             metrics = [("rows", (site + 1) * 1000 ** (round_ % 3)), ("loss", site / round_), ("recall", [site, 1])]
             metrics = MetricRecord(dict(metrics[::-1] if site % 2 else metrics))
             return Message(RecordDict({"update": record(arrays), "figures": metrics}), reply_to=message)
@@ -121,6 +124,16 @@ def test_model_and_metrics_are_fedavgs(encrypted, tmp_path, sampling, fails):
         for round_, metrics in getattr(expected, kind).items():
             ours = getattr(result, kind)[round_]
             assert dict(ours) == {name: pytest.approx(value, 1e-5, nan_ok=True) for name, value in metrics.items()}
+
+
+@pytest.mark.parametrize(("shuffle", "value_range"), [(0, None), (1, None), (2, 8192)])
+def test_sites_may_list_their_arrays_in_any_order(encrypted, tmp_path, shuffle, value_range):
+    # Under a fixed range, the one census holds while the numbers of examples do not grow.
+    rounds = 1 if value_range else 3
+    for own in (None, shuffle):
+        encrypted(shuffle=own).start(EncryptedFedAvg(quorum=SITES, value_range=value_range, **KEYS), rounds)
+    ordered, shuffled = (dict(load_arrays(file)) for file in tmp_path.glob("*/model.safetensors"))
+    assert ordered == shuffled
 
 
 def test_every_scheme_gives_the_same_file(encrypted, tmp_path):
