@@ -31,7 +31,7 @@ def flamby_rows(folder: Path) -> pd.DataFrame:
     """The complete rows, with each one's hospital and its side of that hospital's split."""
     schema, parts = declared_schema(TableSettings(schema=str(SCHEMA))), []
     for file in sorted(folder.glob("processed.*.data")):
-        rows = read_rows(file, schema).drop(columns=DROPPED)
+        rows = read_rows(file, schema).tables[0].cells.drop(columns=DROPPED)
         rows = rows[(rows != "?").all(axis=1)]
         ill = rows["num"].astype(float) > 0
         strata = ill if min(ill.sum(), (~ill).sum()) > 2 else None

@@ -87,18 +87,24 @@ def _predict_rows(path: Path, model: Path, server: Server | None, as_json: bool)
     rows = predict_table(path.expanduser(), model, server)
     if as_json:
         print(json.dumps([vars(row) for row in rows], indent=1))
-        return
-    named = rows[0].patient is not None
-    cells = [
-        {name: _with_interval(value, row.intervals.get(name)) for name, value in row.values.items()}
-        if isinstance(row, RowEstimate)
-        else {"Prediction": row.label} | {name: f"{value:.2f}" for name, value in row.probabilities.items()}
-        for row in rows
-    ]
-    print_table(
-        ["Row", *["Patient"] * named, *cells[0]],
-        ([row.row, *[row.patient] * named, *own.values()] for row, own in zip(rows, cells, strict=True)),
-    )
+    else:
+        lines = [{"Sheet": row.sheet, "Row": row.row, "Patient": row.patient, "Decision": row.decision} for row in rows]
+        keys = [key for key in lines[0] if any(line[key] is not None for line in lines)]
+        answers = [
+            {name: _with_interval(value, row.intervals.get(name)) for name, value in row.values.items()}
+            if isinstance(row, RowEstimate)
+            else {"Prediction": row.label} | {name: f"{value:.2f}" for name, value in row.probabilities.items()}
+            for row in rows
+        ]
+        print_table(
+            [*keys, *answers[0]],
+            ([*(line[key] or "" for key in keys), *own.values()] for line, own in zip(lines, answers, strict=True)),
+        )
+        for row in rows:
+            if row.decision == "refer":
+                print(f"Row {row.row}{f' of `{row.sheet}`' if row.sheet else ''} is referred. {row.reason}")
+    if any(row.cut_short for row in rows):
+        raise typer.Exit(3)
 
 
 def _with_interval(value: float, interval: tuple[float, float] | None) -> str:

@@ -1,157 +1,149 @@
 """The one reader of CSV and Excel tables. Every cell stays text, so IDs keep their leading zeros."""
 
-import csv
-import datetime
-import io
 import re
-import unicodedata
-import warnings
-import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, zip_longest
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median_high
 from typing import TYPE_CHECKING
 
-from flwr_cardio.data.tree import File, check_archive
+from flwr_cardio.data.tables.grids import Grid, read_grids
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-DELIMITERS = (",", ";", "\t", "|")
 # How far down the header is looked for.
 TOP_ROWS = 50
-BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"})
+DASHES = frozenset({"-", "--", "\N{EN DASH}", "\N{EM DASH}"})
+BLANKS = DASHES | {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 """How people and programs write "not known", in lower case."""
 
 _UNIT = re.compile(r"-|[(\[]\D[^,]*[)\]]|y(ea)?rs?|[cm]m|kg|lbs?|%|m[ls]|mmhg|bpm|[a-z]+/[a-z]+[2²]?", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_POSITIVE = re.compile(r"[(\[]?\d?-?/?[+±][+/-]*[)\]]?|pos(itive?)?", re.IGNORECASE)
 
 HeaderTest = Callable[[Sequence[str]], bool]
 
 
-def read_table(path: Path | File, *, header: HeaderTest | bool = True) -> "pd.DataFrame":
-    """Trimmed text cells, indexed by row number as a spreadsheet shows it.
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """For messages: the file's name, with the sheet's if several are read."""
+    cells: "pd.DataFrame"
+    """Trimmed text, indexed by row number as a spreadsheet shows it."""
+    sheet: str = ""
+    """Empty unless several are read."""
+    cut_short: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """The lines of a CSV file that end too soon, each with the columns that it lacks. Those cells are empty."""
+    passed_over: Sequence[int] = ()
+    """The rows that are no records: titles, units, totals and repeats of the header."""
 
-    Titles above the header, units under it, totals at the end, empty rows and columns, and repeats of the header are
-    dropped. `header` may be a test that recognises the header row, which also picks a workbook's sheet; with False,
-    columns are named 1, 2 and so on.
+
+@dataclass(frozen=True)
+class Book:
+    tables: Sequence[Table]
+    unread: Sequence[str]
+    """A sentence for each sheet that is none of them."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """These name every sheet and row that has content and is no record."""
+        return [*self.unread] + [
+            f"Rows of {table.name} taken for titles, units, totals or headings: {spans(table.passed_over)}."
+            for table in self.tables
+            if table.passed_over
+        ]
+
+
+def read_book(path: Path | File, *, header: HeaderTest | bool = True) -> Book:
+    """A CSV file's table, or one for each visible sheet that has the same headings.
+
+    `header` may be a test that recognises the header row, which also picks a workbook's first table. With False,
+    columns are named 1, 2 and so on, and the sheets that are read have the same number of columns.
     """
     file = path if isinstance(path, File) else File(path.as_posix())
-    content = file.read()
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError(f"{file.name} is an old or locked Excel file. Save it as .xlsx or CSV, without a password.")
-    first = None
-    for cells in _sheets(content, file.name) if content.startswith(b"PK\3\4") else [_csv(content, file.name)]:
-        cells = _trim(cells)
-        if cells.empty:
-            continue
-        top = cells.head(TOP_ROWS).to_numpy().tolist()
-        if callable(header) and (row := next((n for n, own in enumerate(top) if header(own)), None)) is not None:
-            return _name_columns(cells, row, file.name)
-        first = first or (cells, _first_full_row(top))
-        if not callable(header):
-            break
-    if first is None:
+    grids = read_grids(file)
+    visible = [grid for grid in grids if not grid.hidden]
+    if not visible:
         raise DataError(f"{file.name} is empty. Give a table with a header row and data.")
     if header is False:
-        return first[0].set_axis([str(n + 1) for n in range(first[0].shape[1])], axis=1)
-    return _name_columns(*first, file.name)
+        found = [(grid, None) for grid in visible if grid.cells.shape[1] == visible[0].cells.shape[1]]
+        return _book(found, grids, file.name)
+    return _book(_with_same_headings(visible, header if callable(header) else lambda _: False), grids, file.name)
 
 
-def _csv(content: bytes, name: str) -> "pd.DataFrame":
-    import pandas as pd
-
-    try:
-        text = content.decode("utf-8-sig")
-        if "\0" in text:
-            raise UnicodeError
-    except UnicodeError as error:
-        raise DataError(f"{name} is not UTF-8 text. Save it as `CSV UTF-8` or as .xlsx.") from error
-    # Excel's hint for the delimiter is emptied, not removed, so that rows keep their numbers.
-    text = re.sub(r'\A"?sep=.*?(?=[\r\n])', "", text).removesuffix("\x1a")
-    if text.startswith("```"):
-        text = text.rstrip().removesuffix("```")
-    try:
-        samples = {mark: _sample(text, mark) for mark in DELIMITERS}
-        delimiter = max(DELIMITERS, key=lambda mark: _regularity(samples[mark]))
-        table = pd.read_csv(
-            io.StringIO(text, newline=None),
-            sep=delimiter,
-            names=range(max(map(len, samples[delimiter]), default=0) + 1),
-            index_col=False,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (pd.errors.ParserError, csv.Error) as error:
-        cause = str(error).rpartition("error: ")[2].strip()
-        raise DataError(f"{name} is not a well-formed table ({cause}). Check its quotes and delimiters.") from error
-    return table
+def read_table(path: Path | File, *, header: HeaderTest | bool = True) -> "pd.DataFrame":
+    """The cells of a file that must hold one table. See `read_book`."""
+    first, *others = read_book(path, header=header).tables
+    if others:
+        sheets = ", ".join(f"`{table.sheet}`" for table in (first, *others))
+        raise DataError(f"The sheets {sheets} of {path.name} each hold such a table. Save the one you mean by itself.")
+    return first.cells
 
 
-def _sample(text: str, delimiter: str) -> list[list[str]]:
-    lines = io.StringIO(text[: csv.field_size_limit()], newline=None)
-    return list(islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 4 * TOP_ROWS))
+def blanks_among(values: Iterable[str]) -> frozenset[str]:
+    """Those of `BLANKS` that mean "not known" in a column with these values.
+
+    Beside `+`, a dash is a negative result. Beside other codes of two capitals, such as `EU`, `NA` is one more.
+    """
+    known = {value for value in values if value.casefold() not in BLANKS}
+    if any(map(_POSITIVE.fullmatch, known)) and not any(value.casefold().startswith("neg") for value in known):
+        return BLANKS - DASHES
+    codes = sum(bool(re.fullmatch(r"(?!NO|SI|JA|OK)[A-Z]{2}", value)) for value in known)
+    return BLANKS - {"na"} if 2 * codes > len(known) else BLANKS
 
 
-def _regularity(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
-    """How many rows split into the same number of cells, and that number."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+def spans(rows: Iterable[int]) -> str:
+    """Row numbers as `1, 4 to 9`."""
+    numbers = set(rows)
+    firsts, lasts = (sorted(n for n in numbers if n + step not in numbers) for step in (-1, 1))
+    return ", ".join(f"{a}" if a == b else f"{a} to {b}" for a, b in zip(firsts, lasts, strict=True))
 
 
-def _sheets(content: bytes, name: str) -> Iterator["pd.DataFrame"]:
-    import openpyxl
-    import pandas as pd
+def _with_same_headings(grids: Sequence[Grid], is_header: HeaderTest) -> list[tuple[Grid, int]]:
+    """Each with the place of its header among its rows."""
+    tops = [grid.cells.head(TOP_ROWS).to_numpy().tolist() for grid in grids]
+    headers = ((sheet, n) for sheet, top in enumerate(tops) for n, row in enumerate(top) if is_header(row))
+    first, place = next(headers, (0, _first_full_row(tops[0])))
 
-    try:
-        check_archive(zipfile.ZipFile(io.BytesIO(content)), name)
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            if sheet.sheet_state == "visible":
-                # Some writers misstate the sheet's extent.
-                sheet.reset_dimensions()
-                rows = [[_as_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
-                yield pd.DataFrame(dict(enumerate(zip_longest(*rows, fillvalue=""))), dtype=str)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise DataError(f"{name} is damaged or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
+    def words(row: Sequence[str]) -> set[str]:
+        return {re.sub(r"[\s_]", "", cell.casefold()) for cell in row if cell}
 
-
-def _as_shown(value: object, number_format: str | None) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
-    if isinstance(value, int | float) and not isinstance(value, bool) and float(value).is_integer():
-        # An ID typed as 007 is often the number 7 in the format 000.
-        return str(int(value)).zfill(len(number_format) if number_format and not number_format.strip("0") else 0)
-    return "" if value is None else str(value)
+    found, wanted = [], words(tops[first][place])
+    for sheet, (grid, top) in enumerate(zip(grids, tops, strict=True)):
+        alike = (n for n, row in enumerate(map(words, top)) if 2 * len(row & wanted) > len(row | wanted))
+        if (own := place if sheet == first else next(alike, None)) is not None:
+            found.append((grid, own))
+    return found
 
 
-def _trim(cells: "pd.DataFrame") -> "pd.DataFrame":
-    import numpy as np
-    import pandas as pd
-
-    columns, filled = {}, np.zeros(len(cells), bool)
-    for name in cells:
-        # Each distinct value is cleaned once.
-        codes, values = pd.factorize(cells[name])
-        clean = np.array([_clean(value) for value in values.tolist()], object)
-        if (nonblank := clean != "").any():
-            columns[name] = clean[codes]
-            filled |= nonblank[codes]
-    return pd.DataFrame(columns, index=range(1, len(cells) + 1), dtype=str)[filled]
+def _book(found: Sequence[tuple[Grid, int | None]], grids: Sequence[Grid], file: str) -> Book:
+    read = {grid.sheet for grid, _ in found}
+    unread = [
+        f"The sheet `{grid.sheet}` of {file} was not read: it {'is hidden' if grid.hidden else 'has other columns'}."
+        for grid in grids
+        if grid.sheet not in read
+    ]
+    return Book([_table(grid, row, file, grid.sheet if len(found) > 1 else "") for grid, row in found], unread)
 
 
-def _clean(cell: str) -> str:
-    cell = cell.strip()
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFC", cell.replace("\N{NO-BREAK SPACE}", " ").strip(" \ufeff\u200b"))
-    # ="007" is how a CSV file keeps Excel from dropping the zeros.
-    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+def _table(grid: Grid, header: int | None, file: str, sheet: str) -> Table:
+    name = f"{file}, sheet `{sheet}`" if sheet else file
+    if header is None:
+        cells, names = grid.cells, [str(n + 1) for n in range(grid.cells.shape[1])]
+    else:
+        cells, names = _under_header(grid.cells, header, name)
+    cut_short = {}
+    if grid.widths is not None:
+        places, widths = list(map(int, cells.columns)), grid.widths[cells.index]
+        short = widths[widths <= places[-1]]
+        for row, width in zip(short.index.tolist(), short.tolist(), strict=True):
+            cut_short[row] = [column for column, place in zip(names, places, strict=True) if place >= width]
+    others = grid.cells.index if header is None else grid.cells.index.delete(header)
+    return Table(name, cells.set_axis(names, axis=1), sheet, cut_short, others.difference(cells.index).tolist())
 
 
 def _first_full_row(top: Sequence[Sequence[str]]) -> int:
@@ -159,7 +151,8 @@ def _first_full_row(top: Sequence[Sequence[str]]) -> int:
     return next(n for n, count in enumerate(counts) if count >= max(min(2, max(counts)), 0.7 * median_high(counts)))
 
 
-def _name_columns(cells: "pd.DataFrame", row: int, name: str) -> "pd.DataFrame":
+def _under_header(cells: "pd.DataFrame", row: int, name: str) -> tuple["pd.DataFrame", list[str]]:
+    """The records, and the names of their columns."""
     names, body = cells.iloc[row].tolist(), cells.iloc[row + 1 :]
     if repeated := [column for column, count in Counter(names).items() if column and count > 1]:
         raise DataError(f"{name} has two columns named `{repeated[0]}`. Rename or remove one.")
@@ -172,7 +165,7 @@ def _name_columns(cells: "pd.DataFrame", row: int, name: str) -> "pd.DataFrame":
     suspects = body[body.iloc[:, last] == names[last]]
     body = _records(body.drop(suspects.index[(suspects == names).all(axis=1)]))
     keep = [n for n, column in enumerate(names) if column or (body.iloc[:, n] != "").any()]
-    return body.iloc[:, keep].set_axis([names[n] or f"column {n + 1}" for n in keep], axis=1)
+    return body.iloc[:, keep], [names[n] or f"column {n + 1}" for n in keep]
 
 
 def _records(body: "pd.DataFrame") -> "pd.DataFrame":

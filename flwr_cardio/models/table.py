@@ -1,9 +1,9 @@
 """A linear model or an MLP over encoded rows, and its model folder."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import safetensors.numpy
@@ -16,8 +16,15 @@ from flwr_cardio import __version__
 from flwr_cardio.data.tables.rows import HALF_RANGE
 from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.errors import ModelError
-from flwr_cardio.files import write_atomically
-from flwr_cardio.models.files import CARD_NAME, SCALE_NAME, TABLE_WEIGHTS_NAME, is_exported, model_folder, weights_file
+from flwr_cardio.models.files import (
+    SCALE_NAME,
+    TABLE_WEIGHTS_NAME,
+    is_exported,
+    model_folder,
+    read_card,
+    weights_file,
+    write_model,
+)
 from flwr_cardio.models.weights import get_weights, set_weights
 
 # In standard deviations, so that one mistyped value cannot decide a step.
@@ -45,6 +52,8 @@ class TableCard(BaseModel):
     whitened: bool = False
     margins: dict[str, float] = {}
     """Half of each target's conformal interval, on the scale of `Scale.to_unit`. Absent where there is none."""
+    learnt_blanks: tuple[str, ...] = ()
+    """The inputs that the model is known to have seen blank. It has no ground for a row that lacks another."""
 
 
 class TableModel(nn.Module):
@@ -90,6 +99,7 @@ class TableModel(nn.Module):
         self.head = nn.Linear(widths[-1], targets or len(schema.classes))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        nn.init.zeros_(self._flag_weights())
 
     def forward(self, rows: Tensor) -> Tensor:
         """Logits, or standardised targets."""
@@ -102,6 +112,14 @@ class TableModel(nn.Module):
         if self.card.whitened:
             standard = (standard @ self.whitening.view(len(self.mean), -1)).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         return torch.cat([standard, rows[:, self._starts].isnan()], dim=1)
+
+    def blanks_seen(self) -> tuple[str, ...]:
+        """A flag's weights start at zero, and only a row that sets it, or the noise of DP, moves them."""
+        return tuple(compress(self.card.table.columns, self._flag_weights().any(dim=0).tolist()))
+
+    def _flag_weights(self) -> Tensor:
+        first = cast(nn.Linear, self.body[0] if self.card.hidden else self.head)
+        return first.weight[:, len(self.mean) :]
 
     def to_units(self, outputs: Tensor) -> NDArray[np.float64]:
         """From the last layer's outputs to (row, target) on the scale of `Scale.to_unit`."""
@@ -147,8 +165,7 @@ class TableModel(nn.Module):
     def save(self, folder: Path, *, layers: bool = True) -> None:
         """Without `layers`, only the scaling is kept: all that a client of the inference service needs."""
         weights = {name: array for name, array in get_weights(self).items() if layers or name in self._buffers}
-        write_atomically(folder / (TABLE_WEIGHTS_NAME if layers else SCALE_NAME), safetensors.numpy.save(weights))
-        write_atomically(folder / CARD_NAME, self.card.model_dump_json(indent=2).encode())
+        write_model(folder, self.card, {TABLE_WEIGHTS_NAME if layers else SCALE_NAME: weights})
 
     @classmethod
     def load(cls, folder: Path, *, layers: bool = True) -> Self:
@@ -156,7 +173,7 @@ class TableModel(nn.Module):
         folder = model_folder(folder)
         path = weights_file(folder) if layers or not is_exported(folder) else folder / SCALE_NAME
         try:
-            model = cls(TableCard.model_validate_json((folder / CARD_NAME).read_bytes()))
+            model = cls(TableCard.model_validate(read_card(folder)))
             absent = {} if layers else {name: np.full(tuple(p.shape), np.nan) for name, p in model.named_parameters()}
             set_weights(model, absent | safetensors.numpy.load_file(path))
         except (OSError, RuntimeError, ValueError, safetensors.SafetensorError) as error:

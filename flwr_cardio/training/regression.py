@@ -38,7 +38,7 @@ class TableRegression(TableTask):
         return {"Error on unseen patients, % of the range": np.array([100 * errors.sum() / 2, errors.size])}
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
-        baseline = cast(TableModel, model).target_baseline.double().cpu().numpy()
+        baseline = cast(TableModel, model).target_baseline.cpu().double().numpy()
         scales = list(self._schema.targets.values())
         return sum_errors(self._predict(model, unseen), self._truth(cases), baseline, scales)
 

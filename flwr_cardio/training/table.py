@@ -115,6 +115,9 @@ class TableTask(Task):
 
     def save(self, model: nn.Module, folder: Path, totals: Totals) -> None:
         assert isinstance(model, TableModel)
+        # Under DP only the schema can say that a column has blanks.
+        declared = tuple(name for name, column in self._schema.columns.items() if column.missing)
+        model.card = model.card.model_copy(update={"learnt_blanks": declared if self._private else model.blanks_seen()})
         model.save(folder)
 
     @abstractmethod

@@ -63,7 +63,7 @@ def test_private_mlp_learns_and_saves_nothing_of_the_rows(given, tmp_path):
     ROWS.head(2).assign(pain=["new", "?"]).drop(columns="disease").to_excel(tmp_path / "new.xlsx", index=False)
     new, unknown = predict_table(tmp_path / "new.xlsx", outcome.folder)
     assert "new category" in new.warnings[0]
-    assert not unknown.warnings
+    assert unknown.reason.startswith("`pain` is blank")
 
 
 def test_each_file_is_a_site_whatever_its_form(given, tmp_path):
@@ -192,3 +192,50 @@ def test_balance_finds_a_rare_class(given):
 def test_refusals_name_the_cause(given, rows, changes, declared, message):
     with pytest.raises(CardioError, match=message):
         simulate(given(rows, changes, declared=declared))
+
+
+@pytest.fixture
+def trained(given):
+    """On rows that lack only `cholesterol` now and then."""
+    return lambda **changes: simulate(given(changes={"rounds": 3, "sites": 1, "encryption": "none", **changes})).folder
+
+
+@pytest.mark.parametrize("model", ["logistic", "mlp"])
+def test_rows_for_which_the_model_has_no_ground_are_referred(trained, tmp_path, model):
+    lines = {
+        "50,F,none,130,200,no": "",
+        "50,F,none,130,,no": "",
+        "50,F,none,,200,no": "`pressure` is blank",
+        "50,,,,,no": "Most of its inputs",
+        "50,F,sharp,130,200,no": "`pain` is a new category",
+        "50,F,none,130,5.2,no": "`cholesterol` is beyond",
+        "50,F,none,130,20": "cut short",
+        "50,F,none,130": "cut short",
+    }
+    (file := tmp_path / "new.csv").write_text("\n".join([",".join(ROWS), *lines]))
+    arguments = ["predict", str(file), "--model", str(trained(model=model))]
+    result = CliRunner().invoke(app, [*arguments, "--json"])
+    assert result.exit_code == 3
+    for row, reason in zip(json.loads(result.stdout), lines.values(), strict=True):
+        assert row["decision"] == ("refer" if reason else "accept")
+        assert reason in row["reason"]
+    assert "Row 4 is referred. `pressure` is blank" in CliRunner().invoke(app, arguments).stdout
+
+
+def test_every_sheet_is_predicted(trained, tmp_path):
+    with pd.ExcelWriter(tmp_path / "years.xlsx") as book:
+        ROWS[:2].to_excel(book, sheet_name="2020", index=False)
+        ROWS[2:3].to_excel(book, sheet_name="2021", index=False)
+    folder = trained()
+    rows, plain = predict_table(tmp_path / "years.xlsx", folder), predict_table(tmp_path / "rows.csv", folder)[:3]
+    assert [(row.sheet, row.row) for row in rows] == [("2020", 2), ("2020", 3), ("2021", 2)]
+    assert [row.probabilities["yes"] for row in rows] == pytest.approx([row.probabilities["yes"] for row in plain])
+
+
+def test_weights_that_are_zeroed_or_of_another_run_are_refused(trained, tmp_path):
+    other = (trained(rounds=1) / "model/table.safetensors").read_bytes()
+    weights = trained() / "model/table.safetensors"
+    for content in (weights.read_bytes()[:-16] + bytes(16), other):
+        weights.write_bytes(content)
+        with pytest.raises(CardioError, match="does not match its digest"):
+            predict_table(tmp_path / "rows.csv", weights.parent)

@@ -10,15 +10,20 @@ import pandas as pd
 
 from flwr_cardio.data.splits import assign_folds, hash_folds
 from flwr_cardio.data.study import Case, Skipped
+from flwr_cardio.data.table import BLANKS, Table, blanks_among
 from flwr_cardio.data.tables import synthetic
+from flwr_cardio.data.tables.folder import read_hospitals
 from flwr_cardio.data.tables.inference import complete
-from flwr_cardio.data.tables.rows import Row, as_codes, as_numbers, encode, is_blank, read_rows, refuse
+from flwr_cardio.data.tables.rows import Row, as_codes, as_numbers, encode, is_blank, refuse, renamed
 from flwr_cardio.data.tables.schema import Schema, declared_schema, fold
 from flwr_cardio.errors import DataError, LeakError, SettingsError
 from flwr_cardio.settings import Settings
 
-SUFFIXES = (".csv", ".tsv", ".data", ".xlsx", ".xls")
+# Among fewer different rows than this, or than this share of all rows, equal ones are equal by chance.
+VARIED_ROWS = 50
+VARIED_SHARE = 0.2
 TARGET_BANDS = 10
+CUT_SHORT = "Its line has fewer cells than the header. Complete it, with a delimiter for each empty cell."
 SPLITS = ("test", "train")
 """In the order of their folds: a run without cross-validation tests on fold 0."""
 
@@ -27,9 +32,11 @@ SPLITS = ("test", "train")
 class TableCohort:
     schema: Schema
     warnings: list[str]
+    private: bool
+    """Under DP, nothing of a row may depend on another patient's."""
     cases: list[Case] = field(default_factory=list)
     hospitals: list[str] = field(default_factory=list)
-    """For each case, its file, or its value in the site column."""
+    """For each case, its file or subfolder, or its value in the site column."""
     skipped: list[Skipped] = field(default_factory=list)
     given_folds: dict[str, int] = field(default_factory=dict)
     written_ids: dict[str, str] = field(default_factory=dict)
@@ -37,9 +44,16 @@ class TableCohort:
 
     def keys(self, settings: Settings) -> dict[str, str]:
         """What each patient is dealt by. Under DP never a row's number, which changes when another row is removed."""
-        if self.schema.patient or not settings.dp.epsilon:
+        if self.schema.patient:
             return self.written_ids
-        return {case.patient: f"{case.source.fingerprint()} {case.label}" for case in self.cases}
+        contents = {case.patient: f"{case.source.fingerprint()} {case.label}" for case in self.cases}
+        if settings.dp.epsilon:
+            return contents
+        # A row's copies go with it, or the model would be tested on what it was trained on.
+        firsts = {content: patient for patient, content in reversed(contents.items())}
+        if len(firsts) < max(VARIED_ROWS, VARIED_SHARE * len(contents)):
+            return self.written_ids
+        return {patient: firsts[content] for patient, content in contents.items()}
 
     def folds(self, settings: Settings) -> Mapping[str, int]:
         if self.schema.split:
@@ -56,19 +70,27 @@ def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort
         raise SettingsError("`init` and `segmenter` are for cine studies. Leave them out with `task=table`.")
     if settings.data.path:
         schema = agreed or declared_schema(settings.table)
-        tables = {file.name: read_rows(file, schema) for file in _files(Path(settings.data.path))}
+        tables, warnings = read_hospitals(Path(settings.data.path), schema)
     else:
-        schema = synthetic.schema_for(declared_schema(settings.table).targets)
-        tables = {"synthetic": synthetic.synthetic_table(settings.table.rows, settings.seed)}
+        schema, warnings = synthetic.schema_for(declared_schema(settings.table).targets), []
+        tables = [("synthetic", Table("synthetic", synthetic.synthetic_table(settings.table.rows, settings.seed)))]
     # The first file's spelling of a heading holds for all.
-    usual = {fold(name): name for table in reversed(tables.values()) for name in table.columns}
-    tables = {file: table.rename(columns=lambda name: usual[fold(name)]) for file, table in tables.items()}
-    pooled = pd.concat(tables).fillna("")
-    cohort = TableCohort(*complete(schema, pooled, private=bool(settings.dp.epsilon), log=settings.table.log))
+    usual = {fold(name): name for _, table in reversed(tables) for name in table.cells.columns}
+    tables = [(place, renamed(table, [usual[fold(name)] for name in table.cells.columns])) for place, table in tables]
+    # What a line cut short ends in, such as `sic` for `sick`, must not become a category.
+    pooled = pd.concat({table.name: _whole_rows(table, schema) for _, table in tables}).fillna("")
+    private = bool(settings.dp.epsilon)
+    completed, left_out = complete(schema, pooled, private=private, log=settings.table.log)
+    cohort = TableCohort(completed, [*warnings, *left_out], private)
+    _check_effect(settings, schema)
     if cohort.schema.split and settings.folds > 1:
         raise SettingsError("A split column fixes the test rows. Leave out either it or `folds`.")
-    for file, table in tables.items():
-        _add(cohort, table, file)
+    for hospital, table in tables:
+        whole = _whole_rows(table, schema)
+        cut = table.cells.index.difference(whole.index)
+        cohort.skipped += [Skipped(f"{table.name}, row {row}", CUT_SHORT) for row in cut]
+        # At a deployed site, an ID in two files is one patient.
+        _add(cohort, _with_roles_filled(cohort, whole, table.name), table.name, "this site" if agreed else hospital)
     if not (agreed or schema.targets) and len({case.label for case in cohort.cases}) < 2:
         raise DataError(f"Training needs rows of at least two classes of `{cohort.schema.label}`. Check the label.")
     if cohort.schema.split and len(set(cohort.given_folds.values())) < len(SPLITS):
@@ -77,26 +99,43 @@ def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort
     return cohort
 
 
-def _files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    files = [f for f in sorted(path.glob("*")) if f.suffix.casefold() in SUFFIXES and not f.name.startswith((".", "~"))]
-    if not files:
-        raise DataError(f"There is no table at {path}. Give a CSV or Excel file, or a folder with one for each site.")
-    return files
+def _check_effect(settings: Settings, declared: Schema) -> None:
+    table = settings.table
+    if table.loss != "squared" and not declared.targets:
+        raise SettingsError("`table.loss` applies only to `table.targets`. Leave it out.")
+    if table.balance and declared.targets:
+        raise SettingsError("`table.balance` weighs classes, and `table.targets` has none. Leave it out.")
 
 
-def _add(cohort: TableCohort, table: pd.DataFrame, file: str) -> None:
+def _whole_rows(table: Table, schema: Schema) -> pd.DataFrame:
+    """Without the lines that end before a column that is used."""
+    used = {*schema.roles, *schema.columns} if schema.columns else set(table.cells.columns)
+    return table.cells.drop([row for row, lacking in table.cut_short.items() if used.intersection(lacking)])
+
+
+def _with_roles_filled(cohort: TableCohort, table: pd.DataFrame, file: str) -> pd.DataFrame:
+    """Skips the rows that do not say their label, target, patient, hospital or split."""
     schema = cohort.schema
     for name in schema.roles:
         if name not in table:
             raise DataError(f"{file} has no column `{name}`. Add it, or move the file out of the folder.")
-        blank = is_blank(table[name])
+        blanks = BLANKS
         if name == schema.label and schema.threshold is None:
-            blank = blank & (as_codes(table[name], schema.classes) < 0)  # A declared class may be written `-`.
-        cohort.skipped += [Skipped(f"{file}, row {row}", f"Its `{name}` is blank.") for row in table.index[blank]]
+            blanks = BLANKS - set(map(fold, schema.classes))
+        elif name == schema.site and not cohort.private:
+            blanks = blanks_among(table[name].unique())
+        blank = is_blank(table[name], blanks)
+        cohort.skipped += [
+            Skipped(f"{file}, row {row}", f"Its `{name}` is blank{cell and f' (`{cell}`)'}.")
+            for row, cell in table[name][blank].items()
+        ]
         table = table[~blank]
-    values, outside = encode(table, schema, file, strict=True)
+    return table
+
+
+def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> None:
+    schema, alone = cohort.schema, cohort.private
+    values, outside = encode(table, schema, file, strict=True, alone=alone)
     cohort.warnings += [f"{file} has no `{name}`, so it counts as missing." for name in outside if name not in table]
     cohort.warnings += [
         f"In {file}, values of `{name}` beyond its range count as its ends: {count}."
@@ -104,15 +143,15 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str) -> None:
         if count
     ]
     ids = [f"{file}, row {row}" for row in table.index]
-    hospitals = table[schema.site].map(fold).tolist() if schema.site else [file] * len(table)
+    hospitals = table[schema.site].map(fold).tolist() if schema.site else [hospital] * len(table)
     written = table[schema.patient].map(fold).tolist() if schema.patient else ids
     # Hospitals often each number their patients from 1.
     patients = [f"{own} at {place}" for own, place in zip(written, hospitals, strict=True)] if schema.patient else ids
     cohort.written_ids.update(zip(patients, written, strict=True))
     if schema.targets:
-        targets, labels = _targets(table, schema, file)
+        targets, labels = _targets(table, schema, file, alone=alone)
     else:
-        targets, labels = [()] * len(table), _labels(table[schema.label], schema, file)
+        targets, labels = [()] * len(table), _labels(table[schema.label], schema, file, alone=alone)
     cohort.cases += map(Case, ids, patients, map(Row, values, targets), labels)
     cohort.hospitals += hospitals
     if schema.split:
@@ -123,20 +162,22 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str) -> None:
                 raise LeakError(f"The patient of {row} has both training and test rows. Put all on one side.")
 
 
-def _labels(cells: "pd.Series[str]", schema: Schema, file: str) -> list[str]:
+def _labels(cells: "pd.Series[str]", schema: Schema, file: str, *, alone: bool) -> list[str]:
     if schema.threshold is None:
         codes = as_codes(cells, schema.classes)
         refuse(cells, codes < 0, file, f"one of {', '.join(schema.classes)}")
     else:
-        values = as_numbers(cells)
+        values = as_numbers(cells, alone=alone)
         refuse(cells, np.isnan(values), file, "a number")
         codes = (values > schema.threshold).astype(np.intp)
     return [schema.classes[code] for code in codes.tolist()]
 
 
-def _targets(table: pd.DataFrame, schema: Schema, file: str) -> tuple[list[tuple[float, ...]], list[str]]:
+def _targets(
+    table: pd.DataFrame, schema: Schema, file: str, *, alone: bool
+) -> tuple[list[tuple[float, ...]], list[str]]:
     """Also a band of the first target, which stands in for the class when patients are dealt to folds and sites."""
-    columns = [as_numbers(table[name]) for name in schema.targets]
+    columns = [as_numbers(table[name], scale.range, alone=alone) for name, scale in schema.targets.items()]
     for values, (name, scale) in zip(columns, schema.targets.items(), strict=True):
         assert scale.range
         low, high = scale.range
@@ -148,7 +189,7 @@ def _targets(table: pd.DataFrame, schema: Schema, file: str) -> tuple[list[tuple
 def _doubts(cohort: TableCohort) -> Iterator[str]:
     owners = Counter(row for row, _ in {(case.source.fingerprint(), case.patient) for case in cohort.cases})
     if copies := owners.total() - len(owners):
-        yield f"Rows whose inputs repeat another patient's: {copies}. If they are copies, the scores are too high."
+        yield f"Rows whose inputs repeat another patient's: {copies}. If they are copies, remove them."
     sides = {(cohort.written_ids[patient], side) for patient, side in cohort.given_folds.items()}
     if shared := len(sides) - len(dict(sides)):
         yield (

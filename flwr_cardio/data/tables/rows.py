@@ -1,7 +1,7 @@
-"""From a file's cells to numbers, by the schema alone: no row's numbers depend on another row."""
+"""From a file's cells to numbers, by the schema."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Study
-from flwr_cardio.data.table import BLANKS, TOP_ROWS, read_table
+from flwr_cardio.data.table import BLANKS, TOP_ROWS, Book, Table, read_book
 from flwr_cardio.data.tables.schema import Column, Schema, fold
 from flwr_cardio.data.tables.values import read_numbers
 from flwr_cardio.errors import DataError
@@ -35,42 +35,54 @@ class Row:
         raise DataError("A table's row has no images. Set `task=table`.")
 
 
-def read_rows(path: Path, schema: Schema) -> pd.DataFrame:
+def read_rows(path: Path, schema: Schema) -> Book:
     """Text cells, under the schema's spelling of each heading that it names."""
     known = {fold(name): name for name in (*schema.columns, *schema.roles, *schema.quasi, *schema.header)}
 
     def is_header(row: Sequence[str]) -> bool:
         return 2 * len(known.keys() & map(fold, row)) > len(known) and sum(map(bool, row)) > 1
 
-    cells = read_table(path, header=False)
-    if not any(map(is_header, cells.head(TOP_ROWS).to_numpy().tolist())):
-        if schema.header and len(known.keys() & map(fold, cells.iloc[0])) < 2:
-            return _under_header(cells, schema, path.name)
-        if pd.to_numeric(cells.iloc[0], errors="coerce").notna().mean() > 0.5:
+    bare = read_book(path, header=False)
+    top = bare.tables[0].cells.head(TOP_ROWS)
+    if not any(map(is_header, top.to_numpy().tolist())):
+        # A first sheet of another shape may be a cover for the table behind it.
+        fits = not bare.unread or top.shape[1] == len(schema.header)
+        if schema.header and fits and len(known.keys() & map(fold, top.iloc[0])) < 2:
+            return replace(bare, tables=[renamed(table, _declared_names(table, schema)) for table in bare.tables])
+        if not bare.unread and pd.to_numeric(top.iloc[0], errors="coerce").notna().mean() > 0.5:
             raise DataError(f"{path.name} has no header row. Add one, or train with the names in `table.columns`.")
-    table = read_table(path, header=is_header).rename(columns=lambda name: known.get(fold(name), name))
-    if len(set(map(fold, table.columns))) < table.shape[1]:
-        raise DataError(f"Two headings of {path.name} differ only in case or spacing. Rename one.")
-    return table
+    book = read_book(path, header=is_header)
+    tables = [renamed(table, [known.get(fold(name), name) for name in table.cells]) for table in book.tables]
+    return replace(book, tables=tables)
 
 
-def _under_header(cells: pd.DataFrame, schema: Schema, file: str) -> pd.DataFrame:
-    if cells.shape[1] != len(schema.header):
+def _declared_names(table: Table, schema: Schema) -> Sequence[str]:
+    if table.cells.shape[1] != len(schema.header):
         raise DataError(
-            f"{file} has {cells.shape[1]} filled columns and no header row, but {len(schema.header)} names are "
-            "declared. Add a header row, or write `?` in the columns that are left out."
+            f"{table.name} has {table.cells.shape[1]} filled columns and no header row, but {len(schema.header)} "
+            "names are declared. Add a header row, or write `?` in the columns that are left out."
         )
-    return cells.set_axis(list(schema.header), axis=1)
+    return schema.header
 
 
-def is_blank(cells: "pd.Series[str]", codes: Sequence[str] = ()) -> NDArray[np.bool_]:
-    blanks = BLANKS | set(map(fold, codes))
+def renamed(table: Table, names: Sequence[str]) -> Table:
+    if len(set(map(fold, names))) < len(names):
+        raise DataError(f"Two headings of {table.name} differ only in case or spacing. Rename one.")
+    new = dict(zip(table.cells.columns, names, strict=True))
+    cut_short = {row: [new[name] for name in lacking] for row, lacking in table.cut_short.items()}
+    return replace(table, cells=table.cells.set_axis(list(names), axis=1), cut_short=cut_short)
+
+
+def is_blank(cells: "pd.Series[str]", blanks: Set[str] = BLANKS) -> NDArray[np.bool_]:
     return cells.isin([text for text in cells.unique() if fold(text) in blanks]).to_numpy()
 
 
-def as_numbers(cells: "pd.Series[str]") -> NDArray[np.float64]:
+def as_numbers(
+    cells: "pd.Series[str]", within: tuple[float, float] | None = None, *, alone: bool = False
+) -> NDArray[np.float64]:
+    """NaN for a cell that is no number. `read_numbers` explains the options."""
     codes, texts = pd.factorize(cells)
-    return read_numbers(texts.tolist(), str(cells.name))[0][codes]
+    return read_numbers(texts.tolist(), str(cells.name), within=within, alone=alone)[0][codes]
 
 
 def as_codes(cells: "pd.Series[str]", categories: Sequence[str]) -> NDArray[np.intp]:
@@ -89,23 +101,30 @@ def refuse(cells: "pd.Series[str]", odd: NDArray[np.bool_], file: str, expected:
         )
 
 
-def encode(table: pd.DataFrame, schema: Schema, file: str, *, strict: bool) -> tuple[Encoded, pd.DataFrame]:
-    """Also marks the cells outside the schema. An undeclared category is refused if `strict`, and else not known."""
+def encode(
+    table: pd.DataFrame, schema: Schema, file: str, *, strict: bool, alone: bool = False
+) -> tuple[Encoded, pd.DataFrame]:
+    """Also marks the cells outside the schema. An undeclared category is refused if `strict`, and else not known.
+
+    With `alone`, no row's numbers depend on another row.
+    """
     parts, outside = [], {}
     for name, column in schema.columns.items():
         cells = table[name] if name in table else pd.Series("", table.index, name=name)
-        part, outside[name] = _encode_column(cells, column, file)
+        part, outside[name] = _encode_column(cells, column, file, alone=alone)
         if strict and column.categories:
             refuse(cells, outside[name], file, f"one of {', '.join(column.categories)}")
         parts.append(part)
     return np.hstack(parts, dtype=np.float32), pd.DataFrame(outside, table.index)
 
 
-def _encode_column(cells: "pd.Series[str]", column: Column, file: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    blank = is_blank(cells, column.missing)
+def _encode_column(
+    cells: "pd.Series[str]", column: Column, file: str, *, alone: bool
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    blank = is_blank(cells, BLANKS | set(map(fold, column.missing)))
     if column.range is None:
         codes = as_codes(cells, column.categories)[:, None]
         return np.where(codes < 0, np.nan, codes == np.arange(column.width)), (codes[:, 0] < 0) & ~blank
-    values, (low, high) = np.where(blank, np.nan, as_numbers(cells)), column.range
+    values, (low, high) = np.where(blank, np.nan, as_numbers(cells, column.range, alone=alone)), column.range
     refuse(cells, np.isnan(values) & ~blank, file, "a number")
     return HALF_RANGE * column.to_unit(values)[:, None], (values < low) | (values > high)

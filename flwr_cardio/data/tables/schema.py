@@ -15,6 +15,7 @@ from flwr_cardio.errors import SettingsError
 from flwr_cardio.settings import CHECKS, TableSettings
 
 MAX_CATEGORIES = 100
+LABEL_HEADINGS = ("label", "target", "outcome", "diagnosis", "class")
 
 
 def fold(text: str) -> str:

@@ -12,8 +12,12 @@ from flwr_cardio.errors import DataError
 Parsed = tuple[NDArray[np.float64], list[str]]
 """Each cell's place on a line, NaN if it has none, and its usual spelling."""
 
-_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
-_GROUPED = {mark: re.compile(rf"-?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+([.,]\d+)?") for mark in ",."}
+_PLAIN = r"-?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?"
+_GROUPED = r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
+_NUMBER = re.compile(f"{_PLAIN}|{_GROUPED}", re.IGNORECASE)
+_OTHER_MARKS = str.maketrans(".,", ",.")
+# A reading of `1,250` that lies this many times beyond a declared range is not the one that was meant.
+FAR_BEYOND = 10
 DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?\.?[- ][a-z]{3,9}[- ]\d\d(\d\d)?"
     r"|[a-z]{3,9} \d\d?,? \d{4})(?P<time>[ t]\d\d?:\d\d.*)?",
@@ -22,23 +26,43 @@ DATE = re.compile(
 DATE_FORMATS = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y")
 
 
-def read_numbers(cells: Sequence[str], column: str) -> Parsed:
+def read_numbers(
+    cells: Sequence[str], column: str, *, within: tuple[float, float] | None = None, alone: bool = False
+) -> Parsed:
+    """`1,250` and `1.250` have two readings each. The declared range, `within`, may rule one out.
+
+    Failing that, the other cells may show the decimal mark. With `alone` they may not, as DP needs: another cell can
+    then stop the reading, but never change a value.
+    """
     texts = [re.sub(r"^\+|(?<=\d)[\s'\u2019](?=\d{3})", "", cell.replace("\N{MINUS SIGN}", "-")) for cell in cells]
-    if with_comma := [text for text in texts if re.fullmatch(r"-?[\d.]*,[\d.,]+", text)]:
-        grouped = all(_GROUPED[","].fullmatch(text) for text in with_comma)
-        if grouped and not any("." in text or text.count(",") > 1 for text in texts):
-            raise DataError(
-                f"`{with_comma[0]}` in `{column}` may have a decimal comma or a thousands separator. Save the column "
-                "with a decimal point and no separator."
-            )
-        if grouped:
-            texts = [text.replace(",", "") for text in texts]
-        else:
-            texts = [(t.replace(".", "") if _GROUPED["."].fullmatch(t) and "," in t else t) for t in texts]
-            texts = [text.replace(",", ".") for text in texts]
-    values = np.array([float(text) if _NUMBER.fullmatch(text) else np.nan for text in texts])
+    by_point = np.array([_number(text) for text in texts])
+    by_comma = np.array([_number(text.translate(_OTHER_MARKS)) for text in texts])
+    values = np.where(np.isnan(by_point), by_comma, by_point)
+    shows_point = (np.isnan(by_comma) & ~np.isnan(by_point)).any()
+    shows_comma = (np.isnan(by_point) & ~np.isnan(by_comma)).any()
+    unsettled = abs(by_point - by_comma) > 0
+    if within:
+        point_fits, comma_fits = _near(by_point, *within), _near(by_comma, *within)
+        values = np.where(unsettled & comma_fits & ~point_fits, by_comma, values)
+        unsettled &= point_fits == comma_fits
+    if shows_point != shows_comma and not alone:
+        values = np.where(unsettled & shows_comma, by_comma, values)
+    elif doubtful := [texts[n] for n in np.flatnonzero(unsettled) if shows_comma or "," in texts[n]]:
+        raise DataError(
+            f"`{doubtful[0]}` in `{column}` may have a decimal {'comma' if ',' in doubtful[0] else 'point'} or a "
+            "thousands separator. Save the column with a decimal point and no separator."
+        )
     # Leading zeros stay, since a postcode needs them.
     return values, [t if t.isdecimal() else f"{v:.15g}" for t, v in zip(texts, values.tolist(), strict=True)]
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "")) if _NUMBER.fullmatch(text) else np.nan
+
+
+def _near(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.bool_]:
+    least, most = max(low, -high, 0), max(-low, high)
+    return (least / FAR_BEYOND <= abs(values)) & (abs(values) <= most * FAR_BEYOND)
 
 
 def read_dates(cells: Sequence[str], column: str) -> Parsed:
