@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_cardio.data.labels import listing
+from flwr_cardio.data.labels import check_classes, listing
 from flwr_cardio.data.leaks import Marks, mark_images, shared_images
 from flwr_cardio.data.study import Case, Study
 from flwr_cardio.data.tree import group_by
+from flwr_cardio.errors import DataError
 from flwr_cardio.settings import HOLD_OUT_PARTS
 
 MAX_VISITS = 4
@@ -72,6 +73,11 @@ def _small_classes(cases: Sequence[Case]) -> Iterator[str]:
     sizes = Counter(label for label, _ in {(case.label, case.patient) for case in cases if case.label})
     if sizes and (unlabelled := [case.id for case in cases if not case.label]):
         yield f"Studies with no label, which training leaves out: {listing(unlabelled)}."
+    try:
+        check_classes(cases)
+    except DataError as error:
+        yield str(error)
+        return
     small = [f"{label} has {count}" for label, count in sorted(sizes.items()) if count < HOLD_OUT_PARTS]
     if small and len(cases) > 1:
         yield f"Too few patients in a class to test it in each of {HOLD_OUT_PARTS} folds: {listing(small)}."

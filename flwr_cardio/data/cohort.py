@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from flwr_cardio.data.findings import Findings, Found
 from flwr_cardio.data.labels import Sheets, label_by_folder, listing
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.scan import Contents, scan
-from flwr_cardio.data.sheet import read_sheet, usual_spellings
+from flwr_cardio.data.sheet import Row, read_manifest, read_sheet, usual_spellings
+from flwr_cardio.data.spacing import check_spacing
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.study import Skipped as Skipped
 from flwr_cardio.data.tree import File, common_folder, group_by, list_files
@@ -30,6 +32,13 @@ STRAYS = {
     **dict.fromkeys((".csv", ".tsv", ".xlsx", ".xls"), STRAY_TABLE),
     ".cine": "It is an encrypted study. Open it with `flwr-cardio decrypt` first.",
 }
+# Files that may well hold a study, so that leaving one out counts as a loss.
+UNREAD = {
+    **dict.fromkeys((".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"), "It is packed, and not as zip. Unpack it."),
+    **dict.fromkeys((".nrrd", ".mha", ".mhd", ".img", ".rec"), "Its image format is not read. Convert it to NIfTI."),
+}
+# Sheets that are read unasked, if they lie at the top and nothing else gives labels. The second is M&Ms-2's.
+SHEET_NAMES = ("labels.csv", "dataset_information.csv")
 
 
 @dataclass(frozen=True)
@@ -56,30 +65,23 @@ def open_cohort(path: Path, options: ReadingOptions | None = None, *, any_view: 
         path = path.parent
     findings = Findings()
     files = _list(path, options.masks, findings)
-    manifests = [file for file in files if file.name.casefold() == MANIFEST_NAME]
-    tables = list(dict.fromkeys([*manifests, *([File(options.labels.resolve().as_posix())] if options.labels else [])]))
-    sheets = Sheets([row for table in tables for row in read_sheet(table, findings.warnings)])
+    tables = _read_tables(files, options.labels, findings)
+    sheets = Sheets([row for rows in tables.values() for row in rows])
     loose = _search([file for file in files if file not in tables], sheets, options, findings)
     if nifti.SUFFIX.search(path.name):
         findings, loose = _only(path.as_posix(), findings), Contents()
 
     found = _name_uniquely(findings.found, path.as_posix())
-    cases = sheets.apply(found)
-    if not nifti.SUFFIX.search(path.name):
-        findings.warnings += sheets.unmatched(cases, [str(file) for file in files])
-    if by_folder := not options.labels and not any(case.label for case in cases):
-        cases = label_by_folder(found, cases, path.as_posix())
-    spellings = usual_spellings([case.label for case in cases if case.label])
-    cases = [replace(case, label=spellings[case.label]) if case.label else case for case in cases]
-    if by_folder and (classes := sorted(set(spellings.values()))):
-        findings.warnings.append(f"Labels were taken from the names of folders: {listing(classes)}.")
+    cases = _label(found, sheets, files, path, options, findings)
     cases = _attach_contours([replace(f, case=c) for f, c in zip(found, cases, strict=True)], loose, options, findings)
+    if options.spacing:
+        findings.warnings += check_spacing([case for case in cases if case.view == "short-axis"], options.spacing)
     if not any_view:
         findings.skipped += [Skipped(c.id, views.REFUSALS[c.view]) for c in cases if c.view != "short-axis"]
         cases = [case for case in cases if case.view == "short-axis"]
     if not cases:
         raise nothing_usable(path, [*findings.skipped, *findings.set_aside])
-    return Cohort(cases, findings.skipped, findings.set_aside, findings.warnings)
+    return Cohort(cases, findings.skipped, findings.set_aside, list(dict.fromkeys(findings.warnings)))
 
 
 def nothing_usable(path: Path | str, skipped: Sequence[Skipped]) -> DataError:
@@ -132,6 +134,48 @@ def _list(path: Path, masks: Path | None, findings: Findings) -> list[File]:
     return files
 
 
+def _read_tables(files: Sequence[File], labels: Path | None, findings: Findings) -> dict[File, list[Row]]:
+    given = [File(labels.resolve().as_posix())] if labels else []
+    tables = {}
+    for file in files:
+        if file.name.casefold() == MANIFEST_NAME and file not in given:
+            rows = read_manifest(file, findings.warnings)
+            if rows is None:
+                reason = "It is no manifest that can be read, with the columns path, patient and label."
+                findings.set_aside.append(Skipped(str(file), reason))
+            tables[file] = rows or []
+    return tables | {file: read_sheet(file, findings.warnings) for file in given}
+
+
+def _label(
+    found: Sequence[Found],
+    sheets: Sheets,
+    files: Sequence[File],
+    root: Path,
+    options: ReadingOptions,
+    findings: Findings,
+) -> list[Case]:
+    """From the first source that gives any label: sheets and manifests, `Info.cfg`, folders, a sheet at the top."""
+    paths = [str(file) for file in files]
+    cases = sheets.apply(found)
+    if not nifti.SUFFIX.search(root.name):
+        findings.warnings += sheets.unmatched(cases, paths)
+    if by_folder := not options.labels and not any(case.label for case in cases):
+        cases = label_by_folder(found, cases, root.as_posix())
+    spellings = usual_spellings([case.label for case in cases if case.label])
+    if by_folder and spellings:
+        classes = listing(sorted(set(spellings.values())))
+        findings.warnings.append(f"Labels were taken from the names of folders: {classes}.")
+    elif by_folder and (top := [f for f in files if f.folder == root.as_posix() and f.name.casefold() in SHEET_NAMES]):
+        with suppress(DataError):
+            sheets = Sheets(read_sheet(top[0], findings.warnings))
+            cases = sheets.apply([replace(item, case=case) for item, case in zip(found, cases, strict=True)])
+            findings.warnings += [f"Labels were taken from {top[0].name}.", *sheets.unmatched(cases, paths)]
+            findings.set_aside[:] = [item for item in findings.set_aside if item.path != str(top[0])]
+        return cases
+    return [replace(case, label=spellings[case.label]) if case.label else case for case in cases]
+
+
 def _search(files: Sequence[File], sheets: Sheets, options: ReadingOptions, findings: Findings) -> Contents:
     """Runs each reader, and returns the contours that are not yet with a study."""
     contents = scan(files)
@@ -141,9 +185,15 @@ def _search(files: Sequence[File], sheets: Sheets, options: ReadingOptions, find
     masks = nifti_folders.find_studies(contents.volumes, infos, options, findings)
     pictures.find_studies(contents.pictures, options.spacing, findings)
     findings.set_aside += contents.set_aside
+    described = {path.rpartition("/")[0] for item in findings.found if nifti.SUFFIX.search(path := item.paths[0])}
     for file in contents.others:
-        if infos.get(file.folder) != file:
-            findings.set_aside.append(Skipped(str(file), STRAYS.get(Path(file.name).suffix.casefold(), STRAY)))
+        suffix = Path(file.name).suffix.casefold()
+        if suffix in UNREAD:
+            findings.skipped.append(Skipped(str(file), UNREAD[suffix]))
+        elif infos.get(file.folder) != file:
+            findings.set_aside.append(Skipped(str(file), STRAYS.get(suffix, STRAY)))
+        elif file.folder not in described:
+            findings.set_aside.append(Skipped(str(file), "It lies beside no NIfTI study, and describes none."))
     return Contents(volumes=masks, segmentations=contents.segmentations)
 
 
@@ -187,6 +237,7 @@ def _attach_contours(
         index = ContourIndex.of(options.masks, options.label_map)
         dealt = index.deal(found)
         findings.skipped += index.damaged
+        findings.set_aside += index.unused()
         if unused := [item.path.rpartition("/")[2] for item in index.unused()]:
             findings.warnings.append(f"Masks that match no study's id or images: {listing(unused)}.")
         return [replace(case, source=files.attach(case.source)) for case, files in zip(cases, dealt, strict=True)]

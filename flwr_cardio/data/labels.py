@@ -10,8 +10,14 @@ from flwr_cardio.data.findings import Found
 from flwr_cardio.data.sheet import Row
 from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.data.tree import common_folder, group_by, lineage
+from flwr_cardio.errors import DataError
 
 NAMES_SHOWN = 10
+# Grades and stages have at most this many numbers; more are a measurement.
+MAX_GRADES = 10
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)? ?(%|ml|g|mm)?")
+# UK Biobank names an archive by participant, field, visit and number.
+_BIOBANK_ARCHIVE = re.compile(r"(\d{7})_\d{5}_\d_\d+(\.zip)?")
 DIAGNOSIS = re.compile(
     r"nor|(ab)?normal|healthy|controls?|diseased?|sick|[dh]cm|minf|a?rvc?|hyperkinesia|(pos|neg)(itive|ative|ctrl)?"
     r"|(class|label|grade)[ _-]?\d",
@@ -33,6 +39,7 @@ class Sheets:
         self._by_patient = group_by((row for row in rows if not row.path), lambda row: row.patient)
         self._by_folded = group_by(self._by_patient, str.casefold)
         self._used: set[Row] = set()
+        self._without_zeros: list[str] = []
 
     def rows_at(self, path: str) -> list[Row]:
         """Those that name the file, or else the nearest folder above it."""
@@ -48,24 +55,34 @@ class Sheets:
             f for f, _ in {(f, i.case.patient) for i, own in zip(found, folders, strict=True) for f in own}
         )
         known = {item.case.patient for item in found}
-        cases = []
-        for item, own in zip(found, folders, strict=True):
+        names = [
+            _names_of(item, [f for f in own if patients[f] == 1], known)
+            for item, own in zip(found, folders, strict=True)
+        ]
+        padded = group_by({name for own in names for name in own if name.isdecimal()}, lambda name: name.lstrip("0"))
+        labelled = any(row.label for row in self._rows)
+        cases, keys = [], []
+        for item, own in zip(found, names, strict=True):
             listed = list(dict.fromkeys(row for path in item.paths for row in self.rows_at(path)))
-            case, names = item.case, sorted({row.patient for row in listed} - {""})
-            if names:
-                case = replace(case, patient=names[0], identified=len(names) == 1)
-            # A sheet may also know a study by its id, or by a folder that holds this patient alone.
-            aliases = [case.id, case.id.removesuffix("_4d"), *item.aliases]
-            aliases += [f.rpartition("/")[2] for f in own if patients[f] == 1]
-            keys = [case.patient, *(alias for alias in aliases if alias not in known)]
-            keyed = next((rows for key in keys if (rows := self._rows_of(key, known))), [])
+            case, people = item.case, sorted({row.patient for row in listed} - {""})
+            if people:
+                case = replace(case, patient=people[0], identified=len(people) == 1)
+            own[0] = case.patient
+            keyed = next((rows for name in own if (rows := self._rows_of(name, known))), [])
+            keyed = keyed or self._rows_without_zeros([n for n in own[:2] if padded.get(n.lstrip("0")) == [n]])
             self._used.update(listed, keyed)
-            cases.append(_with_rows(case, [*listed, *keyed], contradictory=len(names) > 1))
-        return cases
+            if labelled and case.label and not any(row.label for row in (*listed, *keyed)):
+                warning = f"The sheet gives it no label. Info.cfg says {case.label}, but the two are never mixed."
+                case = _warned(replace(case, label=None), warning)
+            cases.append(_with_rows(case, [*listed, *keyed], contradictory=len(people) > 1))
+            keys.append(keyed[0].patient if keyed else "")
+        return _one_patient_a_row(cases, keys)
 
     def unmatched(self, cases: Sequence[Case], paths: Sequence[str]) -> Iterator[str]:
         """Call after `apply`. `paths` are all the files that there are, used or not."""
         used = self._used.union(*(self.rows_at(path) for path in paths if self._by_path))
+        if self._without_zeros:
+            yield f"IDs that a sheet has without their leading zeros: {listing(self._without_zeros)}."
         stripped = {case.patient.lstrip("0"): case.patient for case in cases}
         for sheet, rows in group_by((row for row in self._rows if row not in used), lambda row: row.sheet).items():
             names = listing([f"{row.number} ({row.path or row.patient or 'blank'})" for row in rows])
@@ -75,12 +92,57 @@ class Sheets:
             hint = f" Leading zeros count: there is a patient {twin}. Format the column as text." if twin else ""
             yield f"Rows of {sheet} that match no study: {names}.{hint}"
 
+    def _rows_without_zeros(self, names: Sequence[str]) -> list[Row]:
+        """A spreadsheet turns 001 into 1. `names` are numbers that no other patient has with other zeros."""
+        for name in names:
+            if rows := self._by_patient.get(name.lstrip("0") or "0"):
+                self._without_zeros.append(name)
+                return rows
+        return []
+
     def _rows_of(self, name: str, known: set[str]) -> list[Row]:
         """Case counts only where it tells two patients apart."""
         if name in self._by_patient:
             return self._by_patient[name]
         spellings = [other for other in self._by_folded.get(name.casefold(), ()) if other not in known]
         return [row for other in spellings for row in self._by_patient[other]]
+
+
+def _names_of(item: Found, folders: Sequence[str], known: set[str]) -> list[str]:
+    """A sheet may know a study by its patient, by its id, or by one of the `folders` that hold this patient alone."""
+    aliases = [item.case.id, item.case.id.removesuffix("_4d"), *item.aliases]
+    for name in (folder.rpartition("/")[2] for folder in folders):
+        aliases += [name, name.removesuffix(".zip")]
+    aliases += [match[1] for name in item.paths[0].split("/") if (match := _BIOBANK_ARCHIVE.fullmatch(name))]
+    return [item.case.patient, *(alias for alias in aliases if alias not in known)]
+
+
+def _one_patient_a_row(cases: Sequence[Case], keys: Sequence[str]) -> list[Case]:
+    """Studies that one row describes are one person, whatever their headers call them."""
+    patients = group_by({(key, case.patient) for key, case in zip(keys, cases, strict=True)}, lambda pair: pair[0])
+    return [
+        replace(case, patient=key) if key and len(patients[key]) > 1 else case
+        for key, case in zip(keys, cases, strict=True)
+    ]
+
+
+def check_classes(cases: Sequence[Case]) -> None:
+    """Before training: a measurement or free text would otherwise become a class for nearly each patient."""
+    labels = [label for label, _ in {(case.label, case.patient) for case in cases} if label]
+    classes = set(labels)
+    scattered = 2 * len(classes) > len(labels)
+    numeric = 2 * sum(bool(_NUMBER.fullmatch(label)) for label in classes) > len(classes)
+    if len(classes) > (MAX_GRADES // 2 if scattered else MAX_GRADES) and numeric:
+        raise DataError(
+            f"The label is a number with {len(classes)} different values, so it is a measurement and not a diagnosis. "
+            "To predict a number, use regression on a table (`task=table table.targets=COLUMN`). To classify cines, "
+            "group the values into a few classes in the sheet."
+        )
+    if len(classes) > MAX_GRADES and scattered:
+        raise DataError(
+            f"The label has {len(classes)} different values for {len(labels)} patients, such as "
+            f"{listing(sorted(classes)[:3])}. Give each patient one of a few diagnoses."
+        )
 
 
 def listing(names: Sequence[str]) -> str:

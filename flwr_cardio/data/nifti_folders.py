@@ -11,14 +11,18 @@ import numpy as np
 from flwr_cardio.data import nifti
 from flwr_cardio.data.acdc import Info, read_info
 from flwr_cardio.data.contours import MaskFiles
+from flwr_cardio.data.dicom.sequences import described_as_other
 from flwr_cardio.data.findings import Findings, Found
 from flwr_cardio.data.nifti_extension import CineFacts
+from flwr_cardio.data.nifti_geometry import is_oblique
 from flwr_cardio.data.nifti_names import Phase, best_masks, name_of, parse_name, stem
+from flwr_cardio.data.nifti_slices import Slice, SlicesSource, group_slices, is_even_stack, shared_name
 from flwr_cardio.data.nifti_sources import NiftiSource, Phases
 from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.study import PAIR_FRAMES, Case, Skipped, View
-from flwr_cardio.data.tree import File, group_by
-from flwr_cardio.data.views import named_view
+from flwr_cardio.data.study import PAIR_FRAMES, Case, Skipped, Structure, View
+from flwr_cardio.data.timing import counted
+from flwr_cardio.data.tree import File, common_folder, group_by
+from flwr_cardio.data.views import RAS_TO_LPS, judge_view, named_view
 from flwr_cardio.errors import DataError
 
 _BIDS_SUBJECT = re.compile(r"sub-[a-zA-Z0-9]+(?=_)")
@@ -30,11 +34,12 @@ STILL = "It is a single phase of a cine that was read."
 class _Stack:
     name: str
     files: list[File]
-    """One with all frames, or one for each phase."""
+    """One with all frames, or one for each phase or slice."""
     view: View
     stills: list[File] = field(default_factory=list)
     masks: list[File] = field(default_factory=list)
-    lost: tuple[str, ...] = ()
+    slices: Sequence[Slice] = ()
+    """The same files, if each is one slice."""
 
 
 def find_studies(
@@ -43,13 +48,31 @@ def find_studies(
     """`infos` has the `Info.cfg` of each folder with one. Returns the masks that lie beside no images of their name."""
     return [
         mask
-        for folder, own in group_by(files, lambda file: file.folder).items()
+        for folder, own in _by_folder(files).items()
         for mask in _search_folder(own, infos.get(folder), options, findings)
     ]
 
 
+def _by_folder(files: Sequence[File]) -> dict[str, list[File]]:
+    """Slices that have a folder each count as lying in the folder above."""
+    folders = group_by(files, lambda file: file.folder)
+    lone = [item for own in folders.values() if len(own) == 1 and (item := _placed_slice(own[0]))]
+    for above, slices in group_by(lone, lambda item: item.file.folder.rpartition("/")[0]).items():
+        for stack in filter(is_even_stack, group_slices(slices)):
+            folders.setdefault(above, []).extend(folders.pop(item.file.folder)[0] for item in stack)
+    return folders
+
+
+def _placed_slice(file: File) -> Slice | None:
+    with suppress(DataError):
+        image = nifti.open_volume(file)
+        return Slice.of(file, image) if nifti.count_frames(image, file) and is_oblique(image.affine) else None
+    return None
+
+
 def _search_folder(files: Sequence[File], info: File | None, options: ReadingOptions, findings: Findings) -> list[File]:
-    images = _open_images([file for file in files if not name_of(file).mask], findings)
+    unmarked = [file for file in files if not name_of(file).mask]
+    images, damaged = _open_images(unmarked, findings)
     stacks = list(_find_stacks(images, findings))
     by_title = {parse_name(stack.name).title.casefold(): stack for stack in stacks}
     by_stack = {parse_name(stack.name).stack.casefold(): stack for stack in stacks}
@@ -63,14 +86,16 @@ def _search_folder(files: Sequence[File], info: File | None, options: ReadingOpt
             (stack.masks if stack else stray).append(file)
 
     short = [stack for stack in stacks if stack.view == "short-axis"]
-    people = {parse_name(stack.name).subject.casefold() for stack in short}
+    people = {_first_word(stack.name) for stack in short}
     for stack in stacks:
-        if stack.view == "long-axis" and short and parse_name(stack.name).subject.casefold() in {*people, ""}:
+        accompanies = len(short) == 1 or _first_word(stack.name) in people
+        if stack.view == "long-axis" and accompanies:
             findings.set_aside += [Skipped(str(f), LONG_AXIS) for f in (*stack.files, *stack.stills, *stack.masks)]
             continue
         try:
-            alone_in_folder = (short or stacks) == [stack]
-            findings.found.append(_study(stack, images[stack.files[0]], info, options, alone=alone_in_folder))
+            image, alone = images[stack.files[0]], (short or stacks) == [stack]
+            broken = sum(stem(file).startswith(stack.name) for file in damaged)
+            findings.found.append(_study(stack, image, info, options, alone=alone, damaged=broken))
         except DataError as error:
             findings.skipped.append(Skipped(str(stack.files[0]), str(error)))
         findings.set_aside += [Skipped(str(file), STILL) for file in stack.stills]
@@ -79,26 +104,41 @@ def _search_folder(files: Sequence[File], info: File | None, options: ReadingOpt
     return stray
 
 
-def _open_images(files: Sequence[File], findings: Findings) -> dict[File, nibabel.Nifti1Image]:
-    images = {}
+def _first_word(name: str) -> str:
+    return name.partition("_")[0].casefold()
+
+
+def _open_images(files: Sequence[File], findings: Findings) -> tuple[dict[File, nibabel.Nifti1Image], list[File]]:
+    """Their headers, and the files that cannot be opened."""
+    images, damaged = {}, []
     for file in files:
         try:
             image = nifti.open_volume(file)
             nifti.count_frames(image, file)
         except DataError as error:
             findings.skipped.append(Skipped(str(file), str(error)))
+            damaged.append(file)
             continue
         if nifti.holds_masks(image):
             findings.set_aside.append(Skipped(str(file), "It holds masks. To use them, give their folder as such."))
         else:
             images[file] = image
-    return images
+    return images, damaged
 
 
 def _find_stacks(images: Mapping[File, nibabel.Nifti1Image], findings: Findings) -> Iterator[_Stack]:
     cines = [file for file, image in images.items() if nifti.count_frames(image, file) > 1]
     stills = group_by(sorted(images.keys() - set(cines)), lambda file: name_of(file).stack.casefold())
-    for file in cines:
+    slices = [item for file in cines if (item := Slice.of(file, images[file]))]
+    others = {item.file for item in slices if described_as_other(stem(item.file)) or stem(item.file).endswith("_ph")}
+    others = others if len(others) < len(cines) else set()
+    findings.set_aside += [Skipped(str(file), "Its name says that it is another sequence.") for file in sorted(others)]
+    stacks = [own for own in group_slices([item for item in slices if item.file not in others]) if len(own) > 1]
+    for stack in stacks:
+        files = [item.file for item in stack]
+        view = judge_view(stack[0].grid.normal * RAS_TO_LPS, len(stack), stem(files[0]))[0]
+        yield _Stack(shared_name(files), files, view, slices=stack)
+    for file in sorted(set(cines) - others - {item.file for stack in stacks for item in stack}):
         own = stills.get(name_of(file).stack.casefold(), [])
         beside = [still for still in own if name_of(still).phase is not None]
         own[:] = [still for still in own if still not in beside]
@@ -117,12 +157,18 @@ def _find_stacks(images: Mapping[File, nibabel.Nifti1Image], findings: Findings)
 
 
 def _study(
-    stack: _Stack, image: nibabel.Nifti1Image, info_file: File | None, options: ReadingOptions, *, alone: bool
+    stack: _Stack,
+    image: nibabel.Nifti1Image,
+    info_file: File | None,
+    options: ReadingOptions,
+    *,
+    alone: bool,
+    damaged: int,
 ) -> Found:
-    folder = stack.files[0].folder.rpartition("/")[2].removesuffix(".zip")
+    folder = common_folder(file.folder for file in stack.files).rpartition("/")[2].removesuffix(".zip")
     name = parse_name(stack.name)
     # UK Biobank's `sa.nii.gz` and a bare `ED.nii.gz` leave it to their folder to name the patient.
-    nameless = not name.subject and name.title.casefold() != "cine"
+    nameless = bool(stack.slices) or (not name.subject and name.title.casefold() != "cine")
     named_alike = folder in (name.title, name.subject)
     owns_folder = alone and (info_file is not None or nameless or named_alike)
     info = read_info(info_file) if info_file and owns_folder else Info()
@@ -131,17 +177,26 @@ def _study(
         warnings += (f"Its folder holds several cines, so {info_file.name} was not used. Give each a folder.",)
 
     study_id = folder if owns_folder else stack.name or folder
-    bids = _BIDS_SUBJECT.match(study_id)
+    bids = _BIDS_SUBJECT.match(f"{stack.name}_" if stack.slices else study_id)
     person = name.subject if named_view(study_id) and not owns_folder else ""
-    patient = info.patient or (bids[0] if bids else person or study_id)
+    # Info.cfg describes one person, so several cines beside it must not be split between training and testing.
+    patient = info.patient or (bids[0] if bids else folder if info_file else person or study_id)
     facts = CineFacts.stated_in(image)
-    masks = MaskFiles(tuple(best_masks(stack.masks)), label_map=options.label_map)
-    source = masks.attach(_source(stack, image, info, options))
+    # A decrypted study's masks were translated before it was encrypted.
+    label_map = tuple((int(structure), structure) for structure in Structure) if facts else options.label_map
+    # A cine need not say which of its frames `ED` and `ES` are, and is sound without them.
+    optional = any(isinstance(name_of(file).phase, str) for file in stack.masks)
+    masks = MaskFiles(tuple(best_masks(stack.masks)), label_map=label_map, optional=optional)
+    lost = tuple(counted({"Damaged files that may hold its slices": damaged}))
+    source = masks.attach(
+        SlicesSource.of(stack.slices, options.spacing, lost) if stack.slices else _source(stack, image, info, options)
+    )
     identified = facts is None or facts.identified
     settings = (("pixel type", str(image.get_data_dtype())),)
     case = Case(study_id, patient, source, info.label, info.covariates, stack.view, warnings, identified, settings)
     named_by_folder = nameless and info_file is None
-    return Found(case, tuple(map(str, stack.files)), aliases=(stack.name,), named_by_folder=named_by_folder)
+    aliases = (stack.name, stack.name.partition("_")[0] if stack.slices else f"{folder}_{stack.files[0].name}")
+    return Found(case, tuple(map(str, stack.files)), tuple(filter(None, aliases)), named_by_folder)
 
 
 def _source(stack: _Stack, image: nibabel.Nifti1Image, info: Info, options: ReadingOptions) -> NiftiSource:

@@ -33,10 +33,9 @@ class NiftiSource:
     backwards: bool = False
     """For a pair in one file whose end-systole comes first."""
     phases: Phases = Phases()
-    lost: tuple[str, ...] = ()
 
     def fingerprint(self) -> str:
-        return digest(self.files, (self.spacing, self.backwards, self.lost))
+        return digest(self.files, (self.spacing, self.backwards))
 
     def read(self) -> Study:
         first, *others = self.files
@@ -54,9 +53,7 @@ class NiftiSource:
             spacing=Spacing(row, column, (depth,) * images.shape[1]),
             affine=geometry.affine,
             axes=geometry.axes,
-            warnings=self.lost,
             base_first=is_base_first(geometry.affine, geometry.axes),
-            lost=self.lost,
         )
         for frame, file in enumerate(others, 1):
             own = Geometry.of(nifti.open_volume(file), file.name, self.spacing)

@@ -6,18 +6,25 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from flwr_cardio.data.study import Covariates, Cuff
 from flwr_cardio.data.table import BLANKS, read_table
 from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+HEADER_BYTES = 4096
 # Headings for each column, best first, without case, spaces or punctuation.
 HEADINGS = {
     "path": ("path", "filepath", "file", "filename", "folder", "directory"),
-    "patient": ("patientid", "patient", "subjectid", "subject", "participantid", "externalcode", "mrn", "caseid", "id"),
-    "label": ("label", "diagnosis", "class", "pathology", "group", "disease"),
+    "patient": (
+        *("patientid", "patient", "subjectid", "subject", "participantid", "externalcode", "mrn", "caseid", "id"),
+        *("subjectcode", "patientcode", "participant", "eid"),
+    ),
+    "label": ("label", "diagnosis", "dx", "class", "pathology", "disease", "group"),
     "age": ("age", "ageyears", "agey", "patientage"),
     "sex": ("sex", "gender", "patientsex"),
     "height_cm": ("height", "heightcm", "heightm", "heightin", "heightinches"),
@@ -47,6 +54,11 @@ SEXES: Mapping[str, Literal["F", "M"]] = {
     "man": "M",
 }
 UNSTATED_SEX = ("o", "other", "u", "unknown", "x")
+_SPLIT = re.compile(
+    r"(train(ing)?|tr|test(ing)?|ts|val(id(ation)?)?|dev|tun(e|ing)|hold.?out|held.?out|(in|ex)ternal|fold|split)"
+    r"([ _-]?(set|\d+))?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -80,13 +92,17 @@ def read_sheet(file: File, warnings: list[str]) -> list[Row]:
             f"{file.name} needs a column named `patient` or `path`, and another such as `label`, but its columns are: "
             f"{', '.join(table.columns[:10])}. Rename them in its header row."
         )
-    if not columns.keys() & {"label", "pressure", "systolic"}:
+    if label := _label_column(table, file.name, warnings):
+        columns["label"] = label
+    elif not columns.keys() & {"pressure", "systolic"}:
         warnings.append(f"{file.name} has no column named `label` or `diagnosis`, so it gives no labels.")
     records = [dict(zip(columns, row, strict=True)) for row in table[list(columns.values())].to_numpy().tolist()]
     spellings = usual_spellings([record.get("label", "") for record in records])
+    # Beside `+`, a minus is a grade and not a blank.
+    graded = any(label.startswith("+") for label in spellings)
     rows = []
     for number, record in zip(table.index, records, strict=True):
-        cells = without_blanks(record)
+        cells = without_blanks(record) | ({"label": "-"} if graded and record["label"] == "-" else {})
         covariates, doubts = read_covariates(cells, columns, f"row {number} of {file.name}")
         warnings += doubts
         path = cells.get("path", "").replace("\\", "/")
@@ -98,6 +114,39 @@ def read_sheet(file: File, warnings: list[str]) -> list[Row]:
         path = unicodedata.normalize("NFC", path)
         rows.append(Row(file.name, number, path, cells.get("patient", ""), label, covariates, cuff))
     return rows
+
+
+def read_manifest(file: File, warnings: list[str]) -> list[Row] | None:
+    """None for another tool's file of the same name, such as the one in each of UK Biobank's archives."""
+    try:
+        return read_sheet(file, warnings)
+    except DataError:
+        lines = file.read(HEADER_BYTES).decode(errors="ignore").replace("\0", "").splitlines()
+        rows = [re.split(r"[,;\t|]", line) for line in lines]
+        header = next(filter(is_header, rows), [])
+        known = find_columns(header)
+        if "label" in known or 2 * len(known) > len(header) > 0:
+            raise
+        return None
+
+
+def is_split(value: str) -> bool:
+    return bool(_SPLIT.fullmatch(_tidy(value)))
+
+
+def _label_column(table: "pd.DataFrame", name: str, warnings: list[str]) -> str | None:
+    """The best-named column that holds something else than `train` and `test`."""
+    named = [column for heading in HEADINGS["label"] for column in table.columns if _plain(column) == heading]
+    values = {column: {cell for cell in table[column] if cell.casefold() not in BLANKS} for column in named}
+    usable = [column for column in named if not all(map(is_split, values[column]))]
+    if not usable and (splits := [column for column in named if values[column]]):
+        raise DataError(
+            f"The column `{splits[0]}` of {name} divides training from testing, and holds no diagnosis. Which of its "
+            f"columns does: {', '.join(table.columns[:10])}? Name that one `label`."
+        )
+    if usable[1:]:
+        warnings.append(f"Labels were taken from `{usable[0]}` in {name}, not from `{'` or `'.join(usable[1:])}`.")
+    return next(iter(usable or named), None)
 
 
 def without_blanks(record: Mapping[str, str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import lzma
 import os
 import zipfile
 import zlib
@@ -23,8 +24,11 @@ MAX_ARCHIVE_MEMBERS = 1_000_000
 MAX_EXPANSION = 200
 MAX_ARCHIVE_NESTING = 2
 MAX_FOLDER_DEPTH = 32
+# Zip's numbers for the compression methods that every Python reads, and for the one that Windows picks.
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+DEFLATE64 = 9
 
-_UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -62,7 +66,7 @@ class File(NamedTuple):
             with archive.open(self.members[-1]) as member:
                 return member.read(size if limit < 0 else limit)
         except (*_UNREADABLE, KeyError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "it is damaged or needs a password"
+            cause = error.strerror if isinstance(error, OSError) else "it is damaged"
             raise DataError(f"{self.name} cannot be read ({cause}). Copy or unpack it again.") from error
 
     def _check_size(self, size: int) -> None:
@@ -171,4 +175,13 @@ def _open_archive(file: File, version: tuple[int, ...]) -> zipfile.ZipFile:
     """Kept open, since listing an archive again for each of its files would take quadratic time."""
     archive = zipfile.ZipFile(io.BytesIO(file.read()) if file.members else file.path)
     check_archive(archive, file.name)
+    for member in archive.infolist():
+        if member.flag_bits & 1:
+            raise DataError(f"{file.name} needs a password. Unpack it yourself, and give the folder.")
+        if (method := member.compress_type) not in ZIP_METHODS:
+            name = "Deflate64, as Windows does for large archives" if method == DEFLATE64 else f"method {method}"
+            raise DataError(
+                f"{file.name} is compressed with {name}, which cannot be read here. Unpack it with Windows Explorer, "
+                "7-Zip or unzip, and give the folder."
+            )
     return archive

@@ -5,7 +5,7 @@ import highdicom
 import nibabel
 import numpy as np
 import pytest
-from pydicom import uid
+from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
 from benchmarks._exports import cine_datasets, save
@@ -93,6 +93,60 @@ def test_dicom_segmentations(tmp_path, export, masks, only_study, kind, names):
         assert_same(contours(tmp_path, "rv:1 myo:2 lv:3"), masks)
     else:
         assert_same(only_study(tmp_path / "export").masks, masks)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("phases", [lambda index: range(10), lambda index: [index]], ids=["all", "any"])
+def test_a_segmentation_that_does_not_tell_its_phase_is_not_used(tmp_path, export, masks, only_study, phases):
+    datasets, tissue = export[0], codes.SCT.Tissue
+    segment = highdicom.seg.SegmentDescription(1, "LV", tissue, tissue, "MANUAL")
+    made = highdicom.seg.Segmentation(
+        datasets[2::10], masks[2] == 3, "BINARY", [segment], uid.generate_uid(), 9, uid.generate_uid(), 1, *"abcd"
+    )
+    slices = {dataset.SOPInstanceUID: number // 10 for number, dataset in enumerate(datasets)}
+    for item in made.PerFrameFunctionalGroupsSequence:
+        sources = item.DerivationImageSequence[0].SourceImageSequence
+        index = slices[sources.pop().ReferencedSOPInstanceUID]
+        for frame in phases(index):
+            sources.append(Dataset())
+            sources[-1].ReferencedSOPInstanceUID = datasets[10 * index + frame].SOPInstanceUID
+    made.save_as(tmp_path / "export/seg")
+    study = only_study(tmp_path / "export")
+    assert (study.masks, "which phase" in study.warnings[0]) == ({}, True)
+    with pytest.raises(DataError, match="which phase"):
+        contours(tmp_path)
+
+
+def test_a_mask_of_a_drifting_stack_has_right_angles_and_is_read_back(tmp_path, pixels, masks, only_study):
+    datasets = cine_datasets(pixels())
+    for number, dataset in enumerate(datasets):
+        drift = np.multiply(dataset.ImageOrientationPatient[:3], 0.5 * (number // 10))
+        dataset.ImagePositionPatient = (dataset.ImagePositionPatient + drift).round(4).tolist()
+    save(datasets, tmp_path / "export")
+    nifti.write_masks(tmp_path / "P1.nii.gz", masks, only_study(tmp_path / "export"))
+    written = nibabel.load(tmp_path / "P1.nii.gz")
+    axes = written.affine[:3, :3]
+    np.testing.assert_allclose(axes.T @ axes, np.diag([1.25, 1.5, 8]) ** 2, atol=1e-3)
+    np.testing.assert_allclose(written.get_qform(coded=True)[0], written.affine, atol=1e-4)
+    assert_same(contours(tmp_path), masks)
+
+
+def test_a_mask_follows_an_examination_out_of_its_export(tmp_path, pixels, masks):
+    for seed in range(2):
+        save(cine_datasets(pixels(seed=seed), "000000"), tmp_path / f"all/person{seed}/DICOM")
+    for case in open_cohort(tmp_path / "all").cases:
+        nifti.write_masks(tmp_path / f"masks/{case.id}.nii.gz", masks, case.source.read())
+    copy = shutil.copytree(tmp_path / "all/person1", tmp_path / "desk/person1")
+    cohort = open_cohort(copy, ReadingOptions(masks=tmp_path / "masks"))
+    assert_same(cohort.cases[0].source.read().masks, masks)
+    assert cohort.warnings == ["Masks that match no study's id or images: person0.nii.gz."]
+
+
+def test_a_mask_of_ones_is_not_taken_for_the_right_ventricle(tmp_path, export, masks):
+    nifti.write_masks(tmp_path / "P1.nii.gz", (masks == 3).astype(np.uint8), export[2])
+    with pytest.raises(DataError, match="only the value 1"):
+        contours(tmp_path)
+    assert_same(contours(tmp_path, "lv:1"), 3 * (masks == 3))
 
 
 @pytest.mark.parametrize("typed", [{"label_map": "lv:1 rv:1"}, {"label_map": "aorta:1"}, {"spacing": "1,4x1,4x8"}])

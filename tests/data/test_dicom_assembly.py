@@ -59,7 +59,7 @@ def test_shuffled_renamed_duplicated_and_dropped_files(tmp_path_factory, pixels,
             np.testing.assert_allclose(study.images[frame, index], between, rtol=1e-5)
     said = " ".join(study.warnings)
     assert (f"dropped: {len(copies)}." in said) == bool(copies)
-    assert (f"neighbours: {len(dropped)}." in said) == bool(dropped)
+    assert (f"neighbours: {len(dropped)}." in said) == bool(dropped) == bool(study.lost)
 
 
 TIMINGS = {
@@ -123,6 +123,7 @@ def test_a_slice_that_lacks_half_its_beat_is_left_out_and_its_neighbours_cover_i
     study = only_study(tmp_path)
     assert np.array_equal(study.images, images[:, [0, 1, 3, 4]])
     assert study.spacing.slices == (8, 12, 12, 8)
+    assert study.lost == study.warnings
     assert ["left out" in study.warnings[0], "8.0 to 16.0 mm" in study.warnings[1]] == [True, True]
 
 
@@ -217,11 +218,23 @@ def test_the_fingerprint_follows_pixels_and_not_names_or_uids(tmp_path, pixels):
     assert a == b != c
 
 
-def test_a_slice_of_another_size_is_not_dropped_silently(tmp_path, pixels, only_study):
+def test_a_slice_that_cannot_join_its_stack_is_lost_unless_the_stack_has_it(tmp_path, pixels, only_study):
     stack = cine_datasets(pixels())
-    wider = cine_datasets(pixels(10, 5, size=(8, 8)), **{key: stack[0].get(key) for key in UIDS[2:]})
-    save(stack + wider[40:], tmp_path)
+    other = cine_datasets(pixels(10, 5, seed=1), SequenceName="fl2d", **{key: stack[0].get(key) for key in UIDS[2:]})
+    save(stack + other[20:40], tmp_path)
+    assert only_study(tmp_path).lost == ()
+    save(other[40:], tmp_path)
     assert only_study(tmp_path).lost[0].endswith("although the stack lacks them: 1.")
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 700])
+def test_a_damaged_end_slice_is_lost_to_its_own_study_alone(tmp_path, pixels, kept_bytes):
+    for path in save(cine_datasets(pixels(), "A"), tmp_path / "a")[30:]:
+        path.with_suffix(".dcm").write_bytes(path.read_bytes()[:kept_bytes])
+        path.unlink()
+    save(cine_datasets(pixels(seed=1), "B"), tmp_path / "b")
+    lost = [case.source.read().lost for case in open_cohort(tmp_path).cases]
+    assert lost == [("Damaged files that may hold its images: 10.",), ()]
 
 
 @pytest.mark.parametrize("change", ["moved", "weighed"])
@@ -229,9 +242,12 @@ def test_a_change_between_breath_holds_does_not_cut_a_stack_in_two(tmp_path, pix
     datasets = cine_datasets(pixels(), StudyInstanceUID="", FrameOfReferenceUID="", PatientWeight=70)
     for dataset in datasets[20:30]:
         if change == "moved":
-            moved = np.add(dataset.ImagePositionPatient, np.multiply(dataset.ImageOrientationPatient[:3], 9))
+            moved = np.add(dataset.ImagePositionPatient, np.multiply(dataset.ImageOrientationPatient[:3], 2.5))
             dataset.ImagePositionPatient = moved.round(4).tolist()
         else:
             dataset.PatientWeight = 71
     save(datasets, tmp_path)
-    assert np.array_equal(only_study(tmp_path).images, pixels())
+    images = pixels()
+    if change == "moved":
+        images[:, 2] = np.pad(images[:, 2], [(0, 0), (0, 0), (2, 0)])[..., :-2]
+    assert np.array_equal(only_study(tmp_path).images, images)

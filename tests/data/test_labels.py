@@ -1,10 +1,15 @@
+import shutil
+
+import nibabel
+import numpy as np
 import openpyxl
 import pytest
 
 from benchmarks._exports import cine_datasets, save
 from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.data.labels import check_classes
 from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.study import Covariates
+from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.data.table import read_table
 from flwr_cardio.errors import DataError
 
@@ -78,6 +83,66 @@ def test_lost_leading_zeros_are_pointed_out_and_not_guessed(export):
     cohort = with_sheet(export, "patient,label\n07,DCM\n")
     assert [case.label for case in cohort.cases] == [None] * 3
     assert "Leading zeros count" in cohort.warnings[0]
+
+
+def test_leading_zeros_are_restored_where_only_one_patient_fits(export):
+    assert [case.label for case in with_sheet(export, "patient,label\n7,DCM\n").cases] == [None, "DCM", None]
+    shutil.rmtree(export / "scan1")
+    assert [case.label for case in with_sheet(export, "patient,label\n7,DCM\n").cases] == ["DCM", None]
+
+
+@pytest.mark.parametrize("headings", ["Group,Dx", "label,Disease", "Class,group"])
+def test_a_split_is_never_the_diagnosis(export, headings):
+    rows = "007,train,DCM\n7,Test,NOR\nB2,val,NOR\n"
+    assert [case.label for case in with_sheet(export, f"id,{headings}\n{rows}").cases] == ["DCM", "NOR", "NOR"]
+    with pytest.raises(DataError, match=r"divides training from testing.*Outcome"):
+        with_sheet(export, f"id,{headings.split(',')[0]},Outcome\n{rows}")
+
+
+def test_a_minus_beside_a_plus_is_a_class(export):
+    assert [case.label for case in with_sheet(export, "id,label\n007,-\n7,++\nB2,?\n").cases] == ["-", "++", None]
+
+
+def test_a_sheet_and_info_files_never_mix(tmp_path, pixels):
+    for seed, name in enumerate("abc"):
+        (folder := tmp_path / "export" / name).mkdir(parents=True)
+        nibabel.Nifti1Image(pixels(seed=seed).T, np.diag([2, 2, 8, 1])).to_filename(folder / "cine.nii")
+        (folder / "Info.cfg").write_text("Group: DCM")
+    assert [case.label for case in with_sheet(tmp_path / "export", "id,label\na,ill\nb,\n").cases] == [
+        "ill",
+        None,
+        None,
+    ]
+    assert [case.label for case in with_sheet(tmp_path / "export", "id,age\na,50\n").cases] == ["DCM"] * 3
+
+
+def test_a_measurement_is_refused_as_a_label_and_grades_are_not():
+    def cases(labels):
+        return [Case(str(number), str(number), None, label) for number, label in enumerate(labels)]
+
+    check_classes(cases([str(number % 8) for number in range(80)]))
+    for labels in ([str(10 + n % 72) for n in range(800)], [f"{n},5%" for n in range(8)]):
+        with pytest.raises(DataError, match="regression"):
+            check_classes(cases(labels))
+    with pytest.raises(DataError, match="few diagnoses"):
+        check_classes(cases([f"note {number}" for number in range(30)]))
+
+
+def test_uk_biobank_archives_with_their_own_manifests(tmp_path, pixels):
+    for seed, name in enumerate(["1000001_20209_2_0", "1000001_20209_3_0", "1000002_20209_2_0"]):
+        save(cine_datasets(pixels(3, 1, seed), f"Z{seed}"), tmp_path / name)
+        (tmp_path / name / "manifest.csv").write_text("filename,patientid,date,aet,host\na,Z,Jul 4, 2024,b,c\n")
+        shutil.make_archive(tmp_path / "export" / name, "zip", tmp_path / name)
+    (tmp_path / "export/labels.csv").write_text("eid,diagnosis\n1000001,NOR\n1000002,DCM\n")
+    cohort = open_cohort(tmp_path / "export")
+    assert [(c.patient, c.label) for c in cohort.cases] == [("1000001", "NOR"), ("1000001", "NOR"), ("Z2", "DCM")]
+    assert [item.path.rpartition("/")[2] for item in cohort.set_aside] == ["manifest.csv"] * 3
+
+
+def test_a_broken_manifest_of_ours_stops_the_reading(export):
+    (export / "manifest.csv").write_text("path,patient\nscan0,Doe, J\n")
+    with pytest.raises(DataError, match="more cells"):
+        open_cohort(export)
 
 
 def test_a_workbook_is_read_as_it_is_shown(export):

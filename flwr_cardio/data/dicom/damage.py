@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flwr_cardio.data.dicom.elements import parse, reading
-from flwr_cardio.data.dicom.stacks import PARALLEL, Stack
+from flwr_cardio.data.dicom.stacks import Stack
+from flwr_cardio.data.grid import are_parallel
 from flwr_cardio.data.tree import File, common_folder, group_by, lineage
 from flwr_cardio.errors import DataError
 
@@ -41,14 +42,13 @@ def _may_join(remains: _Remains, stack: Stack) -> bool:
         return False
     if len(remains.orientation) != 6:
         return True
-    normal = np.cross(remains.orientation[:3], remains.orientation[3:])
-    return bool(np.linalg.norm(np.cross(normal, stack.directions[2])) < 2 * PARALLEL)
+    return are_parallel(np.cross(remains.orientation[:3], remains.orientation[3:]), stack.directions[2])
 
 
 def _read_remains(file: File) -> _Remains:
     with suppress(DataError), reading(file):
         elements = parse(file.read())[0]
-        # The last element may be cut short, so a value counts only if a later one follows it.
+        # The patient's ID comes before the series, so it is whole if that is there.
         if series := elements.text("SeriesInstanceUID"):
             orientation = elements.numbers("ImageOrientationPatient")
             return _Remains(file.folder, elements.text("PatientID"), series, orientation)

@@ -172,9 +172,10 @@ def _read_items(data: bytes, at: int, order: str) -> tuple[list[dict[int, bytes]
 
 @lru_cache(maxsize=4096)
 def _numbers(value: bytes, binary_format: str) -> tuple[float, ...]:
+    # Some exporters write numbers in their own locale. The standard gives a comma no other meaning in them.
+    texts = value.rstrip(b"\0").replace(b",", b".").split(b"\\")
     try:
-        values = struct.unpack(binary_format, value) if binary_format else map(float, value.rstrip(b"\0").split(b"\\"))
-        numbers = tuple(values)
+        numbers = sum(struct.iter_unpack(binary_format, value), ()) if binary_format else tuple(map(float, texts))
     except (ValueError, struct.error):
         return ()
     return numbers if math.isfinite(sum(numbers)) else ()

@@ -10,7 +10,7 @@ from flwr_cardio.data.dicom.header import Exam, Image
 from flwr_cardio.data.dicom.people import Examination, is_placeholder, name_patients
 from flwr_cardio.data.dicom.runs import UNTIMED
 from flwr_cardio.data.dicom.source import lay_out
-from flwr_cardio.data.dicom.stacks import Stack, find_stacks, group_by_uid, group_parallel, interlock
+from flwr_cardio.data.dicom.stacks import Stack, find_stacks, group_by_uid, group_parallel, interlock, of_any_size
 from flwr_cardio.data.findings import Findings
 from flwr_cardio.data.study import MIN_FRAMES, Covariates, Skipped
 from flwr_cardio.data.tree import File, common_folder, group_by
@@ -103,7 +103,7 @@ def _rejoin(cines: Sequence[_Cine]) -> Iterator[_Cine]:
     def scan(cine: _Cine) -> object:
         first = cine.stack.images[0]
         person = cine.visit.listed, first.exam._replace(covariates=Covariates(sex=first.exam.covariates.sex))
-        return (person, first.acquisition) if cine.visit.one_person else id(cine)
+        return (person, of_any_size(first.acquisition)) if cine.visit.one_person else id(cine)
 
     for alike in group_by(cines, scan).values():
         by_stack = {id(cine.stack): cine for cine in alike}

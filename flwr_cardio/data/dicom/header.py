@@ -2,18 +2,17 @@
 
 import hashlib
 import re
-from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydicom import uid
 
 from flwr_cardio.data.dicom.elements import Elements, parse, reading
+from flwr_cardio.data.dicom.sequences import other_sequence, plain_words
+from flwr_cardio.data.grid import Grid
 from flwr_cardio.data.study import MIN_FRAMES, Covariates, check_voxel_count
 from flwr_cardio.data.tree import File
-from flwr_cardio.data.views import named_view
 from flwr_cardio.errors import DataError
 
 SEGMENTATION_CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")
@@ -21,11 +20,6 @@ MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConverte
 MAX_IMAGES_IN_A_FILE = 20_000
 DEIDENTIFIER = "flwr-cardio"
 YEARS_PER_UNIT = {"Y": 1, "M": 1 / 12, "W": 7 / 365, "D": 1 / 365}
-
-_LOCALISER = re.compile(r"locali[sz]er|scout|survey", re.IGNORECASE)
-_NOT_MAGNITUDE = re.compile(r"(^|\\)(P|PHASE|PHASE MAP|VELOCITY.*|FLOW_ENCODED|R|REAL|I|IMAGINARY|T[12].? MAP)(\\|$)")
-_NOT_ANATOMY = re.compile(r"(?<![a-z])(q?flow|venc|tag(ged|ging)?|c?spamm)(?![a-z])", re.IGNORECASE)
-_NOT_CINE = re.compile(r"perf|molli|psir|(?<![a-z])(lge|t[12].?map)", re.IGNORECASE)
 
 
 class Exam(NamedTuple):
@@ -40,7 +34,7 @@ class Exam(NamedTuple):
 
 
 class Acquisition(NamedTuple):
-    """What all images of a stack have in common."""
+    """What the images of a stack have in common, though a few slices may differ in the first three."""
 
     rows: int
     columns: int
@@ -102,11 +96,11 @@ class Image(NamedTuple):
     beat_ms: float
 
     @property
-    def centre(self) -> NDArray[np.float64]:
-        """In the patient, in mm."""
-        across, down = np.reshape(self.plane.orientation or (0,) * 6, (2, 3))
-        height, width = np.multiply(self.acquisition[:2], (*self.acquisition.pixel_mm, 0, 0)[:2])
-        return np.asarray(self.plane.position + (width * across + height * down) / 2)
+    def grid(self) -> Grid:
+        across, down = np.reshape(self.plane.orientation or (1, 0, 0, 0, 1, 0), (2, 3))
+        row_mm, column_mm = (*self.acquisition.pixel_mm, 1.0, 1.0)[:2]
+        down, across = row_mm * down / np.linalg.norm(down), column_mm * across / np.linalg.norm(across)
+        return Grid.of(self.plane.position, down, across, self.acquisition[:2])
 
 
 SHARED_PARTS = 5
@@ -132,7 +126,7 @@ def read_images(file: File, content: bytes) -> list[Image]:
 
         images, reason = [], ""
         for index, (own, time) in enumerate(zip(_each_frame(elements, count), _times(elements, count), strict=True)):
-            if reason := _other_sequence(own, series.description):
+            if reason := other_sequence(own, series.description):
                 continue
             trigger = own.number("NominalCardiacTriggerDelayTime", "TriggerTime") if time is None else time
             frames = max(own.number(key) or 0 for key in ("CardiacNumberOfImages", "NumberOfTemporalPositions"))
@@ -176,11 +170,7 @@ def temporal_position(elements: Elements) -> float | None:
 
 
 def plain_description(elements: Elements) -> str:
-    """All that the readers take from a series' description, in fixed words that they read the same way."""
-    text = _series(elements).description
-    kinds = {"localizer": _LOCALISER, "flow or tagging": _NOT_ANATOMY, "perfusion, LGE or map": _NOT_CINE}
-    words = ["cine" * ("cine" in text.casefold()), named_view(text), *(k for k in kinds if kinds[k].search(text))]
-    return " ".join(filter(None, words))[:64]
+    return plain_words(_series(elements).description)
 
 
 def _check_kind(elements: Elements) -> None:
@@ -195,27 +185,6 @@ def _check_kind(elements: Elements) -> None:
         raise NotACineError(f"It is a report or another object that is no MR image ({name}).")
     if elements.text("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2", ""):
         raise NotACineError("It is a colour picture, such as a screenshot.")
-
-
-def _other_sequence(elements: Elements, description: str) -> str:
-    """Why the image belongs to no anatomical cine, if its header tells."""
-    kind = elements.text("FrameType") or elements.text("ImageType")
-    prepared = "IR" in elements.text("ScanningSequence") or (elements.number("InversionTime") or 0) > 0
-    # An enhanced file's frame type does not tell magnitude from phase.
-    kind += "\\" + elements.text("ComplexImageComponent")
-    return _judge_sequence(kind, description, prepared, elements.text("PhaseContrast") == "YES")
-
-
-@lru_cache(maxsize=256)
-def _judge_sequence(kind: str, description: str, prepared: bool, phase_contrast: bool) -> str:
-    cine = "cine" in description.casefold()
-    if _LOCALISER.search(kind) or (_LOCALISER.search(description) and not cine):
-        return "It is a localiser."
-    if _NOT_MAGNITUDE.search(kind) or _NOT_ANATOMY.search(description) or phase_contrast:
-        return "It is another sequence: flow, tagging, a phase image or a map."
-    if (prepared or _NOT_CINE.search(description)) and not cine:
-        return "It is another sequence: perfusion, late enhancement or mapping."
-    return ""
 
 
 def _each_frame(elements: Elements, count: int) -> list[Elements]:
@@ -268,7 +237,7 @@ def _acquisition(elements: Elements, rows: int, columns: int) -> Acquisition:
     return Acquisition(
         rows,
         columns,
-        pixel_mm=tuple(round(size, 4) for size in pixel_mm),
+        pixel_mm=tuple(round(size, 4) for size in pixel_mm if size >= 1e-4),
         scanner=f"{elements.text('Manufacturer')} {elements.text('ManufacturerModelName')}".strip(),
         tesla=elements.number("MagneticFieldStrength"),
         # Siemens appends the lines for each beat, which an operator may change between slices.
@@ -279,9 +248,17 @@ def _acquisition(elements: Elements, rows: int, columns: int) -> Acquisition:
     )
 
 
+def _spans_a_plane(orientation: tuple[float, ...]) -> bool:
+    a, b, c, x, y, z = orientation
+    return bool(b * z - c * y or c * x - a * z or a * y - b * x)
+
+
 def _plane(elements: Elements) -> Plane:
     orientation, position = elements.numbers("ImageOrientationPatient"), elements.numbers("ImagePositionPatient")
-    if len(orientation) != 6 or len(position) != 3 or not (any(orientation[:3]) and any(orientation[3:])):
-        orientation, position = (), (0.0, 0.0, elements.number("SliceLocation") or 0.0)
+    if len(orientation) != 6 or len(position) != 3 or not _spans_a_plane(orientation):
+        location = elements.number("SliceLocation")
+        if location is None and elements.text("ImagePositionPatient") and not position:
+            raise DataError("Its position in the patient is not a list of numbers. Export it again.")
+        orientation, position = (), (0.0, 0.0, location or 0.0)
     depth = max(abs(elements.number(key) or 0.0) for key in ("SpacingBetweenSlices", "SliceThickness"))
     return Plane(orientation, position, depth)

@@ -41,6 +41,7 @@ def name_patients(examinations: Sequence[Examination], findings: Findings) -> No
     """A patient is named by the manifest, or by the patient ID, or where that fails by a folder of their own."""
     folders = {id(e): {path.rpartition("/")[0] for path in e.paths} for e in examinations}
     held = Counter(above for own in folders.values() for above in {a for folder in own for a in lineage(folder)})
+    own_folders = {key: [f for f in lineage(common_folder(own)) if held[f] == 1] for key, own in folders.items()}
     named: list[tuple[str, Examination, str, bool]] = []
     taken = {name for e in examinations for name in (e.listed, e.exam.patient) if name}
     for patient_id, sharing in group_by(examinations, lambda e: e.exam.patient).items():
@@ -52,10 +53,10 @@ def name_patients(examinations: Sequence[Examination], findings: Findings) -> No
             if examination.listed or (patient_id and not doubtful):
                 named.append((examination.listed or patient_id, examination, "", True))
                 continue
-            own = [above for above in lineage(common_folder(folders[id(examination)])) if held[above] == 1]
+            own = own_folders[id(examination)]
             name = _folder_name(own if len(examinations) > 1 else own[:3])
             warning = f"{shared} Each counts as a patient; a manifest.csv (path, patient) can say who is who."
-            stand_in = f"exam-{examination.source.slices[0][0].digest.hex()[:8]}"
+            stand_in = _stand_in(examination)
             if name in taken:
                 name = f"{name}-{stand_in}"
             taken.add(name or stand_in)
@@ -74,7 +75,9 @@ def name_patients(examinations: Sequence[Examination], findings: Findings) -> No
                 identified=identified,
                 acquisition=_settings(examination.source),
             )
-            findings.found.append(Found(case, examination.paths))
+            # Alone, an examination may have another id than in its export, where its masks were named.
+            aliases = (_folder_name(own_folders[id(examination)][:3]), _stand_in(examination))
+            findings.found.append(Found(case, examination.paths, tuple(filter(None, aliases))))
 
 
 def differ(exams: Sequence[Exam]) -> bool:
@@ -83,6 +86,10 @@ def differ(exams: Sequence[Exam]) -> bool:
     sexes = {exam.covariates.sex for exam in exams} - {None}
     names = {re.sub(r"[\W_]", "", exam.name.casefold()) for exam in exams} - {""}
     return len(births) > 1 or len(sexes) > 1 or (len(names) > 1 and not births)
+
+
+def _stand_in(examination: Examination) -> str:
+    return f"exam-{examination.source.slices[0][0].digest.hex()[:8]}"
 
 
 def _folder_name(own: Sequence[str]) -> str:

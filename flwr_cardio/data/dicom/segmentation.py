@@ -2,17 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pydicom
 
 from flwr_cardio.data.dicom.elements import reading
 from flwr_cardio.data.dicom.source import DicomSource
-from flwr_cardio.data.dicom.stacks import PARALLEL
+from flwr_cardio.data.grid import PARALLEL, resample
 from flwr_cardio.data.options import LabelMap
 from flwr_cardio.data.study import Masks, Structure, check_voxel_count
-from flwr_cardio.data.tree import File
+from flwr_cardio.data.tree import File, group_by
 from flwr_cardio.errors import DataError
 
 # The first that matches a segment's name counts.
@@ -39,8 +39,8 @@ def read_segmentations(files: Sequence[File], source: DicomSource, label_map: La
     """Where segments overlap, the cavity lies on top of the myocardium, as an epicardial contour needs."""
     import highdicom  # It takes a second to import.
 
-    locations, first = source.locations(), source.slices[0][0]
-    shape = (len(source.slices), first.acquisition.rows, first.acquisition.columns)
+    locations = source.locations()
+    shape = (len(source.slices), *source.grids[0].shape)
     masks: dict[int, Masks] = {}
     for file in files:
         with reading(file, with_pydicom=True):
@@ -48,22 +48,46 @@ def read_segmentations(files: Sequence[File], source: DicomSource, label_map: La
             check_voxel_count(dataset.Rows * dataset.Columns * int(dataset.NumberOfFrames))
             segmentation = highdicom.seg.Segmentation.from_dataset(dataset, copy=False)
             meanings = dict(label_map) or _meanings(segmentation, file)
-            for number, item in enumerate(segmentation.PerFrameFunctionalGroupsSequence, 1):
-                for frame, index in {locations[key] for key in _references(item) if key in locations}:
-                    stored = segmentation.get_stored_frame(number)
-                    if stored.shape != shape[1:] or not _lies_on(segmentation, item, source, index):
-                        raise DataError(f"{file.name} is not on the cine's grid. Save it on the images' own pixels.")
-                    mask = masks.setdefault(frame, np.zeros(shape, np.uint8))[index]
-                    for segment, inside in _segments(segmentation, item, stored):
-                        np.maximum(mask, inside * np.uint8(meanings.get(segment, 0)), out=mask)
+            items = segmentation.PerFrameFunctionalGroupsSequence
+            for number, (frame, index) in _places(items, locations, file).items():
+                stored, grid = segmentation.get_stored_frame(number + 1), source.slices[index][0].grid
+                if stored.shape != grid.shape or not _lies_on(segmentation, items[number], source, index):
+                    raise DataError(f"{file.name} is not on the cine's grid. Save it on the images' own pixels.")
+                mask = masks.setdefault(frame, np.zeros(shape, np.uint8))[index]
+                for segment, inside in _segments(segmentation, items[number], stored):
+                    placed = resample(inside, grid, source.grids[index], nearest=True).astype(np.uint8)
+                    np.maximum(mask, placed * np.uint8(meanings.get(segment, 0)), out=mask)
     return masks
 
 
-def _references(item: pydicom.Dataset) -> Iterator[tuple[str, int]]:
+def _places(
+    items: Sequence[pydicom.Dataset], locations: Mapping[tuple[str, int], tuple[int, int]], file: File
+) -> dict[int, tuple[int, int]]:
+    """The frame and slice that each item outlines, by the item's index."""
+    in_file = group_by(locations, lambda key: key[0])
+    places, ambiguous = {}, False
+    for number, item in enumerate(items):
+        keys = [key for uid, own in _references(item) for key in in_file.get(uid, ()) if own in (None, key[1])]
+        referred = {locations[key] for key in keys}
+        ambiguous |= len(referred) > 1
+        if referred:
+            places[number] = referred.pop()
+    # A tool that takes the cine for one volume refers to all phases of each slice, or to any one of them.
+    frames, slices = ({place[axis] for place in places.values()} for axis in (0, 1))
+    if ambiguous or (len(frames) > 1 and len(set(places.values())) == len(slices)):
+        raise DataError(
+            f"{file.name} does not say which phase it outlines: it refers to several phases of the cine at once. "
+            "Make it again from the images of that phase alone, or save it as NIfTI, named like ID_frame01_gt.nii.gz."
+        )
+    return places
+
+
+def _references(item: pydicom.Dataset) -> Iterator[tuple[str, int | None]]:
+    """Instance UIDs, each with a frame's number from 0, or with None for all frames of the instance."""
     for derivation in item.get("DerivationImageSequence", ()):
         for image in derivation.get("SourceImageSequence", ()):
-            for number in np.atleast_1d(image.get("ReferencedFrameNumber") or 1):
-                yield str(image.ReferencedSOPInstanceUID), int(number) - 1
+            for number in np.atleast_1d(image.get("ReferencedFrameNumber") or 0):
+                yield str(image.ReferencedSOPInstanceUID), int(number) - 1 if number else None
 
 
 def _group(dataset: pydicom.Dataset, item: pydicom.Dataset, keyword: str) -> pydicom.Dataset:

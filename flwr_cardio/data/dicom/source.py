@@ -1,6 +1,7 @@
 """A stack laid out as a study, whose pixels are decoded on demand."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -14,7 +15,8 @@ from flwr_cardio.data.depths import slice_depths
 from flwr_cardio.data.dicom.header import Image
 from flwr_cardio.data.dicom.pixels import decode
 from flwr_cardio.data.dicom.runs import Run
-from flwr_cardio.data.dicom.stacks import IN_LINE_MM, Stack
+from flwr_cardio.data.dicom.stacks import APART, Stack
+from flwr_cardio.data.grid import Grid, common_grids, resample, stack_affine
 from flwr_cardio.data.study import Spacing, Study, check_voxel_count
 from flwr_cardio.data.timing import align, counted, spread_over_beat
 from flwr_cardio.data.tree import File, group_by
@@ -31,6 +33,8 @@ class DicomSource:
     places: tuple[tuple[float, ...], ...]
     """Where each of those images lies in the beat, in frames."""
     frames: int
+    grids: tuple[Grid, ...]
+    """The grid that each slice is put on."""
     spacing: Spacing
     affine: tuple[tuple[float, ...], ...] | None
     warnings: tuple[str, ...]
@@ -38,20 +42,22 @@ class DicomSource:
 
     def fingerprint(self) -> str:
         images = [(i.digest, i.number, i.rescale, i.encoding, i.beat_ms) for own in self.slices for i in own]
-        layout = self.slices[0][0].acquisition, self.places, self.frames, self.spacing, self.affine, self.lost
+        grids = [own[0].grid for own in self.slices], self.grids
+        layout = self.slices[0][0].acquisition, grids, self.places, self.frames, self.spacing, self.affine, self.lost
         return hashlib.sha256(repr((images, layout)).encode()).hexdigest()
 
     def read(self) -> Study:
-        acquisition = self.slices[0][0].acquisition
-        volume = np.empty((self.frames, len(self.slices), acquisition.rows, acquisition.columns), np.float32)
+        volume = np.empty((self.frames, len(self.slices), *self.grids[0].shape), np.float32)
         decoded: dict[tuple[File, int], NDArray[Any]] = {}
         by_file = group_by((image for own in self.slices for image in own), lambda image: image.file)
         for index, (own, places) in enumerate(zip(self.slices, self.places, strict=True)):
             for image in own:
                 if together := by_file.pop(image.file, None):
                     decoded.update(zip(((i.file, i.number) for i in together), decode(together), strict=True))
-            spread_over_beat([decoded.pop((image.file, image.number)) for image in own], places, volume[:, index])
-        if acquisition.inverted:
+            grid = own[0].grid
+            pixels = [resample(decoded.pop((i.file, i.number)), grid, self.grids[index]) for i in own]
+            spread_over_beat(pixels, places, volume[:, index])
+        if self.slices[0][0].acquisition.inverted:
             np.subtract(volume.max(), volume, out=volume)
         affine = None if self.affine is None else np.array(self.affine)
         beat_ms = median(own[0].beat_ms for own in self.slices) or None
@@ -84,21 +90,18 @@ def lay_out(stack: Stack, *, duplicates: int, rivals: Sequence[Stack], damaged: 
             "No slice has frames over a whole heartbeat. Export the whole series; if its files lie in several "
             "folders, give the folder above them."
         )
-    first = kept[0][0].images[0]
-    rows, columns, pixel_mm = first.acquisition[:3]
-    if len(pixel_mm) != 2:
+    firsts = [run.images[0] for run, _ in kept]
+    if any(len(image.acquisition.pixel_mm) != 2 for image in firsts):
         raise DataError("The images state no pixel spacing, so nothing can be measured. Export the original series.")
-    check_voxel_count(clock.frames * len(kept) * rows * columns)
+    grids = common_grids([image.grid for image in firsts])
+    check_voxel_count(clock.frames * len(kept) * math.prod(grids[0].shape))
+    through = [stack.depth_of(image) for image in firsts]
+    depths = slice_depths(through, firsts[0].plane.depth_mm)
+    affine = LPS_TO_RAS @ stack_affine(grids, depths.mm[0])
+    row_mm, column_mm = grids[0].pixel_mm.round(4).tolist()
 
-    corners = np.array([run.images[0].plane.position for run, _ in kept])
-    *in_plane, through = (corners @ stack.directions.T).T
-    depths = slice_depths(through.tolist(), first.plane.depth_mm)
-    step = (corners[-1] - corners[0]) / (len(kept) - 1) if len(kept) > 1 else stack.directions[2] * depths.mm[0]
-    affine = np.eye(4)
-    affine[:3] = np.transpose([stack.directions[0] * pixel_mm[1], stack.directions[1] * pixel_mm[0], step, corners[0]])
-
-    unlike = [stack.directions[2] @ runs[0].images[0].centre for rival in rivals for runs in rival.slices]
-    beyond = sum(np.abs(through - depth).min() > 0.75 * max(depths.mm) for depth in unlike)
+    unlike = [stack.depth_of(runs[0].images[0]) for rival in rivals for runs in rival.slices]
+    beyond = sum(min(abs(own - depth) for own in through) > APART * max(depths.mm) for depth in unlike)
     lost = counted(
         {
             "Short-axis slices of another angle or sequence, set aside although the stack lacks them": beyond,
@@ -109,23 +112,22 @@ def lay_out(stack: Stack, *, duplicates: int, rivals: Sequence[Stack], damaged: 
     warnings = counted(
         {
             "Duplicate images, dropped": duplicates,
-            "Short-axis slices of another angle or sequence, set aside": len(unlike) - beyond,
+            "Short-axis slices of another stack, set aside": len(unlike) - beyond,
             "Slices scanned more than once, of which the last whole scan was kept": sum(
                 len(runs) > 1 for runs in stack.slices
             ),
         }
     )
     warnings += [*lost, *sorted({run.warning for run, _ in kept} - {""}), *clock.warnings, *depths.warnings]
-    if (shift := np.ptp(in_plane, axis=1).max()) > IN_LINE_MM:
-        warnings.append(f"Slices are shifted against each other by up to {shift:.0f} mm within their plane.")
     if stack.view == ("short-axis", False):
         warnings.append(views.ASSUMED)
     return DicomSource(
         slices=tuple(tuple(run.images) for run, _ in kept),
         places=tuple(places for _, places in kept),
         frames=clock.frames,
-        spacing=Spacing(pixel_mm[0], pixel_mm[1], depths.mm),
-        affine=tuple(map(tuple, (LPS_TO_RAS @ affine).tolist())) if first.plane.orientation else None,
+        grids=tuple(grids),
+        spacing=Spacing(row_mm, column_mm, depths.mm),
+        affine=tuple(map(tuple, affine.tolist())) if firsts[0].plane.orientation else None,
         warnings=tuple(warnings),
         lost=(*lost, *clock.lost, *depths.lost),
     )
