@@ -1,9 +1,11 @@
 """Writing files whole, and digesting them."""
 
+import errno
 import hashlib
 import os
 import tempfile
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 
 
@@ -12,6 +14,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
     Only its owner can read the file, since nearly all that this package writes derives from patients.
     """
+    new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
     try:
@@ -22,6 +25,22 @@ def write_atomically(path: Path, content: bytes) -> None:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+    for folder in (path.parent, *(new.parent for new in new_folders)):
+        sync_folder(folder)
+
+
+def sync_folder(folder: Path) -> None:
+    """Until this returns, a power cut can undo a rename in the folder, and so bring back a pad that was used."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Windows opens no folder, and some network file systems sync none.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 def digest_files(paths: Iterable[Path], salt: str = "") -> str:

@@ -21,7 +21,7 @@ from flwr_cardio.cli import (
     studies,
     vessels,
 )
-from flwr_cardio.cli.failure import exit_on_failure, unwind_on_signals
+from flwr_cardio.cli.failure import exit_on_failure, guard_standard_output, unwind_on_signals
 from flwr_cardio.progress import console, log
 
 # Typer escapes brackets for Rich even where it prints plain text.
@@ -83,5 +83,6 @@ def main() -> None:
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
     log.handlers = [_ConsoleHandler()]
     unwind_on_signals()
+    guard_standard_output()
     with exit_on_failure():
         app()

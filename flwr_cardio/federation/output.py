@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flwr_cardio.errors import OutputError
+from flwr_cardio.files import sync_folder
 
 RESULTS = ("model", "folds", "report.html", "metrics.json")
 
@@ -26,6 +27,7 @@ def new_results(out: Path) -> Iterator[Path]:
         set_aside(out, RESULTS)
         for path in Path(draft).iterdir():
             path.rename(out / path.name)
+        sync_folder(out)
 
 
 def set_aside(out: Path, names: Iterable[str]) -> None:

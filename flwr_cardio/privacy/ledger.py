@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flwr_cardio.errors import BudgetError
+from flwr_cardio.files import sync_folder
 from flwr_cardio.privacy.accounting import Mechanism, epsilon_of
 
 FORMAT = 1
@@ -99,6 +100,7 @@ class Ledger:
             draft.chmod(0o600)
             with suppress(FileExistsError):
                 os.link(draft, self.path)
+        sync_folder(self.path.parent)
 
 
 def _charges(database: sqlite3.Connection) -> list[Mechanism]:
