@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,11 @@ def test_the_version_is_the_projects():
     assert PROJECT["version"] == __version__
 
 
+def test_ci_insists_on_the_oldest_python_that_is_claimed():
+    oldest = re.match(r">=([\d.]+)", PROJECT["requires-python"])[1]
+    assert f"OLDEST_PYTHON={oldest}\n" in (ROOT / ".ci/run").read_text()
+
+
 def test_the_lock_pins_every_dependency_within_its_range():
     pins = (line.split("==") for line in (ROOT / "requirements.lock").read_text().splitlines()[1:])
     locked = {canonicalize_name(name): version for name, version in pins}
@@ -37,9 +43,8 @@ def test_the_lock_pins_every_dependency_within_its_range():
         assert locked[canonicalize_name(requirement.name)] in requirement.specifier
 
 
-def test_the_fab_holds_the_whole_package_and_no_stray_file(tmp_path):
-    for folder in ("flwr_cardio", "conf"):
-        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__", "py.typed"))
+def test_the_fab_holds_the_thin_app_and_no_stray_file(tmp_path):
+    shutil.copytree(ROOT / "flower_app", tmp_path / "flower_app", ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "LICENSE"):
         shutil.copy(ROOT / file, tmp_path)
     wanted = {str(file.relative_to(tmp_path)) for file in tmp_path.rglob("*") if file.is_file()}
@@ -59,6 +64,8 @@ def test_the_wheel_runs_outside_the_checkout(command, cohort_folder, tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    weights = {file.relative_to(ROOT) for file in ROOT.glob("flwr_cardio/**/*.safetensors")}
+    assert all((tmp_path / "site" / file).is_file() for file in weights)
     # With a cold cache and two cores, this also segments in worker processes.
     own = {"PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": str(tmp_path / "cache"), "LOKY_MAX_CPU_COUNT": "2"}
     installed = {"cwd": tmp_path, "env": os.environ | own}

@@ -14,7 +14,7 @@ from flwr_cardio.deployment.control import connected
 from flwr_cardio.deployment.drafting import Ranges, draft_own_app, draft_study, typed_like
 from flwr_cardio.deployment.folders import Charter, ConsortiumFolder
 from flwr_cardio.deployment.hub import issue_certificate, run_hub
-from flwr_cardio.deployment.plan import RESUME, Plan, plannable
+from flwr_cardio.deployment.plan import RESUME, RETIRED_UNET, Plan, plannable
 from flwr_cardio.deployment.proxy import find_caddy, listening_point
 from flwr_cardio.deployment.roster import NAME_RULE, Member, check_roster, is_member
 from flwr_cardio.deployment.server_app import ServerRecord, recorded_runs
@@ -107,7 +107,9 @@ def plan(
         quorum = sites if last.quorum == len(last.members) else min(last.quorum, sites)
         study = {name: getattr(last, name) for name in STUDY_FIELDS} | {"app": hash_of(fab), "quorum": quorum}
         if not last.own_app:
-            study["settings"] = plannable(parse_settings(last.settings | {"quorum": quorum}))
+            if last.format == 1 and last.settings["segmenter"] == "unet":
+                raise DeploymentError(RETIRED_UNET)
+            study["settings"] = plannable(parse_settings(last.study_settings | {"quorum": quorum}))
     shared = {name: getattr(charter, name) for name in ("coordinator", "address", "members")}
     drafted = Plan(**shared, **study, authority=folder.authority_file.read_text("ascii"))
     drafted.check()

@@ -22,6 +22,7 @@ from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Preprocessor
 from flwr_cardio.models.networks import build_network
 from flwr_cardio.parallel import map_on_all_cores
+from flwr_cardio.relevance import refuse_idle
 from flwr_cardio.settings import DEFAULT_SITES, Settings
 from flwr_cardio.training.table import check_settings
 
@@ -38,6 +39,7 @@ class Outcome:
 
 def simulate(settings: Settings) -> Outcome:
     """Relative paths start at the working directory."""
+    refuse_idle(settings)
     settings = settings.with_absolute_paths()
     if settings.out:
         prepare_output(Path(settings.out))

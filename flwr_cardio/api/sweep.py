@@ -5,7 +5,7 @@ import io
 import json
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from flwr_cardio.errors import CardioError
 from flwr_cardio.federation.output import prepare_output, set_aside
 from flwr_cardio.files import write_atomically
 from flwr_cardio.progress import log
+from flwr_cardio.relevance import drop_excused
 from flwr_cardio.report.sweep import FIGURES, SCORES, Job, render_sweep_page, varied_keys
 from flwr_cardio.settings import DEFAULT_SITES, parse_settings
 
@@ -40,8 +41,13 @@ def prepare_sweep(out: str) -> Path:
     return folder
 
 
-def run_job(number: int, values: Mapping[str, Any], chosen: Mapping[str, Any], folder: Path) -> Job:
-    """Simulate with the dotted settings `values`, of which the sweep set `chosen`. A failure ends only this job."""
+def run_job(
+    number: int, values: Mapping[str, Any], chosen: Mapping[str, Any], folder: Path, swept: Collection[str] = ()
+) -> Job:
+    """Simulate with the dotted settings `values`. A failure ends only this job.
+
+    The sweep set those in `chosen`, and varies those in `swept`.
+    """
     choices = {key: values[key] for key in ALWAYS_SHOWN} | dict(chosen) | {"sites": values["sites"] or DEFAULT_SITES}
     job = Job(number, choices, synthetic=not values["data.path"], error="The job did not finish.")
     log.info("Job %d: %s", number, " ".join(f"{key}={value}" for key, value in choices.items()))
@@ -50,7 +56,8 @@ def run_job(number: int, values: Mapping[str, Any], chosen: Mapping[str, Any], f
         _warm_up_torch()
     started = time.perf_counter()
     try:
-        metrics = simulate(parse_settings({**values, "out": str(folder)})).metrics
+        settings = parse_settings({**values, "out": str(folder)})
+        metrics = simulate(drop_excused(settings, typed=chosen, swept=swept)).metrics
         job = replace(job, error="", figures=_figures(metrics, time.perf_counter() - started))
     except Exception as failure:
         expected = isinstance(failure, CardioError)

@@ -8,7 +8,7 @@ from flwr_cardio.settings import Settings
 if TYPE_CHECKING:
     from flwr_cardio.deployment.plan import Plan
 
-SHOWN_APART = ("task", "encryption", "quorum", "anonymity.k", "dp.epsilon", "dp.secure")
+SHOWN_APART = ("task", "segmenter", "encryption", "quorum", "anonymity.k", "dp.epsilon", "dp.secure")
 
 
 def print_plan(plan: "Plan") -> None:
@@ -45,6 +45,7 @@ def _study(plan: "Plan") -> Iterator[tuple[str, str]]:
         yield "Task", f"predict {table.label or ', '.join(table.targets)} from the columns {', '.join(table.columns)}"
     else:
         yield "Task", f"{values['task']}: {', '.join(plan.classes)}"
+        yield "Segmenter", str(plan.study_settings["segmenter"])
     quasi = (", ".join(table.quasi) or "NO COLUMN") if table else "age, sex and body size"
     if plan.is_private:
         yield "Privacy", f"DP at epsilon {values['dp.epsilon']:g} a run; public bands for {quasi}"

@@ -14,6 +14,7 @@ import typer
 import flwr_cardio
 from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.errors import CardioError, SettingsError
+from flwr_cardio.relevance import drop_excused
 from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, describe_settings, flatten, parse_settings
 
 if TYPE_CHECKING:
@@ -123,8 +124,14 @@ def _sweep(overrides: Sequence["Override"]) -> None:
         raise SettingsError("A sweep has one `out`, in which each job gets a folder. Give one path.")
     folder = prepare_sweep(str(places[-1].value()) if places else "")
     arguments = [str(override.input_line) for override in overrides if override not in places]
+    swept = [override.key_or_group for override in overrides if override.is_sweep_override()]
+
+    # Hydra needs a plain function.
+    def job(config: "DictConfig") -> None:
+        _run_in_sweep(config, swept)
+
     try:
-        _run_hydra(_run_in_sweep, ["--multirun", *arguments, f"hydra.sweep.dir={_quoted(str(folder / JOBS))}"])
+        _run_hydra(job, ["--multirun", *arguments, f"hydra.sweep.dir={_quoted(str(folder / JOBS))}"])
     finally:
         # Also after an interruption, for the jobs so far.
         if sweep := summarise_sweep(folder):
@@ -133,21 +140,29 @@ def _sweep(overrides: Sequence["Override"]) -> None:
         raise CardioError(f"{len(failed)} of {len(sweep.jobs)} jobs failed ({', '.join(failed)}). The table says why.")
 
 
-def _run_in_sweep(config: "DictConfig") -> None:
+def _run_in_sweep(config: "DictConfig", swept: Sequence[str]) -> None:
     from hydra.core.hydra_config import HydraConfig
 
     from flwr_cardio.api.sweep import run_job
 
     hydra, values = HydraConfig.get(), _values(config)
-    typed = (override.lstrip("+~").partition("=") for override in hydra.overrides.task)
-    chosen = {key: values.get(key, text) for key, _, text in typed}
-    run_job(hydra.job.num, values, chosen, Path(hydra.runtime.output_dir))
+    chosen = {key: values.get(key, text) for key, text in _typed().items()}
+    ready_made = hydra.sweeper.get("params") or ()
+    run_job(hydra.job.num, values, chosen, Path(hydra.runtime.output_dir), [*swept, *ready_made])
+
+
+def _typed() -> dict[str, str]:
+    """The running job's overrides."""
+    from hydra.core.hydra_config import HydraConfig
+
+    parts = (override.lstrip("+~").partition("=") for override in HydraConfig.get().overrides.task)
+    return {key: text for key, _, text in parts}
 
 
 def _run_once(config: "DictConfig") -> None:
     """Exits by itself on an expected failure, to which Hydra would add a message of its own."""
     with exit_on_failure():
-        _simulate(parse_settings(_values(config)))
+        _simulate(drop_excused(parse_settings(_values(config)), typed=_typed()))
 
 
 def _simulate(settings: Settings) -> None:

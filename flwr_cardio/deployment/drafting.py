@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from flwr_cardio.data.tables.schema import Schema, declared_schema
 from flwr_cardio.deployment.plan import NOT_PLANNED, SERVERS_OWN, plannable
 from flwr_cardio.errors import SettingsError
+from flwr_cardio.relevance import refuse_idle
 from flwr_cardio.settings import Settings, Value, check_keys, parse_settings
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -21,13 +22,13 @@ def draft_study(values: Mapping[str, Any], classes: Sequence[str], ranges: Range
         whose = "for `consortium run`" if key in SERVERS_OWN else "a site's own business, or a simulation's"
         raise SettingsError(f"`{key}` is {whose}. Leave it out of the plan.")
     settings = parse_settings(values)
-    implied = {"quorum": settings.quorum or sites, "data.split_seed": settings.split_seed}
+    _refuse_idle(settings, ranges)
+    implied: dict[str, Value] = {"quorum": settings.quorum or sites, "data.split_seed": settings.split_seed}
+    if settings.task == "cine" and settings.segmenter == "auto":
+        implied["segmenter"] = "builtin"
     if settings.dp.secure == "auto":
         implied["dp.secure"] = bool(settings.dp.epsilon)
     settings = settings.replace(implied)
-    for key, ends in ranges.items():
-        for end in ends if isinstance(settings.flatten()[key], int | float) else ():
-            settings.replace({key: end})
     table = _agreed_schema(settings) if settings.task == "table" else None
     if (table and classes) or (settings.table.schema and not table):
         raise SettingsError("Give either `--classes`, for cine studies, or `task=table` with `table.schema=FILE`.")
@@ -52,6 +53,14 @@ def typed_like(values: Mapping[str, Any], examples: Mapping[str, Value]) -> dict
         except ValidationError as error:
             raise SettingsError(f"Bad setting `{key}={value}`: {error.errors()[0]['msg']}.") from error
     return typed
+
+
+def _refuse_idle(settings: Settings, ranges: Ranges) -> None:
+    """Also at the ends of each range. Every site has a path of its own, and may demand a k even under DP."""
+    settings, values = settings.replace({"data.path": "own"}), settings.flatten()
+    numbers = {key: ends for key, ends in ranges.items() if type(values[key]) in (int, float)}
+    for change in ({}, *({key: end} for key, ends in numbers.items() for end in ends)):
+        refuse_idle(settings.replace(change), but=["anonymity.k"])
 
 
 def _agreed_schema(settings: Settings) -> Schema:

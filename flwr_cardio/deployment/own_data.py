@@ -28,7 +28,7 @@ def own_paths(folder: SiteFolder) -> dict[str, str]:
 def own_settings(folder: SiteFolder, plan: Plan, choices: Mapping[str, Value], out: Path) -> Settings:
     """Of the run config, only the checked `choices` get here."""
     own = {**own_paths(folder), "data.cache": str(folder.path / "cache"), "out": str(out), "sites": len(plan.members)}
-    return parse_settings({**plan.settings, **choices, **own, "dp.secure": plan.is_private})
+    return parse_settings({**plan.study_settings, **choices, **own, "dp.secure": plan.is_private})
 
 
 def own_data(settings: Settings, plan: Plan, position: int = 0) -> SiteData:

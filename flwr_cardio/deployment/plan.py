@@ -33,10 +33,15 @@ ALWAYS_STATED = frozenset(
 )
 # Protection, the split and the preprocessing are never left to the server.
 NEVER_RANGED = re.compile(r"quorum|paillier_bits|value_range|folds|dp\.delta|(anonymity|data|imaging)\..*")
+RETIRED_UNET = (
+    "When the plan was written, `segmenter=unet` trained a new network. It now fine-tunes the built-in one, with other "
+    "`unet` settings. Give `consortium plan` the classes and settings again."
+)
 
 
 class Plan(WireModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+    """Format 1 is older than the built-in segmenter."""
     version: str = __version__
     coordinator: Name
     address: Address
@@ -60,6 +65,12 @@ class Plan(WireModel):
         return fingerprint_of(self.model_dump_json(exclude_unset=True).encode())
 
     @property
+    def study_settings(self) -> dict[str, Value]:
+        """`settings`, in the words that have their meaning today."""
+        meant_kmeans = self.format == 1 and self.settings["segmenter"] == "auto" and not self.table
+        return self.settings | ({"segmenter": "kmeans"} if meant_kmeans else {})
+
+    @property
     def is_private(self) -> bool:
         return not self.own_app and bool(self.settings["dp.epsilon"])
 
@@ -74,7 +85,10 @@ class Plan(WireModel):
     def check(self) -> None:
         """Sites run this too, since the coordinator may have written the file by other means."""
         if self.version != __version__:
-            raise DeploymentError(f"The plan is for another version of flwr-cardio than {__version__}. Install one.")
+            raise DeploymentError(
+                f"The plan is for another version of flwr-cardio than {__version__}. Install that one, or have the "
+                "coordinator write the same study for this one with `consortium plan`."
+            )
         check_roster(self.members, self.coordinator)
         problems = [*self._faults(), *([] if self.own_app else self._faults_of_study())]
         for member in () if problems else self.members:
@@ -132,6 +146,8 @@ class Plan(WireModel):
         # A plan lacks the settings that were added since it was written. They keep their defaults.
         if not self.settings.keys() >= ALWAYS_STATED or not self.settings.items() <= planned.items():
             yield "It leaves out a setting, or holds one that is a site's own, such as a path."
+        if self.format == 1 and settings.segmenter == "unet":
+            yield RETIRED_UNET
         if settings.encryption == "none":
             yield "Deployed sites take part only in encrypted runs. Set `encryption` to `ckks` or `paillier`."
         if settings.quorum != self.quorum or settings.data.split_seed < 0:

@@ -15,6 +15,7 @@ from flwr_cardio.federation.plan import SKIP, Stage, plan_stages, run_settings
 from flwr_cardio.federation.protocol import DECIDE, DESCRIBE, EVALUATE, FINISH
 from flwr_cardio.federation.strategy import EncryptedFedAvg
 from flwr_cardio.progress import log, progress
+from flwr_cardio.relevance import refuse_idle
 from flwr_cardio.settings import Settings
 
 Note = Callable[[Coordinator], str]
@@ -26,6 +27,7 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     settings = run_settings(context.run_id, context.run_config)
+    refuse_idle(settings)
     strategy = strategy_for(settings)
     coordinator = strategy.connect(grid, settings.timeout, everyone=True)
     sites = len(coordinator.membership.positions)
@@ -37,6 +39,8 @@ def main(grid: Grid, context: Context) -> None:
             f"`sites` is {settings.sites}, but Flower runs {sites} nodes, and an app cannot change that. "
             f'Add --federation-config "num-supernodes={settings.sites}" to `flwr run`.'
         )
+    # Only now is it known whether `dropout` can take a site away.
+    refuse_idle(settings.replace({"sites": sites}))
     log.info("%d sites agreed on a key; encryption: %s", sites, settings.encryption)
 
     if not coordinator.membership.keepers <= follow_plan(strategy, grid, settings, _latest_totals).nodes:

@@ -20,9 +20,11 @@ from flwr_cardio.crypto.packing import Layout, unpack
 from flwr_cardio.crypto.summation import Sealed
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.folders import SiteFolder
+from flwr_cardio.deployment.own_data import own_settings
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import Member
 from flwr_cardio.deployment.runs import SiteRun
+from flwr_cardio.errors import DeploymentError
 from flwr_cardio.federation.logbook import Logbook
 from flwr_cardio.federation.member import MEMORY, MODEL, Memory
 from flwr_cardio.federation.notebook import Notebook
@@ -112,6 +114,21 @@ def test_a_plan_keeps_its_fingerprint_and_signatures(name):
     plan = documents.read(STORED / "plans" / f"{name}.json", Plan, "a plan")
     assert plan.fingerprint == EXPECTED["plans"][name]
     assert {member.name: member.fingerprint for member in plan.members} == EXPECTED["members"]
+
+
+def test_a_plan_that_named_no_segmenter_still_means_kmeans(stored):
+    plan = documents.read(shutil.copy(stored / "plans/auto.json", stored / "hub/plan.json"), Plan, "a plan")
+    assert own_settings(SiteFolder(stored / "north"), plan, {}, stored).segmenter == "kmeans"
+    assert consortium.plan(stored / "hub").settings["segmenter"] == "kmeans"
+    assert consortium.plan(stored / "hub", {"dp.epsilon": 2}, plan.classes).settings["segmenter"] == "builtin"
+
+
+def test_a_plan_to_train_a_new_unet_is_not_taken_for_fine_tuning(stored):
+    for folder in ("north", "hub"):
+        shutil.copy(stored / "plans/unet.json", stored / folder / "plan.json")
+    for use in (SiteFolder(stored / "north").approved, lambda: consortium.plan(stored / "hub")):
+        with pytest.raises(DeploymentError, match="now fine-tunes"):
+            use()
 
 
 def test_a_site_keeps_its_plan_log_budget_and_runs(stored):
