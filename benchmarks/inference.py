@@ -17,7 +17,7 @@ from benchmarks._service import Service, at_once, cost, memory_over, serving
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.inference.client import Client
 from flwr_cardio.inference.programs import mf_lstm
-from flwr_cardio.models.folder import ModelCard, TrainedModel, build_segmenter
+from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.progress import progress
 from flwr_cardio.settings import ImagingSettings, LstmSettings
 from flwr_cardio.training.loop import seeded, use_one_thread
@@ -70,7 +70,7 @@ def _served(model: str, sizes: LstmSettings) -> Iterator[tuple[Service, Network]
         # The last layer's, so that the logits are of a trained model's size.
         torch.nn.init.normal_(list(classifier.parameters())[-2])
     with tempfile.TemporaryDirectory() as folder:
-        TrainedModel(card, classifier, build_segmenter(None, card.imaging)).save(Path(folder))
+        TrainedModel(card, classifier).save(Path(folder))
         with serving(Path(folder)) as service:
             yield service, classifier.network_logits
 

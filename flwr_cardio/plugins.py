@@ -1,4 +1,4 @@
-"""Models and tasks that other installed packages add through entry points."""
+"""Models, tasks and segmenters that other installed packages add through entry points."""
 
 from collections.abc import Mapping
 from importlib.metadata import entry_points
@@ -9,7 +9,7 @@ from flwr_cardio.errors import SettingsError
 Factory = TypeVar("Factory")
 
 
-def look_up(kind: Literal["model", "task"], name: str, built_in: Mapping[str, Factory]) -> Factory:
+def look_up(kind: Literal["model", "task", "segmenter"], name: str, built_in: Mapping[str, Factory]) -> Factory:
     """A name selects among what is installed here, and is never itself imported."""
     if name in built_in:
         return built_in[name]

@@ -109,8 +109,7 @@ def check_cases(model: TrainedModel, unseen: Sequence[Case], cohort: Sequence[Ca
     def outlined(patients: Sequence[Member]) -> Iterator[tuple[OutlinedHeart, Member]]:
         with progress("Explaining", len(patients)) as advance:
             for member in patients:
-                study = member.case.source.read()
-                masks, function = preprocessor.masks(member.case, study), cardiac_function(member.curves)
+                (study, masks), function = preprocessor.outlined(member.case), cardiac_function(member.curves)
                 yield OutlinedHeart(study, masks, member.curves, function, None), member
                 advance("")
 

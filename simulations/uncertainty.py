@@ -8,7 +8,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +16,6 @@ import numpy as np
 import typer
 from sklearn.metrics import roc_auc_score
 
-from flwr_cardio.api.examine import examine
 from flwr_cardio.api.predict import Prediction, diagnose
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.simulated import deal_cohort
@@ -30,17 +29,10 @@ from flwr_cardio.training.init import FOLDS_FOLDER
 from flwr_cardio.training.metrics import wilson_interval
 from simulations import faults
 from simulations.common import print_table
+from simulations.faults import InMemory
 
 ORDINARY = "ordinary"
 REFERENCE = "reference masks (no fault)"
-
-
-@dataclass(frozen=True)
-class InMemory:
-    study: Study
-
-    def read(self) -> Study:
-        return self.study
 
 
 def main(
@@ -107,11 +99,11 @@ def _variants(
     """Faulty contours replace the reference frames only, as a clinician's edits would."""
 
     def predict(study: Study, segmenter) -> Prediction:
-        examined = examine(model.card, segmenter, replace(case, source=InMemory(study)))
+        examined = Preprocessor(segmenter, corrects=True).measure(replace(case, source=InMemory(study)))
         return diagnose([examined], model.preprocessing, model.classifier.network_logits, model.classifier)[0]
 
     def known_masks(study: Study) -> np.ndarray:
-        return preprocessor.masks(case, study)
+        return preprocessor.outlined(case)[1]
 
     annotated = case.source.read()
     study = replace(annotated, masks={})

@@ -1,11 +1,14 @@
-"""A model and a task that flwr-cardio finds through this package's entry points."""
+"""A model, a task and a segmenter that flwr-cardio finds through this package's entry points."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
+from scipy import ndimage
 from torch import Tensor, nn
 
-from flwr_cardio.data.study import Case
+from flwr_cardio.data.study import Case, Masks, Study
+from flwr_cardio.imaging.kmeans import segment_kmeans
 from flwr_cardio.settings import LstmSettings
 from flwr_cardio.training.task import Examples, Task, Totals
 
@@ -33,3 +36,18 @@ class BodySize(Task):
 
     def build_model(self, description: Totals | None) -> nn.Module:
         return nn.Linear(2, len(self.setup.classes))
+
+
+class Smoothed:
+    """`segmenter=smoothed`: adaptive k-means, on images that are blurred first."""
+
+    SIGMA_PIXELS = 0.7
+
+    def fingerprint(self) -> str:
+        """Results are cached under it, so it must change whenever the masks would."""
+        return f"smoothed {self.SIGMA_PIXELS}"
+
+    def __call__(self, study: Study) -> Masks:
+        """(frame, slice, row, column) uint8 labels: 1 RV, 2 myocardium, 3 LV cavity."""
+        blurred = ndimage.gaussian_filter(study.images, self.SIGMA_PIXELS, axes=(2, 3))
+        return segment_kmeans(replace(study, images=blurred))

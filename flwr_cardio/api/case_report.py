@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import joblib
-
 from flwr_cardio import __version__
-from flwr_cardio.api.examine import Examined, Unoutlined
 from flwr_cardio.api.predict import Prediction
 from flwr_cardio.data.cohort import Skipped, nothing_usable, open_cohort, warn_of_skipped
 from flwr_cardio.data.contours import without_contours
@@ -16,25 +13,27 @@ from flwr_cardio.data.labels import listing
 from flwr_cardio.data.leaks import all_marks
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.store import Store
-from flwr_cardio.data.study import Cuff
+from flwr_cardio.data.study import Case, Cuff
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.explain.explainer import Explainer
 from flwr_cardio.explain.similar import Member
 from flwr_cardio.files import write_atomically
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import cycle_features
-from flwr_cardio.imaging.preprocess import Measured, Preprocessor
+from flwr_cardio.imaging.preprocess import Measured, Preprocessor, Unoutlined
+from flwr_cardio.imaging.quality.checks import marked
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.folder import ModelCard, Preprocessing
 from flwr_cardio.models.networks import NETWORK_NAMES
+from flwr_cardio.models.segmenters import segmenter_title
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.physiology.circulation.parameters import PARAMETERS
 from flwr_cardio.physiology.circulation.personalise import Vitals
 from flwr_cardio.progress import log
 from flwr_cardio.report.case.content import CaseReport, OutlinedHeart
-from flwr_cardio.report.case.page import MARK, case_page
+from flwr_cardio.report.case.page import case_page, page_mark
 
-Diagnosed = tuple[Examined | Unoutlined, Prediction]
+Diagnosed = tuple[Measured | Unoutlined, Prediction]
 
 UNTOLD = "There are doubts about this study's records. They may name the patient, so only `predict` itself lists them."
 
@@ -67,7 +66,7 @@ class CaseReports:
 
     def write(
         self,
-        studies: Sequence[Examined | Unoutlined],
+        studies: Sequence[Measured | Unoutlined],
         predictions: Sequence[Prediction],
         model: Preprocessing,
         classifier: Classifier | None = None,
@@ -80,31 +79,29 @@ class CaseReports:
             )
         if self._cuff:
             studies = [replace(study, case=replace(study.case, cuff=self._cuff)) for study in studies]
-        files = [_page_path(self._folder, study) for study in studies]
-        if kept := [file.name for file in files if not _is_replaceable(file)]:
+        files = {_page_path(self._folder, study): study.case for study in studies}
+        if kept := [file.name for file, case in files.items() if not _is_replaceable(file, case)]:
             raise OutputError(
-                f"These files in {self._folder} are not case reports: {listing(kept)}. Nothing was overwritten. "
-                "Give another `--report`, or move them away."
+                f"These files in {self._folder} are not case reports of the same studies: {listing(kept)}. Nothing "
+                "was overwritten. Give another `--report`, or move them away."
             )
         explainer = None
         if classifier is None:
             log.info("The reports have no explanations or similar patients, since those need the network's weights.")
-        elif not all(prediction.uncertainty.unfamiliar for prediction in predictions):
+        elif any(prediction.has_diagnosis for prediction in predictions):
             explainer = Explainer(classifier, model.card, self._members(model, studies))
         writer = _Writer(self._folder, model.card, explainer, self._show_ids)
         written = list(map_on_all_cores(writer, list(zip(studies, predictions, strict=True)), "Writing reports"))
         log.info("Case reports: %s", written[0] if len(written) == 1 else f"{len(written)} in {self._folder}")
         return written
 
-    def _members(self, model: Preprocessing, studies: Sequence[Examined | Unoutlined]) -> list[Member]:
+    def _members(self, model: Preprocessing, studies: Sequence[Measured | Unoutlined]) -> list[Member]:
         """Measured once, through the cache that training uses, unless they are among the `studies` themselves."""
         if self._cohort is None:
             return []
-        at_hand = {study.case.source: study.curves for study in studies if isinstance(study, Examined)}
+        at_hand = {study.case.source: study.curves for study in studies if isinstance(study, Measured)}
         found = [(case, at_hand.get(without_contours(case.source))) for case in self._cohort.cases]
-        # torch lets go of the GIL, and a new process would take seconds to import it.
-        with joblib.parallel_config(prefer="threads" if model.card.segmenter == "unet" else "processes"):
-            results = Preprocessor(model.segmenter, Cache.at()).measure_all([c for c, own in found if own is None])
+        results = Preprocessor(model.segmenter, Cache.at()).measure_all([case for case, own in found if own is None])
         measured = [(case, curves) for case, curves in found if curves is not None]
         measured += [(result.case, result.curves) for result in results if isinstance(result, Measured)]
         skipped = [*self._cohort.skipped, *(result for result in results if isinstance(result, Skipped))]
@@ -133,13 +130,13 @@ class _Writer:
             raise OutputError(f"Cannot write to {self.folder} ({error.strerror}). Give another `--report`.") from error
         return file
 
-    def _report(self, study: Examined | Unoutlined, prediction: Prediction) -> CaseReport:
+    def _report(self, study: Measured | Unoutlined, prediction: Prediction) -> CaseReport:
         case, card, heart, explanations = study.case, self.card, None, None
-        if isinstance(study, Examined):
-            pixels = case.source.read()
-            masks = study.masks(pixels)
-            heart = OutlinedHeart(pixels, masks, study.curves, study.function, case.covariates.body_surface_m2)
-            if self.explainer and prediction.label and not prediction.uncertainty.unfamiliar:
+        if isinstance(study, Measured):
+            body = case.covariates.body_surface_m2
+            function = marked(study.analysis.function(body), prediction.problems)
+            heart = OutlinedHeart(*study.analysis.outlined(case.source.read()), study.curves, function, body)
+            if self.explainer and prediction.label and prediction.has_diagnosis:
                 explanations = self.explainer.explain(heart, card.banded(case), prediction.label, case.patient)
         told = [UNTOLD if text in case.warnings and not self.show_ids else text for text in prediction.warnings]
         return CaseReport(
@@ -153,25 +150,32 @@ class _Writer:
             warnings=list(dict.fromkeys(told)),
             identifier=case.id if self.show_ids else None,
             cuff=case.cuff,
+            problems=prediction.problems,
+            origin=_origin(case),
         )
 
 
 def _facts(card: ModelCard, *, corrected: bool) -> dict[str, str]:
-    segmenter = "U-Net" if card.segmenter == "unet" else "Adaptive k-means"
+    segmenter = segmenter_title(card.segmenter)
     return {
         "Model": NETWORK_NAMES.get(card.model, card.model),
-        "Contours": f"{segmenter}, corrected" if corrected else segmenter,
+        "Contours": f"{segmenter}, corrected" if corrected and card.segmenter != "contours" else segmenter,
         "Calibrated on": f"{card.calibration.patients if card.calibration else 'no'} patients",
         "Software": f"flwr-cardio {__version__}",
     }
 
 
-def _page_path(folder: Path, study: Examined | Unoutlined) -> Path:
-    return folder / f"{study.id}.html"
+def _page_path(folder: Path, study: Measured | Unoutlined) -> Path:
+    return folder / f"{study.case.id}.html"
 
 
-def _is_replaceable(file: Path) -> bool:
+def _origin(case: Case) -> str:
+    """The same after the contours are corrected."""
+    return without_contours(case.source).fingerprint()
+
+
+def _is_replaceable(file: Path, case: Case) -> bool:
     try:
-        return MARK.encode() in file.read_bytes()
+        return page_mark(_origin(case)).encode() in file.read_bytes()
     except OSError as error:
         return isinstance(error, FileNotFoundError)

@@ -7,6 +7,7 @@ from flwr_cardio.files import write_atomically
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import FINGERPRINT_NAME, fingerprint_lines, is_table_model
 from flwr_cardio.models.folder import Preprocessing
+from flwr_cardio.models.segmenters import FIRST_UNET
 from flwr_cardio.models.table import TableModel
 from flwr_cardio.progress import log
 
@@ -23,7 +24,7 @@ def export(model: Path, out: Path) -> None:
         else:
             preprocessing = Preprocessing.load(model)
             preprocessing.save(out)
-            if preprocessing.card.segmenter == "unet":
+            if preprocessing.card.segmenter in ("unet", FIRST_UNET):
                 log.warning("It holds a segmenter that was trained on patients. Share it only with those who may.")
         write_atomically(out / FINGERPRINT_NAME, "\n".join([*fingerprint_lines(out, fingerprint), ""]).encode())
     except OSError as error:

@@ -1,6 +1,7 @@
 """The `predict` command."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,11 +11,13 @@ import typer
 from flwr_cardio.cli.case_report import CohortFolder, HeartRate, Pressure, ReportFolder, ShowIds, case_reports
 from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
-from flwr_cardio.cli.studies import AsJson, Studies, print_table
+from flwr_cardio.cli.studies import AsJson, Studies, exit_if_lost, print_table
 from flwr_cardio.inference.options import Server
 
 if TYPE_CHECKING:
     from flwr_cardio.api.predict import Prediction
+
+UNRELIABLE = "?"
 
 
 def predict(
@@ -56,29 +59,40 @@ def predict(
     predictions = predict(path, model, options, reports, server=server)
     if as_json:
         print(json.dumps([asdict(prediction) for prediction in predictions], indent=1))
-        return
-    print_table(
-        ["Study", "Decision", "Diagnosis", *predictions[0].probabilities, "EDV ml", "ESV ml", "EF %"],
-        map(_cells, predictions),
-    )
+    else:
+        _print_predictions(predictions)
+    exit_if_lost(predictions.lost)
+
+
+def _print_predictions(predictions: Sequence["Prediction"]) -> None:
+    rows = [_cells(prediction) for prediction in predictions]
+    print_table(["Study", "Decision", "Diagnosis", *predictions[0].probabilities, "EDV ml", "ESV ml", "EF %"], rows)
+    if any(row[-2].endswith(UNRELIABLE) for row in rows):
+        print(f"Figures marked {UNRELIABLE} are unreliable.")
     for prediction in predictions:
         if prediction.decision == "refer":
             print(f"{prediction.id} is referred. {prediction.reason}")
+    if pairs := sum(prediction.interpolated for prediction in predictions):
+        print(f"Measured at end-diastole and end-systole only, with the cycle interpolated: {pairs} of {len(rows)}.")
 
 
 def _cells(prediction: "Prediction") -> list[str]:
-    """An unfamiliar study shows no diagnosis, and a doubtful one all that remain."""
+    """An unfamiliar or misleading study shows no diagnosis, and a doubtful one all that remain."""
     diagnosis = [
         " or ".join(prediction.prediction_set) if prediction.prediction_set[1:] else str(prediction.label),
         *(f"{value:.2f}" for value in prediction.probabilities.values()),
     ]
-    if prediction.uncertainty.unfamiliar:
+    if not prediction.has_diagnosis:
         diagnosis = ["-"] * len(diagnosis)
     elif len(prediction.prediction_set) == len(prediction.probabilities) > 2:
         diagnosis[0] = "any"
-    lv = prediction.function.lv if prediction.function else None
-    volumes = [f"{value or 0:.0f}" for value in (lv.edv_ml, lv.esv_ml, lv.ejection_fraction)] if lv else ["-"] * 3
-    return [prediction.id, prediction.decision, *diagnosis, *volumes]
+    figures = ["-"] * 3
+    if function := prediction.function:
+        lv, mark = function.lv, UNRELIABLE * ("lv" in function.unreliable)
+        figures = [
+            "-" if value is None else f"{value:.0f}{mark}" for value in (lv.edv_ml, lv.esv_ml, lv.ejection_fraction)
+        ]
+    return [prediction.id, prediction.decision, *diagnosis, *figures]
 
 
 def _predict_rows(path: Path, model: Path, server: Server | None, as_json: bool) -> None:

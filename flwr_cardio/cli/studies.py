@@ -1,7 +1,7 @@
 """Commands that work on a hospital's own studies."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +14,9 @@ from rich.text import Text
 
 from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
 from flwr_cardio.progress import log
+
+# 1 is a failure, and 2 a mistake in the command line.
+PARTIAL_STATUS = 3
 
 Studies = Annotated[Path, typer.Argument(metavar="PATH", help="A study, or a folder of studies.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
@@ -57,6 +60,9 @@ def segment(
     path: Studies,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write <id>.nii.gz for each study.")],
     model: Annotated[Path | None, typer.Option(metavar="DIR", help="Segment as this model does.")] = None,
+    segmenter: Annotated[
+        str, typer.Option(metavar="NAME", help="`builtin`, which is the default, `kmeans`, or another package's.")
+    ] = "",
     labels: Labels = None,
     spacing: SpacingText = "",
 ) -> None:
@@ -64,7 +70,16 @@ def segment(
     from flwr_cardio.api.segment import segment
     from flwr_cardio.data.options import ReadingOptions
 
-    print(*segment(path, out, model, ReadingOptions.parse(labels, spacing=spacing)), sep="\n")
+    files = segment(path, out, model, ReadingOptions.parse(labels, spacing=spacing), segmenter=segmenter)
+    print(*files, sep="\n")
+    exit_if_lost(files.lost)
+
+
+def exit_if_lost(lost: Sized) -> None:
+    """After the results, so that a script gets them and still learns that they are not of all its input."""
+    if lost:
+        log.warning("Part of the input could not be used, as told above. The exit status is %d.", PARTIAL_STATUS)
+        raise typer.Exit(PARTIAL_STATUS)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Masks, Structure, Study
 from flwr_cardio.imaging.measures import measure
-from flwr_cardio.imaging.outlines import outlines_everything, trusted_slices
-from flwr_cardio.imaging.preprocess import Segmenter
+from flwr_cardio.imaging.outlines import outlines_whole_heart, trusted_slices
+from flwr_cardio.imaging.segmenters import Segmenter, run_segmenter
 
 
 def measure_corrected(study: Study, segmenter: Segmenter) -> tuple[Masks, NDArray[np.float64]]:
@@ -16,12 +16,10 @@ def measure_corrected(study: Study, segmenter: Segmenter) -> tuple[Masks, NDArra
     correction, since a step in a curve would read as motion.
     """
     frames, corrected = len(study.images), sorted(study.masks)
-    if len(corrected) == frames and all(
-        outlines_everything(mask) and trusted_slices(mask).all() for mask in study.masks.values()
-    ):
+    if len(corrected) == frames and all(map(outlines_whole_heart, study.masks.values())):
         masks = np.stack([study.masks[frame] for frame in corrected])
         return masks, measure(masks, study.spacing)
-    masks = segmenter(study)
+    masks = run_segmenter(segmenter, study)
     curves = measure(masks, study.spacing)
     if not corrected:
         return masks, curves

@@ -4,11 +4,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from flwr_cardio.data.study import PAIR_FRAMES
+
 # With fewer frames, a true extreme looks like a failed frame.
 MIN_FRAMES_TO_FILTER = 8
 # A frame has failed if it lies beyond both neighbours by more than this share of the stroke volume.
 MAX_SPIKE = 0.35
 SMOOTHING_CYCLES = 0.025
+# The share of its stroke volume that a typical LV has ejected, at even steps through systole and then through diastole.
+# Filling is quick at first, pauses, and ends with the atrium's contraction.
+TYPICAL_EMPTYING = (0, 0.1, 0.38, 0.68, 0.91, 1, 0.84, 0.5, 0.33, 0.22, 0)
 
 
 def end_diastole(lv_volumes: ArrayLike) -> int:
@@ -25,10 +30,13 @@ def resample_cycle(curves: ArrayLike, diastole: int, systole: int, phases: int) 
     """Interpolate periodic (frame, n) curves to (phase, n), with frame `diastole` first and `systole` halfway.
 
     Systole's share of a beat depends on the heart rate, and on how much of diastole the scanner records. Giving it
-    half of the phases makes one phase the same moment in every patient.
+    half of the phases makes one phase the same moment in every patient. A pair follows a typical volume curve.
     """
     values = np.asarray(curves, dtype=np.float64)
     frames = len(values)
+    if frames == PAIR_FRAMES:
+        emptied = np.interp(np.arange(phases) / phases, np.linspace(0, 1, len(TYPICAL_EMPTYING)), TYPICAL_EMPTYING)
+        return np.asarray(values[diastole] + np.outer(emptied, values[systole] - values[diastole]))
     emptying = (systole - diastole) % frames or frames / 2
     times = diastole + np.interp(np.arange(phases), [0, phases / 2, phases], [0, emptying, frames])
     return np.column_stack([np.interp(times, np.arange(frames), curve, period=frames) for curve in values.T])

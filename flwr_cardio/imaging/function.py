@@ -1,11 +1,12 @@
 """The figures that a cardiologist reads first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flwr_cardio.data.study import PAIR_FRAMES
 from flwr_cardio.imaging.cycle import end_diastole, end_systole
 from flwr_cardio.imaging.measures import MEASURES
 
@@ -18,10 +19,17 @@ class Ventricle:
     edv_ml: float
     esv_ml: float
     ejection_fraction: float | None
-    """In percent; None where the ventricle was not found."""
+    """In percent; None where the ventricle was not found, or where quality control withholds it."""
     edv_ml_per_m2: float | None
     """Indexed to body surface area, where height and weight are known."""
     esv_ml_per_m2: float | None
+    end_diastole: int
+    """The frame, from 0, at which this ventricle is fullest."""
+    end_systole: int
+
+    @property
+    def stroke_ml(self) -> float:
+        return self.edv_ml - self.esv_ml
 
 
 @dataclass(frozen=True)
@@ -37,41 +45,54 @@ class CardiacFunction:
     """By sector, at end-diastole."""
     wall_thickening: list[float | None]
     """By sector, in percent of the end-diastolic thickness."""
+    unreliable: Sequence[str] = field(default_factory=list)
+    """Those of `lv`, `rv` and `myocardium` whose figures are spoilt by a problem that quality control found."""
+
+    def renumbered(self, frames: Sequence[int]) -> "CardiacFunction":
+        """With the study's own numbers for the frames, of which only these were measured."""
+        lv, rv = (
+            replace(own, end_diastole=frames[own.end_diastole], end_systole=frames[own.end_systole])
+            for own in (self.lv, self.rv)
+        )
+        return replace(self, end_diastole=lv.end_diastole, end_systole=lv.end_systole, lv=lv, rv=rv)
 
 
 def cardiac_function(
     curves: NDArray[np.float64], body_surface_m2: float | None = None, corrected: Sequence[int] = ()
 ) -> CardiacFunction:
     """`curves` is (frame, measure), in the order of `MEASURES`. A `corrected` frame near an extreme stands for it."""
-    volumes = curves[:, MEASURES.index("lv_volume_ml")]
-    fullest, emptiest = end_diastole(volumes), end_systole(volumes)
-    near = NEAR_EXTREME * abs(volumes[fullest] - volumes[emptiest])
-    fullest = max(
-        (t for t in corrected if volumes[t] >= volumes[fullest] - near), key=volumes.__getitem__, default=fullest
-    )
-    emptiest = min(
-        (t for t in corrected if volumes[t] <= volumes[emptiest] + near), key=volumes.__getitem__, default=emptiest
-    )
+    lv, rv = (curves[:, MEASURES.index(name)] for name in ("lv_volume_ml", "rv_volume_ml"))
+    fullest, emptiest = _extremes(lv, corrected)
+    # The RV often empties later than the LV. A pair has no other frames to offer.
+    rv_extremes = (fullest, emptiest) if len(curves) == PAIR_FRAMES else _extremes(rv, corrected)
     diastole, systole = (dict(zip(MEASURES, curves[frame].tolist(), strict=True)) for frame in (fullest, emptiest))
     walls = [name for name in MEASURES if name.startswith("wall_")]
 
     def indexed(value: float) -> float | None:
         return value / body_surface_m2 if body_surface_m2 else None
 
-    def ventricle(name: str) -> Ventricle:
-        edv, esv = diastole[name], systole[name]
-        return Ventricle(edv, esv, _percent(edv - esv, edv), indexed(edv), indexed(esv))
+    def ventricle(volumes: NDArray[np.float64], frames: tuple[int, int]) -> Ventricle:
+        edv, esv = volumes[list(frames)].tolist()
+        return Ventricle(edv, esv, _percent(edv - esv, edv), indexed(edv), indexed(esv), *frames)
 
     return CardiacFunction(
         end_diastole=fullest,
         end_systole=emptiest,
-        lv=ventricle("lv_volume_ml"),
-        rv=ventricle("rv_volume_ml"),
+        lv=ventricle(lv, (fullest, emptiest)),
+        rv=ventricle(rv, rv_extremes),
         mass_g=diastole["myocardial_mass_g"],
         mass_g_per_m2=indexed(diastole["myocardial_mass_g"]),
         wall_thickness_mm=[diastole[name] for name in walls],
         wall_thickening=[_percent(systole[name] - diastole[name], diastole[name]) for name in walls],
     )
+
+
+def _extremes(volumes: NDArray[np.float64], corrected: Sequence[int]) -> tuple[int, int]:
+    fullest, emptiest = end_diastole(volumes), end_systole(volumes)
+    near = NEAR_EXTREME * abs(volumes[fullest] - volumes[emptiest])
+    full = (frame for frame in corrected if volumes[frame] >= volumes[fullest] - near)
+    empty = (frame for frame in corrected if volumes[frame] <= volumes[emptiest] + near)
+    return max(full, key=volumes.__getitem__, default=fullest), min(empty, key=volumes.__getitem__, default=emptiest)
 
 
 def _percent(part: float, whole: float) -> float | None:

@@ -12,6 +12,10 @@ def outlines_everything(mask: Masks) -> bool:
     return all(structure in mask for structure in Structure)
 
 
+def outlines_whole_heart(mask: Masks) -> bool:
+    return outlines_everything(mask) and bool(trusted_slices(mask).all())
+
+
 def trusted_slices(mask: Masks) -> NDArray[np.bool_]:
     """Empty slices show where the heart ends, unless few or scattered outlines suggest that some were skipped."""
     outlined = np.asarray(mask.any(axis=(1, 2)))

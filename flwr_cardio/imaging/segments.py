@@ -103,16 +103,28 @@ def find_anatomy(study: Study, masks: Masks) -> Anatomy:
     first = (np.pi if septum is None else septum) + np.pi / WEDGES
     wedges = sector_areas(masks, study.spacing, WEDGES, first)
 
-    # The ventricle tapers to its apex, so most of it lies in the half that has the base.
     depths = np.array(study.spacing.slices)
     with_cavity = depths * (fullest == Structure.LV).any(axis=(1, 2))
-    along = (np.cumsum(with_cavity) - with_cavity / 2) / (with_cavity.sum() or 1)
-    base_first = wedges.disc.sum(axis=(0, 2)) * with_cavity @ (along - 0.5) <= 0
+    along = _along(with_cavity)
+    base_first = base_comes_first(study, wedges.disc.sum(axis=(0, 2)), with_cavity)
     levels = (len(LEVELS) * (along if base_first else 1 - along)).astype(np.intp).clip(0, len(LEVELS) - 1)
     if np.count_nonzero(with_cavity) < len(LEVELS):
         levels[:] = LEVELS.index("mid")
     slices = np.flatnonzero(masks.any(axis=(0, 2, 3))).tolist()
     return Anatomy(septum, _is_mirrored(study, septum), slices if base_first else slices[::-1], levels, wedges)
+
+
+def base_comes_first(study: Study, areas: Floats, depths: Floats) -> bool:
+    """By the patient's geometry, or else by the LV's (slice,) areas. `depths` is 0 where a slice has no cavity."""
+    if study.base_first is not None:
+        return study.base_first
+    # The ventricle tapers to its apex, so most of it lies in the half that has the base.
+    return bool(areas * depths @ (_along(depths) - 0.5) <= 0)
+
+
+def _along(depths: Floats) -> Floats:
+    """The middle of each slice, from 0 to 1."""
+    return np.asarray((np.cumsum(depths) - depths / 2) / (depths.sum() or 1))
 
 
 def _find_septum(mask: Masks, study: Study) -> float | None:

@@ -49,18 +49,23 @@ SIGNS = {
     "mass over LV": Sign(-0.3, 0.4, "the muscle's mass"),
     "ejection": Sign(0.45, 0.2, "the ejection fraction"),
 }
+CINE_SIGNS = ("disorder", "motion", "jitter", "sudden misfit")
+"""A pair has none of these."""
 
 
 def study_signs(study: Study, masks: Masks, curves: Floats) -> Floats:
-    """In the order of `SIGNS`. Contours count by their worst frame, since an edit may touch only one."""
+    """In the order of `SIGNS`. Contours count by their worst frame, since an edit may touch only one.
+
+    A pair has NaN for `CINE_SIGNS`.
+    """
     # A pixel wider than the heart, so that only the image's own edge hides a border.
-    boxes = ndimage.find_objects(ndimage.maximum_filter(masks.any(axis=0).astype(np.uint8), (1, 3, 3)))
+    boxes = ndimage.find_objects(ndimage.maximum_filter(masks.max(axis=(0, 1)).clip(max=1), 3))
     if not boxes:
         raise DataError("The contours are empty. Outline the heart, or leave the study to the segmenter.")
-    _, rows, columns = boxes[0]
+    rows, columns = boxes[0]
     images, masks = study.images[..., rows, columns], masks[..., rows, columns]
     values = _motion(images, study.spacing) | _fit(images, masks) | _shape(masks, study.spacing) | _volumes(curves)
-    return np.array([values[name] for name in SIGNS])
+    return np.array([np.nan if study.is_pair and name in CINE_SIGNS else values[name] for name in SIGNS])
 
 
 def _motion(images: Images, spacing: Spacing) -> dict[str, float]:
@@ -138,14 +143,14 @@ def _stacking(heart: Region, spacing: Spacing) -> dict[str, float]:
 
 def _volumes(curves: Floats) -> dict[str, float]:
     function = cardiac_function(curves)
-    lv, mass = (curves[:, MEASURES.index(name)] for name in ("lv_volume_ml", "myocardial_mass_g"))
+    lv, rv, mass = (curves[:, MEASURES.index(name)] for name in ("lv_volume_ml", "rv_volume_ml", "myocardial_mass_g"))
     bends = lv - (np.roll(lv, 1) + np.roll(lv, -1)) / 2
     size = np.log1p(function.lv.edv_ml)
     return {
         "jitter": float(np.log(0.01 + _share(np.abs(bends).max(), lv.max()))),
         "changing mass": float(np.log(0.05 + _share(np.ptp(mass), mass.max()))),
         "LV volume": size,
-        "RV over LV": np.log1p(function.rv.edv_ml) - size,
+        "RV over LV": np.log1p(rv[function.end_diastole]) - size,
         "mass over LV": np.log1p(function.mass_g) - size,
         "ejection": (function.lv.ejection_fraction or 0) / 100,
     }

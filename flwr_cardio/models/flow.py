@@ -9,7 +9,8 @@ import zuko
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from flwr_cardio.imaging.signs import SIGNS
+from flwr_cardio.imaging.analysis import Analysis
+from flwr_cardio.imaging.signs import CINE_SIGNS, SIGNS
 from flwr_cardio.models.scale import Scale, mean_and_deviation
 from flwr_cardio.models.weights import Weights, set_weights
 
@@ -43,7 +44,12 @@ class SignFlow(Scale):
 
     def fit_scale(self, moments: Mapping[str, NDArray[Any]], *, only_new: bool = False) -> None:
         mean, deviation = mean_and_deviation(moments)
-        self.set_scale(mean, np.maximum(deviation, LEAST_DEVIATION * self._typical()[1]))
+        # A sign that no study had, as when all are pairs, is switched off.
+        self.set_scale(mean, np.maximum(deviation, LEAST_DEVIATION * self._typical()[1]) * (moments["count"] > 0))
+
+    def signs_of(self, analysis: Analysis) -> NDArray[np.float64]:
+        """Contours count by their worst frame, so a flow that knows only pairs is shown a cine as a pair."""
+        return analysis.signs if self.gain[list(SIGNS).index(CINE_SIGNS[0])] else analysis.pair_signs
 
     def forward(self, deviations: Tensor) -> Tensor:
         """The negative log-likelihood of each row, in nats."""
@@ -60,7 +66,7 @@ class SignFlow(Scale):
 
     def oddest(self, signs: NDArray[np.float64]) -> str:
         """The meaning of the sign of one study that lies furthest out."""
-        deviations = self.deviations(torch.tensor(signs, device=self.mean.device))
+        deviations = self.deviations(torch.tensor(signs, dtype=torch.float32, device=self.mean.device))
         return list(SIGNS.values())[int(deviations.abs().argmax())].meaning
 
     @staticmethod

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,17 +14,24 @@ from flwr_cardio import __version__
 from flwr_cardio.anonymize.covariates import Hierarchy
 from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.errors import ModelError
-from flwr_cardio.files import write_atomically
 from flwr_cardio.imaging.features import FEATURES
-from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Segmenter
+from flwr_cardio.imaging.segmenters import Segmenter
 from flwr_cardio.models.classifier import Classifier
-from flwr_cardio.models.files import CARD_NAME, SCALE_NAME, WEIGHTS_NAME, model_folder, weights_file
+from flwr_cardio.models.files import (
+    SCALE_NAME,
+    WEIGHTS_NAME,
+    damaged,
+    model_folder,
+    read_card,
+    weights_file,
+    write_model,
+)
 from flwr_cardio.models.flow import SignFlow
 from flwr_cardio.models.networks import build_network
 from flwr_cardio.models.scale import Scale
-from flwr_cardio.models.segmenter import UnetSegmenter
+from flwr_cardio.models.segmenters import FIRST_UNET, NETWORKS, build_segmenter
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
-from flwr_cardio.settings import ImagingSettings, LstmSettings
+from flwr_cardio.settings import ImagingSettings, LstmSettings, Privacy
 from flwr_cardio.uncertainty.calibration import Calibration
 
 SEGMENTER_NAME = "segmenter.safetensors"
@@ -33,14 +41,18 @@ FLOW_NAME = "flow.safetensors"
 class ModelCard(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     written_by: str = __version__
     classes: tuple[str, ...]
     synthetic: bool
     """Whether it was trained on the phantom."""
     held_out: str | None = None
     """Which patients were kept out of its training, and out of that of any model that it started from."""
-    segmenter: Literal["kmeans", "unet"] = "kmeans"
+    children: bool = False
+    """Whether it was trained on enough of them to diagnose one."""
+    privacy: Privacy | None = None
+    """None if it was trained without DP."""
+    segmenter: str = "kmeans"
     imaging: ImagingSettings
     features: tuple[str, ...] = FEATURES
     hierarchy: Hierarchy | None = None
@@ -63,24 +75,31 @@ class ModelCard(BaseModel):
         return self.model_dump(include=architecture) == other.model_dump(include=architecture)
 
 
-def build_segmenter(unet: Weights | None, imaging: ImagingSettings) -> Segmenter:
-    return UnetSegmenter(unet) if unet else AdaptiveKMeans(imaging.equalise)
-
-
 @dataclass(frozen=True)
 class Preprocessing:
     """All but the diagnostic network: what a client of the inference service needs."""
 
     card: ModelCard
     scale: Scale
-    segmenter: Segmenter
-    flow: SignFlow | None
+    segmenter_weights: Weights | None = None
+    """The built-in segmenter's are kept too, since a later version may ship others."""
+    flow: SignFlow | None = None
+
+    @cached_property
+    def segmenter(self) -> Segmenter:
+        return build_segmenter(self.card.segmenter, self.card.imaging, self.segmenter_weights)
+
+    @property
+    def files(self) -> dict[str, Weights]:
+        parts = {
+            SCALE_NAME: {name: get_weights(self.scale)[name] for name in ("mean", "gain")},
+            SEGMENTER_NAME: self.segmenter_weights,
+            FLOW_NAME: get_weights(self.flow) if self.flow else None,
+        }
+        return {name: weights for name, weights in parts.items() if weights}
 
     def save(self, folder: Path) -> None:
-        _save(folder / SCALE_NAME, {name: get_weights(self.scale)[name] for name in ("mean", "gain")})
-        _save(folder / SEGMENTER_NAME, _unet_of(self.segmenter))
-        _save(folder / FLOW_NAME, get_weights(self.flow) if self.flow else None)
-        write_atomically(folder / CARD_NAME, self.card.model_dump_json(indent=2).encode())
+        write_model(folder, self.card, self.files)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -95,20 +114,24 @@ class Preprocessing:
 class TrainedModel:
     card: ModelCard
     classifier: Classifier
-    segmenter: Segmenter
+    segmenter_weights: Weights | None = None
     flow: SignFlow | None = None
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.card, self.classifier, self.segmenter_weights, self.flow)
+
+    @property
+    def segmenter(self) -> Segmenter:
+        return self.preprocessing.segmenter
 
     @property
     def unet(self) -> Weights | None:
-        return _unet_of(self.segmenter)
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.card, self.classifier, self.segmenter, self.flow)
+        """The fine-tuned segmenter's weights, if it has one."""
+        return self.segmenter_weights if self.card.segmenter == "unet" else None
 
     def save(self, folder: Path) -> None:
-        _save(folder / WEIGHTS_NAME, get_weights(self.classifier))
-        self.preprocessing.save(folder)
+        write_model(folder, self.card, {WEIGHTS_NAME: get_weights(self.classifier), **self.preprocessing.files})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -119,30 +142,23 @@ class TrainedModel:
             return cls(card, classifier.to(best_device()), *_segmenter_and_flow(folder, card))
 
 
-def _unet_of(segmenter: Segmenter) -> Weights | None:
-    return segmenter.weights if isinstance(segmenter, UnetSegmenter) else None
-
-
-def _save(path: Path, weights: Weights | None) -> None:
-    if weights:
-        write_atomically(path, safetensors.numpy.save(dict(weights)))
-
-
-def _segmenter_and_flow(folder: Path, card: ModelCard) -> tuple[Segmenter, SignFlow | None]:
-    unet = safetensors.numpy.load_file(folder / SEGMENTER_NAME) if card.segmenter == "unet" else None
+def _segmenter_and_flow(folder: Path, card: ModelCard) -> tuple[Weights | None, SignFlow | None]:
+    weights = safetensors.numpy.load_file(folder / SEGMENTER_NAME) if card.segmenter in NETWORKS else None
     flow = SignFlow.of(safetensors.numpy.load_file(folder / FLOW_NAME)) if card.calibration else None
-    return build_segmenter(unet, card.imaging), flow
+    return weights, flow
 
 
 @contextmanager
 def _reading(folder: Path) -> Iterator[tuple[Path, ModelCard]]:
     folder = model_folder(folder)
+    fields = read_card(folder)
+    if fields.get("format") == 1:
+        # In that format, `unet` named another network.
+        fields |= {"format": 2} | ({"segmenter": FIRST_UNET} if fields.get("segmenter") == "unet" else {})
     try:
-        card = ModelCard.model_validate_json((folder / CARD_NAME).read_bytes())
+        card = ModelCard.model_validate(fields)
         if card.features != FEATURES:
             raise ModelError(f"The model in {folder} takes other measures than this version makes. Upgrade.")
         yield folder, card
     except (OSError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
-        raise ModelError(
-            f"The model in {folder} is damaged, or from a later version. Copy it again, or upgrade flwr-cardio."
-        ) from error
+        raise damaged(folder) from error

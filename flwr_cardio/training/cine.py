@@ -19,12 +19,14 @@ from flwr_cardio.models.flow import SignFlow
 from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.models.networks import NETWORK_NAMES
 from flwr_cardio.models.scale import feature_moments
+from flwr_cardio.models.segmenters import segmenter_title
 from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.report.content import Overlay
 from flwr_cardio.report.views import extreme_phases
 from flwr_cardio.settings import TrainSettings
 from flwr_cardio.training.measuring import MeasuringTask
 from flwr_cardio.training.metrics import reliability, score
+from flwr_cardio.training.quality import by_code, count_problems, knows_children, tell_problems
 from flwr_cardio.training.task import Examples, Findings, Setup, Totals
 from flwr_cardio.uncertainty.assessment import assess, count_for_assessment
 from flwr_cardio.uncertainty.calibration import Calibration, Floats, calibration_rows, mean_by_patient
@@ -48,7 +50,8 @@ class CineDiagnosis(MeasuringTask):
             classes=tuple(setup.classes),
             synthetic=not settings.data.path,
             held_out=setup.held_out if self._same_split else None,
-            segmenter="unet" if self.unet else "kmeans",
+            privacy=setup.privacy,
+            segmenter=self.choice.name,
             imaging=settings.imaging,
             hierarchy=self.hierarchy,
             model=settings.model,
@@ -98,10 +101,15 @@ class CineDiagnosis(MeasuringTask):
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
         agreement = np.reshape([item.agreement for item in self.measure(cases)], (-1, len(AGREEMENTS)))
         sums = np.column_stack([np.nansum(agreement, axis=0), np.isfinite(agreement).sum(axis=0)])
+        # With several folds, each study is unseen in one of them.
+        counted = [*cases, *(self.training_cases if self.setup.settings.folds == 1 else ())]
+        logits, truth, surprises = self._unseen_outputs(model, cases)
+        labels = [self._card.classes[index] for index in logits.argmax(axis=1)]
         doubts = {"untested": self.unusable(cases), "maybe seen": 0 if self._same_split else len(unseen)}
         return {
             **super().evaluate(model, cases, unseen),
-            **count_for_assessment(*self._unseen_outputs(model, cases)),
+            **count_for_assessment(logits, truth, surprises),
+            **count_problems(self.measure(counted), zip(self.measure(cases), labels, strict=True)),
             "agreement": sums,
             **{name: np.array(n) for name, n in doubts.items()},
         }
@@ -121,26 +129,27 @@ class CineDiagnosis(MeasuringTask):
         k = 1 if self.setup.settings.dp.epsilon else self.setup.settings.anonymity.k
         facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
         scores = score(totals, self._card.classes)
-        return Findings(scores, means, facts, list(self._warnings(totals)), reliability(totals, self.setup.settings))
+        warnings = [*self._warnings(totals), *tell_problems(totals)]
+        return Findings(scores, means, facts, warnings, reliability(totals, self.setup.settings), by_code(totals))
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
         one_of_each_class = {item.case.label: item.case for item in self.measure(cases)}
         overlays: list[Overlay] = []
         for case in list(one_of_each_class.values())[:STUDIES_PICTURED]:
-            study = case.source.read()
-            overlays += extreme_phases(str(case.label), study, self.preprocessor.masks(case, study))
+            overlays += extreme_phases(str(case.label), *self.preprocessor.outlined(case))
         return overlays
 
     def save(self, model: nn.Module, folder: Path, totals: Totals) -> None:
         assert isinstance(model, Classifier)
-        card = self._card.model_copy(update={"calibration": Calibration.fit(totals, self.setup.settings.referral)})
-        TrainedModel(card, model, self.preprocessor.segmenter, self._flow).save(folder)
+        calibration = Calibration.fit(totals, self.setup.settings.referral)
+        card = self._card.model_copy(update={"calibration": calibration, "children": knows_children(totals)})
+        TrainedModel(card, model, self.choice.weights, self._flow).save(folder)
 
     def _unseen_outputs(self, model: nn.Module, cases: Sequence[Case]) -> tuple[Floats, NDArray[np.int64], Floats]:
         """The logits, the true class and the flow's surprise, for each usable study."""
         assert isinstance(model, Classifier)
         unseen = self.unseen_examples(cases)
-        signs = np.reshape([item.signs for item in self.measure(cases)], (-1, len(SIGNS)))
+        signs = np.reshape([self._flow.signs_of(item.analysis) for item in self.measure(cases)], (-1, len(SIGNS)))
         logits = model.logits(unseen.inputs) if unseen else np.zeros((0, len(self._card.classes)))
         return logits, unseen.targets.numpy(), self._flow.surprise(signs)
 
@@ -149,15 +158,16 @@ class CineDiagnosis(MeasuringTask):
         return SignFlow.of(self.setup.earlier["distribution"])
 
     def _segmenter_used(self) -> str:
-        if self._card.segmenter == "unet":
-            return "U-Net, federated" if self.setup.earlier.get("segmentation") else "U-Net, from `init`"
-        return "adaptive k-means" + (
-            ", since no site has masks of all three structures" if self.setup.settings.segmenter == "unet" else ""
-        )
+        title, asked = segmenter_title(self._card.segmenter), self.setup.settings.segmenter
+        if asked == "unet" and not self.setup.earlier.get("segmentation"):
+            inherited = " in `init`" * (self._card.segmenter == "unet")
+            return f"{title}{inherited}, since too few sites have contours of all three structures"
+        return f"{title}, from `init`" if asked == "auto" and self.setup.init else title
 
     def _warnings(self, totals: Totals) -> Iterator[str]:
-        if totals["untested"] and self._card.segmenter == "unet":
-            yield f"Studies missing from the scores, since their fold could not use them: {totals['untested']}."
+        if totals["untested"]:
+            lacking = "whole contours of their own" if self._card.segmenter == "contours" else "a heart that was found"
+            yield f"Test studies missing from the scores, being unreadable or without {lacking}: {totals['untested']}."
         if totals["maybe seen"]:
             yield "If the model in `init` was trained on any of these patients, scores and confidence are too high."
         if self.setup.init and self.setup.settings.init_classifier and not self._warm:

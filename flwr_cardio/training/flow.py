@@ -32,7 +32,7 @@ class Distribution(MeasuringTask):
         return STEPS
 
     def examples(self, cases: Sequence[Case]) -> Examples:
-        signs = np.reshape([item.signs for item in self.measure(cases)], (-1, len(SIGNS)))
+        signs = np.reshape([item.analysis.signs for item in self.measure(cases)], (-1, len(SIGNS)))
         return Examples(torch.tensor(signs, dtype=torch.float32), torch.zeros(len(signs)))
 
     def describe(self, examples: Examples) -> Totals:

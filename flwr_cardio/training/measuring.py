@@ -1,38 +1,71 @@
-"""What the tasks that learn from segmented cine share."""
+"""What the tasks that learn from segmented studies share."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-
-import joblib
+from typing import NamedTuple
 
 from flwr_cardio.data.study import Case
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
-from flwr_cardio.models.folder import build_segmenter
-from flwr_cardio.training.task import Setup, Task
+from flwr_cardio.imaging.quality.problems import misleads
+from flwr_cardio.models.folder import TrainedModel
+from flwr_cardio.models.segmenters import DEFAULT, build_segmenter
+from flwr_cardio.models.weights import Weights
+from flwr_cardio.settings import Settings
+from flwr_cardio.training.init import load_init
+from flwr_cardio.training.task import Examples, Setup, Task
+
+
+class SegmenterChoice(NamedTuple):
+    name: str
+    weights: Weights | None = None
+
+    def preprocessor(self, settings: Settings) -> Preprocessor:
+        return Preprocessor(build_segmenter(self.name, settings.imaging, self.weights), Cache.at(settings.data.cache))
+
+
+def choose_segmenter(settings: Settings, init: TrainedModel | None, fine_tuned: Weights | None) -> SegmenterChoice:
+    """`fine_tuned` is what this fold's segmentation stage made, unless it was skipped."""
+    asked = settings.segmenter
+    if fine_tuned:
+        return SegmenterChoice("unet", fine_tuned)
+    if init and (asked == "auto" or asked == init.card.segmenter == "unet"):
+        return SegmenterChoice(init.card.segmenter, init.segmenter_weights)
+    if asked == "auto":
+        asked = DEFAULT
+    if asked in ("auto", "builtin", "unet"):
+        from flwr_cardio.models.builtin import shipped_weights
+
+        return SegmenterChoice("builtin", shipped_weights())
+    return SegmenterChoice(asked)
+
+
+def preprocessor_for(settings: Settings) -> Preprocessor:
+    """As the run begins, before any fine-tuning."""
+    return choose_segmenter(settings, load_init(settings, {}, None), None).preprocessor(settings)
 
 
 class MeasuringTask(Task):
-    """Segments with the fold's own U-Net, or that of `init`, or else with k-means."""
-
     loss_by_example = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        settings, init = setup.settings, setup.init
-        inherited = init.unet if init and settings.segmenter != "kmeans" else None
-        self.unet = setup.earlier.get("segmentation") or inherited
-        self.preprocessor = Preprocessor(build_segmenter(self.unet, settings.imaging), Cache.at(settings.data.cache))
+        self.choice = choose_segmenter(setup.settings, setup.init, setup.earlier.get("segmentation"))
+        self.preprocessor = self.choice.preprocessor(setup.settings)
+        self.training_cases: Sequence[Case] = ()
         self._measured: dict[str, Measured | None] = {}
 
     def usable(self, cases: Sequence[Case]) -> Sequence[Case]:
         return [item.case for item in self.measure(cases)]
 
+    def training_examples(self, cases: Sequence[Case]) -> Examples:
+        """A study whose measures would mislead is left out here only. In its own fold it is tested like any other."""
+        self.training_cases = cases
+        return super().training_examples([item.case for item in self.measure(cases) if not misleads(item.problems)])
+
     def measure(self, cases: Sequence[Case]) -> list[Measured]:
         """Leaves out the studies that cannot be read or segmented."""
         new = [case for case in cases if case.id not in self._measured]
-        # torch lets go of the GIL, and a new process would take seconds to import it.
-        with joblib.parallel_config(prefer="threads" if self.unet else "processes"):
-            for case, result in zip(new, self.preprocessor.measure_all(new), strict=True):
-                self._measured[case.id] = result if isinstance(result, Measured) else None
+        for case, result in zip(new, self.preprocessor.measure_all(new), strict=True):
+            self._measured[case.id] = result if isinstance(result, Measured) else None
         return [replace(item, case=case) for case in cases if (item := self._measured[case.id])]

@@ -14,15 +14,17 @@ from flwr_cardio.settings import ReferralSettings
 Floats = NDArray[np.float64]
 Totals = Mapping[str, NDArray[Any]]
 
-TEMPERATURES = np.geomspace(1 / 4, 4, 17)
+# Processors round exp and log differently, and every site must write the same calibration.
+DIGITS = 7
+TEMPERATURES = np.geomspace(1 / 4, 4, 17).round(DIGITS)
 # Pulls the log of the temperature to 0, in units of the Brier score. A few patients who are all right prove little.
 TEMPERATURE_PRIOR = 0.5
 # Brings a patient's Brier scores, each at most 2, within a norm of 1.
 BRIER_SCALE = 1 / (2 * math.sqrt(len(TEMPERATURES)))
 # The edges of the histograms' bins. Probabilities are even in log-odds.
-PROBABILITIES = special.expit(np.linspace(-8, 8, 321))
+PROBABILITIES = special.expit(np.linspace(-8, 8, 321)).round(DIGITS)
 # In nats. The last edge caps the threshold, so that a failed study among few cannot switch the check off.
-SURPRISES = np.geomspace(10, 60, 161)
+SURPRISES = np.geomspace(10, 60, 161).round(DIGITS)
 # Under DP every bin carries noise, so only every tenth edge is used.
 PRIVATE_STRIDE = 10
 NOISE_MARGIN = 2
@@ -89,7 +91,7 @@ class Calibration(BaseModel):
         return cls(
             settings=settings,
             patients=patients,
-            temperature=TEMPERATURES[np.argmin(totals["brier"] / BRIER_SCALE + prior)],
+            temperature=TEMPERATURES[np.argmin((totals["brier"] / BRIER_SCALE + prior).round(DIGITS))],
             least_probability=PROBABILITIES[::stride][low_edges - 1] if low_edges else 0.0,
             most_surprise=SURPRISES[::stride][-max(high_edges, 1)],
         )

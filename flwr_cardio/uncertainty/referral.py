@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Literal
 
@@ -46,8 +46,6 @@ class Oddity:
     """The flow's negative log-likelihood; infinite for a study that is unfit whatever the flow says."""
     cause: str
     """A sentence for when the study proves unfamiliar."""
-    flaw: str | None = None
-    """A reason to refer it even if it does not."""
 
 
 def without_answer(classes: Sequence[str], reason: str) -> Verdict:
@@ -78,7 +76,7 @@ def judge(
     possible = list(compress(ranked, tempered(logits)[order] >= least))
     if unfamiliar:
         probabilities = TRUST_IN_UNFAMILIAR * probabilities + (1 - TRUST_IN_UNFAMILIAR) / len(classes)
-    doubt = oddity.cause if unfamiliar else oddity.flaw or _doubt(calibration, ranked[0], probabilities.max(), possible)
+    doubt = oddity.cause if unfamiliar else _doubt(calibration, ranked[0], probabilities.max(), possible)
     return Verdict(
         label=ranked[0],
         probabilities=dict(zip(classes, probabilities.tolist(), strict=True)),
@@ -87,6 +85,15 @@ def judge(
         reason=doubt or f"The study is like the training data, and only {ranked[0]} remains likely.",
         uncertainty=uncertainty,
     )
+
+
+def with_problems(verdict: Verdict, reasons: Sequence[str], *, misleading: bool) -> Verdict:
+    """Referred for what quality control found, if anything. `misleading` measures rule no class out."""
+    if not reasons:
+        return verdict
+    ranked = sorted(verdict.probabilities, key=verdict.probabilities.__getitem__, reverse=True)
+    possible = ranked if misleading else verdict.prediction_set
+    return replace(verdict, decision="refer", reason=" ".join(reasons), prediction_set=possible)
 
 
 def _doubt(calibration: Calibration | None, label: str, probability: float, possible: Sequence[str]) -> str | None:

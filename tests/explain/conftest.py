@@ -13,7 +13,6 @@ from flwr_cardio.explain.similar import Member
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.measures import measure
-from flwr_cardio.imaging.preprocess import AdaptiveKMeans
 from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.models.scale import feature_moments
 from flwr_cardio.report.case.content import OutlinedHeart
@@ -51,5 +50,5 @@ def site():
             optimiser.zero_grad()
             torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.05).backward()
             optimiser.step()
-    model, explainer = TrainedModel(card, classifier, AdaptiveKMeans()), Explainer(classifier, card, members)
+    model, explainer = TrainedModel(card, classifier), Explainer(classifier, card, members)
     return SimpleNamespace(model=model, explainer=explainer, hearts=hearts, members=members, outline=outline)

@@ -11,21 +11,25 @@ import pytest
 from typer.testing import CliRunner
 
 from flwr_cardio.api.case_report import UNTOLD, CaseReports
-from flwr_cardio.api.examine import Unoutlined, examine
-from flwr_cardio.api.predict import TOO_SHORT, diagnose, examine_studies
+from flwr_cardio.api.predict import diagnose, examine_studies
 from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
 from flwr_cardio.data.contours import Contoured, MaskFiles
 from flwr_cardio.data.phantom.patient import Region
+from flwr_cardio.data.study import Covariates
 from flwr_cardio.errors import OutputError, SettingsError
+from flwr_cardio.imaging.analysis import only_frames
 from flwr_cardio.imaging.features import FEATURES
+from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.measures import MEASURES
+from flwr_cardio.imaging.preprocess import Preprocessor, Unoutlined
+from flwr_cardio.imaging.quality.problems import SHORT_STACK
 from flwr_cardio.report.case.cine import draw_cine
-from flwr_cardio.report.case.content import CaseReport
+from flwr_cardio.report.case.content import CaseReport, OutlinedHeart
 from flwr_cardio.report.case.findings import cycle_of, factors, tell_regions
 from flwr_cardio.report.case.page import case_page
 from flwr_cardio.uncertainty.referral import Uncertainty, Verdict
-from simulations.uncertainty import InMemory
+from simulations.faults import InMemory
 from tools import browser
 
 HOSTILE = '"><script>alert(1)</script>$x_{'
@@ -198,7 +202,8 @@ def test_without_weights_the_page_says_what_is_missing(site, examined, tmp_path)
 @pytest.mark.parametrize("outlined", [True, False])
 def test_an_unfamiliar_study_is_shown_without_any_diagnosis(site, examined, tmp_path, outlined):
     study, model = examined[0], site.model
-    study = replace(study, slices=2) if outlined else Unoutlined(study.case, [], [], "Nothing beats.")
+    few = replace(study, analysis=replace(study.analysis, slices=np.array(2)))
+    study = few if outlined else Unoutlined(study.case.id, "Nothing beats.", study.case)
     predictions = diagnose([study], model.preprocessing, model.classifier.network_logits, model.classifier)
     (file,) = CaseReports(tmp_path).write([study], predictions, model.preprocessing, model.classifier)
     html = file.read_text(encoding="utf-8")
@@ -207,16 +212,43 @@ def test_an_unfamiliar_study_is_shown_without_any_diagnosis(site, examined, tmp_
     assert ("data:image" in html) == outlined
 
 
-def test_a_short_stack_empty_masks_and_a_rare_patient_are_pointed_out(site, examined):
+def test_a_short_stack_empty_masks_and_a_rare_patient_are_pointed_out(site, examined, tmp_path):
     whole, model = examined[0], site.model
-    study = whole.case.source.read()
-    short = replace(study, spacing=replace(study.spacing, slices=(2.0,) * whole.slices))
-    case = replace(whole.case, source=Contoured(InMemory(short), MaskFiles()))
-    flawed = examine(model.card, lambda _: whole.masks(study), case)
-    flawed.features[:, FEATURES.index("age")] = -100
+    study, masks = whole.analysis.outlined(whole.case.source.read())
+    short = replace(study, spacing=replace(study.spacing, slices=(2.0,) * masks.shape[1]))
+    case = replace(whole.case, source=Contoured(InMemory(short), MaskFiles()), covariates=Covariates(age=120))
+    flawed = Preprocessor(lambda _: masks, corrects=True).measure(case)
     (prediction,) = diagnose([flawed], model.preprocessing, model.classifier.network_logits)
-    assert prediction.reason == TOO_SHORT != examined[1].reason
+    assert prediction.reason.startswith(SHORT_STACK.reason)
     assert re.search("masks given for it are empty.* this age, sex or build", " ".join(prediction.warnings))
+    (file,) = CaseReports(tmp_path).write([flawed], [prediction], model.preprocessing)
+    text = words(file.read_text(encoding="utf-8"))
+    assert re.search(f"No diagnosis Quality control found .*{SHORT_STACK.reason}", text)
+    assert re.search(r"LV end-diastolic \d+ ml unreliable", text)
+
+
+def test_a_pair_is_explained_and_its_page_says_that_the_cycle_is_interpolated(site, report):
+    cine = report.heart
+    frames = [cine.function.end_diastole, cine.function.end_systole]
+    curves = cine.curves[frames]
+    pair = OutlinedHeart(only_frames(cine.study, frames), cine.masks[frames], curves, cardiac_function(curves), None)
+    why = site.explainer.explain(pair, Covariates(), "MINF")
+    text = words(case_page(replace(report, heart=pair, explanations=why)))
+    assert "The cycle between them is interpolated" in text
+    assert re.search(r"rests most on the left ventricle \(above all its \w+ infer", text)
+    assert not re.search(r"\b(nan|inf|None|during filling|during ejection)\b", text)
+    assert "interpolated" not in words(case_page(report))
+
+
+def test_only_the_same_study_replaces_its_page(site, examined, tmp_path):
+    study, prediction = examined
+    for _ in range(2):
+        (file,) = CaseReports(tmp_path).write([study], [prediction], site.model.preprocessing)
+    page = file.read_bytes()
+    namesake = replace(study, case=replace(study.case, source=InMemory(site.hearts[0].study)))
+    with pytest.raises(OutputError, match="not case reports of the same studies"):
+        CaseReports(tmp_path).write([namesake], [prediction], site.model.preprocessing)
+    assert file.read_bytes() == page
 
 
 def test_no_other_file_is_overwritten(site, examined, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from flwr_cardio.imaging.features import FEATURES
-from flwr_cardio.models.folder import ModelCard, TrainedModel, build_segmenter
+from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.settings import ImagingSettings, LstmSettings
 
 
@@ -25,7 +25,7 @@ def random_model(tmp_path_factory):
             for weight in classifier.parameters():
                 weight.detach().add_(spread * torch.randn_like(weight))
         folder = tmp_path_factory.mktemp(model)
-        TrainedModel(card, classifier, build_segmenter(None, card.imaging)).save(folder)
+        TrainedModel(card, classifier).save(folder)
         return folder, lambda cycles: classifier.network_logits(cycles.astype(np.float32))
 
     return save

@@ -6,7 +6,7 @@ from scipy.special import expit
 from flwr_cardio.errors import ModelError
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.files import CARD_NAME, WEIGHTS_NAME
-from flwr_cardio.models.folder import ModelCard, TrainedModel, build_segmenter
+from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.models.mf_lstm import MfLstm
 from flwr_cardio.models.scale import feature_moments
 from flwr_cardio.models.weights import get_weights
@@ -59,7 +59,7 @@ def test_a_covariate_that_training_never_saw_changes_no_answer():
 @pytest.fixture
 def saved(tmp_path):
     card = ModelCard(classes=("ill", "well"), synthetic=False, imaging=ImagingSettings(), lstm=LstmSettings(hidden=4))
-    model = TrainedModel(card, card.build_classifier(), build_segmenter(None, card.imaging))
+    model = TrainedModel(card, card.build_classifier())
     model.save(tmp_path)
     return model
 
@@ -74,13 +74,31 @@ def test_a_saved_model_answers_as_before(saved, tmp_path):
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
-        (WEIGHTS_NAME, lambda content: content[:-10]),
         (CARD_NAME, lambda content: content[:-10]),
-        (CARD_NAME, lambda content: content.replace(b'"format": 1', b'"format": 2')),
+        (CARD_NAME, lambda content: content.replace(b'"format": 2', b'"format": 3')),
         (CARD_NAME, lambda content: content.replace(b'"hidden": 4', b'"hidden": 5')),
     ],
 )
 def test_a_damaged_model_is_refused(saved, tmp_path, name, damage):
     (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
     with pytest.raises(ModelError, match="damaged, or from a later version"):
+        TrainedModel.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", [WEIGHTS_NAME, "scale.safetensors"])
+@pytest.mark.parametrize("damage", ["zeroed", "cut short", "missing", "another run's"])
+def test_a_file_that_does_not_match_its_digest_is_refused(saved, tmp_path, name, damage):
+    other = TrainedModel(saved.card, saved.card.build_classifier())
+    other.classifier.mean += 1
+    other.save(tmp_path / "other")
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).unlink()
+    changed = {
+        "zeroed": content[:-40] + bytes(20) + b"x" * 20,
+        "cut short": content[:-10],
+        "another run's": (tmp_path / "other" / name).read_bytes(),
+    }
+    if damage in changed:
+        (tmp_path / name).write_bytes(changed[damage])
+    with pytest.raises(ModelError, match=f"{name} does not match its digest"):
         TrainedModel.load(tmp_path)

@@ -13,7 +13,7 @@ from flwr_cardio.privacy.sums import noisy_sums
 from flwr_cardio.settings import ReferralSettings
 from flwr_cardio.uncertainty.assessment import assess, count_for_assessment
 from flwr_cardio.uncertainty.calibration import NOISE_VARIANCE, Calibration, calibration_rows, mean_by_patient
-from flwr_cardio.uncertainty.referral import Oddity, judge
+from flwr_cardio.uncertainty.referral import Oddity, judge, with_problems
 
 CLASSES = ("a", "b", "c")
 
@@ -129,7 +129,7 @@ def test_only_one_confident_class_of_a_familiar_study_is_accepted(probabilities,
     assert (verdict.decision == "accept") == ("remains" in reason)
     assert (verdict.uncertainty.distribution >= 0.5) == verdict.uncertainty.unfamiliar == (reason == "odd")
     assert verdict.probabilities["b"] < 0.5 or reason != "odd"
-    assert judge(CLASSES, calibration, np.log(probabilities), Oddity(surprise, "odd", "flawed")).decision == "refer"
+    assert with_problems(verdict, ["Flawed."], misleading=False).decision == "refer"
 
 
 def test_model_uncertainty_is_disagreement_and_not_overlap():

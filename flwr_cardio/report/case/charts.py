@@ -21,6 +21,8 @@ SPARK_PHASES = 20
 
 
 def volume_chart(heart: OutlinedHeart) -> Picture:
+    if heart.study.is_pair:
+        return _interpolated_chart(heart)
     frames, function, beat_ms = len(heart.curves), heart.function, heart.study.beat_ms
     times = np.linspace(0, beat_ms or 100, frames + 1)
     unit = "ms" if beat_ms else "% of the beat"
@@ -33,6 +35,18 @@ def volume_chart(heart: OutlinedHeart) -> Picture:
     axes.text(systole, 0.02, " end-systole", color=INK, fontsize=9, transform=axes.get_xaxis_transform())
     axes.set(xlim=(0, 1.03 * times[-1]), ylim=(0, 1.05 * axes.get_ylim()[1]))
     return Picture("Volumes", svg_uri(figure), list(VENTRICLES.values()))
+
+
+def _interpolated_chart(heart: OutlinedHeart) -> Picture:
+    """Only the dots were measured."""
+    figure, axes = new_chart("Dots are measured, lines are typical", "ml", height_inches=3.3, width_inches=3.6)
+    cycle, times = _closed(cycle_of(heart.curves, SPARK_PHASES)), np.linspace(0, 1, SPARK_PHASES + 1)
+    for name, pen in VENTRICLES.items():
+        volumes = cycle[:, MEASURES.index(name)]
+        axes.plot(times, volumes, ":o", color=pen.colour, linewidth=LINE_POINTS, markevery=SPARK_PHASES // 2)
+    axes.set_xticks((0, 0.5, 1), ("ED", "ES", "ED"))
+    axes.set(xlim=(-0.03, 1.03), ylim=(0, 1.05 * axes.get_ylim()[1]))
+    return Picture("Volumes, interpolated", svg_uri(figure), list(VENTRICLES.values()))
 
 
 def typical_charts(heart: OutlinedHeart, explanations: Explanations) -> tuple[list[Picture], list[Pen]]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from flwr_cardio.data.study import Cuff, Masks, Study
 from flwr_cardio.imaging.function import CardiacFunction
 from flwr_cardio.imaging.measures import Floats
+from flwr_cardio.imaging.quality.problems import Problem, misleads
 from flwr_cardio.imaging.segments import Anatomy, find_anatomy
 from flwr_cardio.uncertainty.referral import Verdict
 
@@ -67,7 +68,7 @@ class CaseReport:
     heart: OutlinedHeart | None
     """None if none could be outlined."""
     explanations: Explanations | None
-    """None for an unfamiliar study, and without the network's weights."""
+    """None without a diagnosis, and without the network's weights."""
     model: Mapping[str, str]
     """Facts about it."""
     phantom_model: bool = False
@@ -77,3 +78,10 @@ class CaseReport:
     identifier: str | None = None
     """The study's id. With None, the page names neither it nor any similar patient."""
     cuff: Cuff | None = None
+    problems: Sequence[Problem] = ()
+    origin: str = ""
+    """A digest of the study, in hexadecimal, by which its own page is told from another's."""
+
+    @property
+    def has_diagnosis(self) -> bool:
+        return not (self.verdict.uncertainty.unfamiliar or misleads(self.problems))

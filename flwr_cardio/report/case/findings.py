@@ -69,7 +69,7 @@ def readings(cycle: Floats, body_surface_m2: float | None = None) -> dict[str, R
             "RV volume index": Reading("RV volume", "ml/m²", rv / body),
             "myocardial mass index": Reading("LV mass", "g/m²", mass / body),
             "LV volume over end-diastolic": Reading("LV ejection fraction", "%", 100 - 100 * lv / lv[0], 0, True),
-            "RV volume over end-diastolic": Reading("RV ejection fraction", "%", 100 - 100 * rv / rv[0], 0, True),
+            "RV volume over end-diastolic": Reading("RV ejection fraction", "%", 100 - 100 * rv / rv.max(), 0, True),
             "RV over LV volume": Reading("RV-to-LV volume ratio", "", rv / lv, 2),
             "mass over LV volume": Reading("LV mass-to-volume ratio", "g/ml", mass / lv, 2),
             "LV diameter": Reading("LV diameter (scaled to body size)", "mm", diameter),
@@ -119,9 +119,8 @@ def factors(heart: OutlinedHeart, explanations: Explanations) -> list[Factor]:
         mine, usual, weights = own[feature], average[feature], by_phase * np.sign(share)
         colours = [scale.colour(value) for value in by_phase]
         sentence = _compare(feature, own, average, weights)
-        listed.append(
-            Factor(mine.name, share, mine.unit, mine.summary, usual.summary, colours, _when(weights), sentence)
-        )
+        when = "" if heart.study.is_pair else _when(weights)
+        listed.append(Factor(mine.name, share, mine.unit, mine.summary, usual.summary, colours, when, sentence))
     return [*listed, Factor("All other measures", float(shares[order[MEASURES_LISTED:]].sum()))]
 
 

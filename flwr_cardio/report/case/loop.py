@@ -8,11 +8,14 @@ from flwr_cardio.report.circulation import estimates_table, loop_chart
 
 INDICES = ("cardiac_output", "lv_stroke_work", "lv_peak_pressure", "lv_edp")
 PARAMETERS = ("lv_max_elastance", "systemic_resistance", "systemic_compliance")
+UNRELIABLE = "The loop rests on the LV's volumes, which quality control found unreliable."
 
 
 def pressure_volume(heart: OutlinedHeart, cuff: Cuff) -> dict[str, object]:
     """A heart that cannot be fitted has only a `failure`."""
     lv, beat_ms = heart.function.lv, heart.study.beat_ms
+    if lv.ejection_fraction is None:
+        return {"failure": "The LV's volumes could not be measured."}
     if not (cuff.heart_rate or beat_ms):
         return {"failure": "Neither the study nor the sheet has a heart rate. Give it as --heart-rate or in a column."}
     try:
@@ -28,5 +31,5 @@ def pressure_volume(heart: OutlinedHeart, cuff: Cuff) -> dict[str, object]:
         "vitals": vitals,
         "chart": loop_chart("Left ventricle", fit.loops["lv"]),
         "table": estimates_table("", shown),
-        "warnings": fit.warnings,
+        "warnings": [*[UNRELIABLE] * ("lv" in heart.function.unreliable), *fit.warnings],
     }

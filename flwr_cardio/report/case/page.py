@@ -13,7 +13,6 @@ from flwr_cardio.report.case.loop import pressure_volume
 from flwr_cardio.report.overlays import OUTLINES
 from flwr_cardio.report.page import render_page
 
-MARK = "<!-- A case report of flwr-cardio, which may replace it. -->"
 ACDC_DIAGNOSES = {
     "DCM": "Dilated cardiomyopathy",
     "HCM": "Hypertrophic cardiomyopathy",
@@ -25,12 +24,16 @@ THICKENING = Scale(0, 100, ("0 or less", "100 or more"))
 THICKNESS = Scale(3, 18, ("3 or less", "18 or more"))
 
 
+def page_mark(origin: str) -> str:
+    return f"<!-- A case report of flwr-cardio, which may replace it with another of study {origin[:16]}. -->"
+
+
 def case_page(report: CaseReport) -> str:
     classes, heart, explanations = list(report.verdict.probabilities), report.heart, report.explanations
     return render_page(
         "case.html",
         synthetic=False,
-        mark=MARK,
+        mark=page_mark(report.origin),
         report=report,
         # In a site's own classes, the same letters may mean something else.
         names=ACDC_DIAGNOSES if set(classes) <= set(ACDC_DIAGNOSES) else {name: name for name in classes},

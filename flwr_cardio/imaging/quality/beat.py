@@ -1,0 +1,88 @@
+"""Whether the frames cover one heartbeat, in order, and at the same moments in every slice."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from flwr_cardio.imaging.measures import Floats
+from flwr_cardio.imaging.quality import problems
+from flwr_cardio.imaging.quality.problems import Problem
+from flwr_cardio.imaging.quality.scene import Scene
+
+# As a share of the beat. A ventricle's own slices contract closer together than this.
+LEAST_LAG = 0.15
+# In correlation: how much better two adjacent slices must agree at such a lag than at none.
+BETTER_AT_LAG = 0.5
+# The power of any faster rhythm in the images, over that of one cycle for the whole cine.
+FASTER_RHYTHM = 0.55
+# The step from the last frame back to the first, as a share of the beat's whole change. Scanners that wait for the
+# next R wave leave out the end of diastole, and reach about a third.
+OPEN_SEAM = 0.38
+# Of the stroke volume: a step between two frames, and a frame that lies beyond both of its neighbours.
+MOST_STEP = 0.6
+MOST_SPIKE = 0.3
+# Of the end-diastolic volume. A weak heart's stroke is so small that a segmenter's noise would pass for a jump.
+LEAST_STROKE = 0.25
+# With fewer frames, a sound beat takes large steps too.
+FRAMES_TO_JUDGE_STEPS = 10
+
+
+def beat_problems(scene: Scene) -> Iterator[Problem]:
+    if not len(scene.middle_slices):
+        return
+    change = heart_change(scene)
+    if gain_at_lag(change) > BETTER_AT_LAG:
+        yield problems.SLICES_OUT_OF_STEP
+    if scene.study.is_pair:
+        if scene.function.end_diastole:
+            yield problems.PHASES_SWAPPED
+        return
+    power = np.square(np.abs(np.fft.rfft(change, axis=0)[1:])).sum(axis=(1, 2))
+    if power[1:].max(initial=0) > FASTER_RHYTHM * power[0]:
+        # Shuffled frames have every rhythm alike.
+        yield problems.SEVERAL_BEATS if power[1:4].sum() > power[4:].sum() else problems.VOLUME_JUMP
+    elif seam(change, scene.lv_volumes) > OPEN_SEAM:
+        yield problems.PARTIAL_BEAT
+    if jump(scene.lv_volumes) > 1:
+        yield problems.VOLUME_JUMP
+
+
+def heart_change(scene: Scene) -> Floats:
+    """(frame, slice, block): how the images depart from their mean within the heart. Each slice has a norm of 1.
+
+    The slices at both ends are left out, since the heart moves through them.
+    """
+    slices, box = scene.middle_slices, scene.box(0)
+    blocks = scene.in_blocks(scene.study.images[:, slices, *box])
+    heart = scene.in_blocks(scene.masks[:, slices, *box].any(axis=0).astype(np.float32))
+    change = ndimage.gaussian_filter((blocks - blocks.mean(axis=0)) * heart, 1, axes=(2, 3))
+    flat = change.reshape(*change.shape[:2], -1).astype(np.float64)
+    return np.asarray(flat / np.linalg.norm(flat, axis=(0, 2), keepdims=True).clip(min=1e-9))
+
+
+def gain_at_lag(change: Floats) -> float:
+    frames, spectra = len(change), np.fft.rfft(change, axis=0)
+    correlations = np.fft.irfft((spectra[:, 1:] * spectra[:, :-1].conj()).sum(axis=2), frames, axis=0)
+    lags = np.minimum(np.arange(frames), frames - np.arange(frames)) / frames
+    return float((correlations[lags >= LEAST_LAG] - correlations[0]).max(initial=0))
+
+
+def seam(change: Floats, volumes: Floats) -> float:
+    """The mean of what the images and the LV's volume say."""
+    flat = change.reshape(len(change), -1)
+    products = flat @ flat.T
+    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
+    return float(distances[0, -1] / (distances.max() or 1) + abs(volumes[0] - volumes[-1]) / _stroke(volumes)) / 2
+
+
+def jump(volumes: Floats) -> float:
+    """The worst step or spike, as a multiple of its limit."""
+    if len(volumes) < FRAMES_TO_JUDGE_STEPS:
+        return 0
+    spikes = volumes - ndimage.median_filter(volumes, 3, mode="wrap")
+    return float(max(abs(np.diff(volumes)).max() / MOST_STEP, abs(spikes).max() / MOST_SPIKE) / _stroke(volumes))
+
+
+def _stroke(volumes: Floats) -> float:
+    return float(max(np.ptp(volumes), LEAST_STROKE * volumes.max()))

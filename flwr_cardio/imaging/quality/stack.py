@@ -1,0 +1,103 @@
+"""Whether the slices cover the heart, once each and in order."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from flwr_cardio.data.study import Structure
+from flwr_cardio.imaging.measures import Floats
+from flwr_cardio.imaging.outlines import MIN_SLICES_OF_WHOLE_HEART
+from flwr_cardio.imaging.quality import problems
+from flwr_cardio.imaging.quality.problems import Problem
+from flwr_cardio.imaging.quality.scene import Scene
+
+# A third of an adult's left ventricle.
+MIN_STACK_MM = 30
+# A slice that stands for this many usual depths borders on a gap.
+GAP_DEPTHS = 1.4
+# Of the usual contrast, for a slice to count as blank.
+BLANK_CONTRAST = 0.05
+# Of the difference between adjacent slices, under which two slices are one.
+SAME_SLICE = 0.1
+# How much of the path through the slices another order must save. Breath-holds of unequal depth account for less.
+BETTER_ORDER_MM = 3.5
+# The last cavity's area over the widest: where the stack ends with it, and where only the contours do.
+OPEN_APEX = 0.42
+BLUNT_APEX = 0.65
+# Of the LV's and the RV's outline, in the slice where most of it runs along the image's edge.
+LV_EDGE_MM = 12
+RV_EDGE_MM = 20
+
+
+def stack_problems(scene: Scene) -> Iterator[Problem]:
+    if scene.study.lost or _has_gap(scene):
+        yield problems.LOST_SLICES
+    if _is_cut(scene):
+        yield problems.CUT_BY_EDGE
+    slices = scene.lv_slices
+    if len(slices) < MIN_SLICES_OF_WHOLE_HEART or scene.depths[slices].sum() < MIN_STACK_MM:
+        yield problems.SHORT_STACK
+        return
+    differences = slice_differences(scene)
+    if differences[np.triu_indices_from(differences, 1)].min() < SAME_SLICE:
+        yield problems.REPEATED_SLICES
+    elif saving_by_reordering(differences) * np.median(scene.depths) > BETTER_ORDER_MM:
+        yield problems.SLICES_OUT_OF_ORDER
+    if _lacks_base(scene):
+        yield problems.MISSING_BASE
+    cavity = scene.areas[Structure.LV][scene.function.end_diastole]
+    if cavity[slices[-1]] / cavity.max() > (OPEN_APEX if slices[-1] == scene.from_base[-1] else BLUNT_APEX):
+        yield problems.MISSING_APEX
+
+
+def _has_gap(scene: Scene) -> bool:
+    slices, contrast = scene.lv_slices, scene.chest.std(axis=1)
+    if not len(slices):
+        return False
+    unoutlined = np.ptp(slices) + 1 > len(slices)
+    spread = scene.depths[slices].max() > GAP_DEPTHS * np.median(scene.depths)
+    in_or_beside = slice(max(0, slices.min() - 1), slices.max() + 2)
+    return bool(unoutlined or spread or contrast[in_or_beside].min() < BLANK_CONTRAST * contrast.max())
+
+
+def _is_cut(scene: Scene) -> bool:
+    """Rows and columns of one value, which pad an image, are outside it."""
+    images, masks = scene.study.images[scene.function.end_diastole], scene.masks[scene.extremes]
+    for axis, pixel_mm in ((-2, scene.study.spacing.column), (-1, scene.study.spacing.row)):
+        shown = np.flatnonzero(np.ptp(images, axis=-3 - axis).any(axis=0))
+        for edge in shown[[0, -1]] if len(shown) else ():
+            line = masks.take(edge, axis)
+            lv, rv = (part.sum(axis=-1).max() for part in (line >= Structure.MYOCARDIUM, line == Structure.RV))
+            if lv * pixel_mm > LV_EDGE_MM or rv * pixel_mm > RV_EDGE_MM:
+                return True
+    return False
+
+
+def slice_differences(scene: Scene) -> Floats:
+    """(slice, slice): one minus the correlation, over its usual value between a slice and the next but different."""
+    chest = np.sqrt(scene.chest - scene.chest.min(axis=1, keepdims=True), dtype=np.float64)
+    chest -= chest.mean(axis=1, keepdims=True)
+    chest /= np.linalg.norm(chest, axis=1, keepdims=True).clip(min=1e-9)
+    differences = (1 - chest @ chest.T).clip(min=0)
+    return np.asarray(differences / max(np.quantile(np.diag(differences, 1), 0.6), 1e-6))
+
+
+def saving_by_reordering(differences: Floats) -> float:
+    """How much shorter the path through the slices gets, at best, by reversing a run or exchanging two slices."""
+    order = np.arange(len(differences))
+    candidates = [np.roll(order, shift) for shift in order]
+    for first, last in combinations(order, 2):
+        turned, exchanged = order.copy(), order.copy()
+        turned[first : last + 1] = order[first : last + 1][::-1]
+        exchanged[[first, last]] = last, first
+        run = order[first : last + 1]
+        moved = (np.r_[order[:first], np.roll(run, shift), order[last + 1 :]] for shift in (1, -1))
+        candidates += [turned, exchanged, *moved]
+    orders = np.array(candidates)
+    lengths = differences[orders[:, :-1], orders[:, 1:]].sum(axis=1)
+    return float(lengths[0] - lengths.min())
+
+
+def _lacks_base(scene: Scene) -> bool:
+    return False
