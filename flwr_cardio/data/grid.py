@@ -104,6 +104,6 @@ def stack_affine(grids: Sequence[Grid], depth_mm: float) -> NDArray[np.float64]:
     return affine
 
 
-def are_parallel(normal: ArrayLike, other: ArrayLike, tolerance: float = PARALLEL) -> bool:
+def are_parallel(normal: NDArray[np.float64], other: NDArray[np.float64], tolerance: float = PARALLEL) -> bool:
     """Whichever way the two unit normals point."""
     return bool(np.linalg.norm(np.cross(normal, other)) <= 2 * tolerance)

@@ -76,12 +76,12 @@ def _search_folder(files: Sequence[File], info: File | None, options: ReadingOpt
     stacks = list(_find_stacks(images, findings))
     by_title = {parse_name(stack.name).title.casefold(): stack for stack in stacks}
     by_stack = {parse_name(stack.name).stack.casefold(): stack for stack in stacks}
-    stray = []
+    stray: list[File] = []
     for file in files:
         name = name_of(file)
         # A file that is named only `mask` or `ED_gt` belongs to the only stack.
-        alone = stacks[0] if len(stacks) == 1 and not name.stack else None
-        stack = by_title.get(name.title.casefold()) or by_stack.get(name.stack.casefold()) or alone
+        only = stacks[0] if len(stacks) == 1 and not name.stack else None
+        stack = by_title.get(name.title.casefold()) or by_stack.get(name.stack.casefold()) or only
         if name.mask:
             (stack.masks if stack else stray).append(file)
 
@@ -122,7 +122,8 @@ def _open_images(files: Sequence[File], findings: Findings) -> tuple[dict[File, 
         if nifti.holds_masks(image):
             findings.set_aside.append(Skipped(str(file), "It holds masks. To use them, give their folder as such."))
         else:
-            images[file] = image
+            # Without its voxels, which for a file in an archive are held in memory.
+            images[file] = type(image)(np.broadcast_to(0, image.shape), image.affine, image.header)
     return images, damaged
 
 

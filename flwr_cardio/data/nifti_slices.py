@@ -75,7 +75,7 @@ class SlicesSource:
             frames = [resample(own[0], grids[index], targets[index]) for own in read_frames(file, geometry.axes)]
             spread_over_beat(frames, clock.places[index] or (), volume[:, index])
 
-        through = [abs(targets[0].normal @ (grid.centre - targets[0].centre)) for grid in targets]
+        through = [abs(float(targets[0].normal @ (grid.centre - targets[0].centre))) for grid in targets]
         depths = slice_depths(through, geometries[0].size[2])
         affine = stack_affine(targets, depths.mm[0])
         row, column = targets[0].pixel_mm.round(4).tolist()

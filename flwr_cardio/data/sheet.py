@@ -5,11 +5,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from flwr_cardio.data.study import Covariates, Cuff
-from flwr_cardio.data.table import BLANKS, read_table
+from flwr_cardio.data.table import BLANKS, Table, blanks_among, read_book
 from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 
@@ -85,35 +85,48 @@ def find_columns(names: Sequence[str]) -> dict[str, str]:
 
 def read_sheet(file: File, warnings: list[str]) -> list[Row]:
     """Paths are relative to the sheet's own folder. Cells that cannot be understood are named in `warnings`."""
-    table = read_table(file, header=is_header)
+    book = read_book(file, header=is_header)
+    warnings += book.warnings
+    rows = [row for table in book.tables for row in _read_rows(table, file.folder, warnings)]
+    spellings = usual_spellings([row.label for row in rows])
+    return [replace(row, label=spellings[row.label]) for row in rows]
+
+
+def _read_rows(sheet: Table, folder: str, warnings: list[str]) -> list[Row]:
+    table = sheet.cells
     columns = find_columns(list(table.columns))
     if not is_header(list(table.columns)):
         raise DataError(
-            f"{file.name} needs a column named `patient` or `path`, and another such as `label`, but its columns are: "
+            f"{sheet.name} needs a column named `patient` or `path`, and another such as `label`, but its columns are: "
             f"{', '.join(table.columns[:10])}. Rename them in its header row."
         )
-    if label := _label_column(table, file.name, warnings):
-        columns["label"] = label
+    if heading := _label_column(table, sheet.name, warnings):
+        columns["label"] = heading
     elif not columns.keys() & {"pressure", "systolic"}:
-        warnings.append(f"{file.name} has no column named `label` or `diagnosis`, so it gives no labels.")
+        warnings.append(f"{sheet.name} has no column named `label` or `diagnosis`, so it gives no labels.")
     records = [dict(zip(columns, row, strict=True)) for row in table[list(columns.values())].to_numpy().tolist()]
-    spellings = usual_spellings([record.get("label", "") for record in records])
-    # Beside `+`, a minus is a grade and not a blank.
-    graded = any(label.startswith("+") for label in spellings)
-    rows = []
+    blanks = blanks_among(record.get("label", "") for record in records)
+    rows, cut = [], []
     for number, record in zip(table.index, records, strict=True):
-        cells = without_blanks(record) | ({"label": "-"} if graded and record["label"] == "-" else {})
-        covariates, doubts = read_covariates(cells, columns, f"row {number} of {file.name}")
+        cells = without_blanks(record)
+        label = record["label"] if record.get("label", "").casefold() not in blanks else ""
+        # The label of a line that stops right after it may have been cut too.
+        if label and (lacking := sheet.cut_short.get(number)) and table.columns[-len(lacking) - 1] == columns["label"]:
+            cut.append((number, label))
+        covariates, doubts = read_covariates(cells, columns, f"row {number} of {sheet.name}")
         warnings += doubts
         path = cells.get("path", "").replace("\\", "/")
         if path and not re.match(r"[A-Za-z]:/", path):
-            path = posixpath.normpath(posixpath.join(file.folder, path))
-        label = spellings[cells["label"]] if "label" in cells else ""
+            path = posixpath.normpath(posixpath.join(folder, path))
         pressure = cells.get("pressure") or "/".join(cells[key] for key in ("systolic", "diastolic") if key in cells)
         cuff = Cuff(pressure, cells.get("heart_rate", "")) if pressure else None
         path = unicodedata.normalize("NFC", path)
-        rows.append(Row(file.name, number, path, cells.get("patient", ""), label, covariates, cuff))
-    return rows
+        rows.append(Row(sheet.name, number, path, cells.get("patient", ""), label, covariates, cuff))
+    whole = {row.label for row in rows if row.number not in sheet.cut_short}
+    # `DC` beside `DCM`. A label that is simply followed by no empty cells is kept.
+    doubtful = {n for n, label in cut if label not in whole and any(other.startswith(label) for other in whole)}
+    warnings += [f"Row {n} of {sheet.name} is cut short, so its label was ignored." for n in sorted(doubtful)]
+    return [replace(row, label="") if row.number in doubtful else row for row in rows]
 
 
 def read_manifest(file: File, warnings: list[str]) -> list[Row] | None:

@@ -157,6 +157,24 @@ def test_a_workbook_is_read_as_it_is_shown(export):
     assert [(case.label, case.covariates.height_cm) for case in cases] == [("1", 170.5), ("0", None), (None, None)]
 
 
+def test_every_sheet_and_row_of_a_workbook_is_used_or_named(export):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes", "on this export"])
+    for year, rows in {"2023": [["007", "DCM"]], "2024": [["B2", "dcm"], ["C3", "NOR"]]}.items():
+        sheet = book.create_sheet(year)
+        for row in (["patient", "label"], *rows):
+            sheet.append(row)
+    book.save(export / "labels.xlsx")
+    cohort = open_cohort(export, ReadingOptions(labels=export / "labels.xlsx"))
+    assert [case.label for case in cohort.cases] == ["DCM", None, "DCM"]
+    assert ["`Sheet`" in cohort.warnings[0], "`2024` that match no study: 3 (C3)" in cohort.warnings[1]] == [True] * 2
+
+
+def test_a_label_that_was_cut_short_is_no_class(export):
+    cases = with_sheet(export, "id,label,age\n007,DCM,50\n7,NOR\nB2,DC").cases
+    assert [case.label for case in cases] == ["DCM", "NOR", None]
+
+
 def test_a_manifest_is_found_and_names_folders_or_files(export):
     file = min((export / "scan2").iterdir()).name
     (export / "manifest.csv").write_text(f"path,patient,label\nscan0/,x,A\n.\\scan1,x,A\nscan2/{file},y,B\ngone,z,B")
