@@ -1,4 +1,4 @@
-"""Segmenting a whole study with a trained U-Net."""
+"""The segmenter that models of version 0.1.0 hold: a U-Net that sees one slice and its motion."""
 
 import hashlib
 from pathlib import Path
@@ -23,7 +23,7 @@ NO_VENTRICLE = "The segmenter finds no left ventricle where the cine moves. Give
 class UnetSegmenter:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
-        self._network = unet.UNet()
+        self._network = unet.UNet(channels=2, widths=(24, 40, 64, 80), first_kernel=6)
         set_weights(self._network, weights)
         self._network.eval().to(best_device())
         weights_digest = hashlib.sha256(safetensors.numpy.save(dict(weights))).hexdigest()

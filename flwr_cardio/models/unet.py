@@ -1,5 +1,6 @@
 """A compact U-Net that labels one short-axis slice."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -7,8 +8,6 @@ from torch import Tensor, nn
 
 from flwr_cardio.data.study import Structure
 
-WIDTHS = (24, 40, 64, 80)
-CHANNELS = 2
 GROUPS = 4
 
 
@@ -19,16 +18,16 @@ class UNet(nn.Module):
     emits 2 x 2 pixels at a time. GroupNorm, unlike BatchNorm, keeps no statistics that differ between hospitals.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, channels: int, widths: Sequence[int], first_kernel: int = 4) -> None:
         super().__init__()
-        steps = list(pairwise(WIDTHS))
-        self.stem = nn.Sequential(_layer(CHANNELS, WIDTHS[0], kernel=6, stride=2), _layer(WIDTHS[0], WIDTHS[0]))
+        steps = list(pairwise(widths))
+        self.stem = nn.Sequential(_layer(channels, widths[0], first_kernel, stride=2), _layer(widths[0], widths[0]))
         self.down = nn.ModuleList(
             nn.Sequential(_layer(fine, coarse, stride=2), _layer(coarse, coarse)) for fine, coarse in steps
         )
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in reversed(steps))
         self.up = nn.ModuleList(_layer(fine, fine) for fine, _ in reversed(steps))
-        self.head = nn.Sequential(nn.Conv2d(WIDTHS[0], 4 * len(Structure), 3, padding=1), nn.PixelShuffle(2))
+        self.head = nn.Sequential(nn.Conv2d(widths[0], 4 * len(Structure), 3, padding=1), nn.PixelShuffle(2))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, slices: Tensor) -> Tensor:

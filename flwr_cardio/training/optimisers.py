@@ -24,7 +24,7 @@ class Muon:
 
     def __init__(self, weights: Sequence[Tensor], learning_rate: float, weight_decay: float) -> None:
         self._momenta = {weight: torch.zeros_like(weight) for weight in weights}
-        self._learning_rate = learning_rate
+        self.learning_rate = learning_rate
         self._weight_decay = weight_decay
 
     @torch.no_grad()
@@ -33,8 +33,8 @@ class Muon:
             if weight.grad is not None:
                 momentum.lerp_(weight.grad, 1 - MOMENTUM)
                 direction = orthogonalise(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
-                length = self._learning_rate * STEP_RMS * math.sqrt(max(direction.shape))
-                weight.mul_(1 - self._learning_rate * self._weight_decay).sub_(
+                length = self.learning_rate * STEP_RMS * math.sqrt(max(direction.shape))
+                weight.mul_(1 - self.learning_rate * self._weight_decay).sub_(
                     direction.reshape_as(weight), alpha=length
                 )
 
@@ -51,15 +51,19 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
+def split_for_muon(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+    """Muon is for the hidden layers' matrices. Biases, gains and the output layer always take AdamW."""
+    parameters = list(model.parameters())
+    hidden = [p for p in parameters if p.ndim > 1][:-1]
+    return hidden, [p for p in parameters if not any(p is weight for weight in hidden)]
+
+
 def build_optimisers(
     model: nn.Module, settings: TrainSettings, learning_rate: float
 ) -> list[Muon | torch.optim.Optimizer]:
-    """Muon is for the hidden layers' matrices. Biases, gains and the output layer always take AdamW."""
-    parameters = list(model.parameters())
     if settings.optimiser == "sgd":
-        return [torch.optim.SGD(parameters, learning_rate)]
-    hidden = [p for p in parameters if p.ndim > 1][:-1] if settings.optimiser == "muon" else []
-    rest = [p for p in parameters if not any(p is weight for weight in hidden)]
+        return [torch.optim.SGD(model.parameters(), learning_rate)]
+    hidden, rest = split_for_muon(model) if settings.optimiser == "muon" else ([], list(model.parameters()))
     return [
         Muon(hidden, learning_rate, settings.weight_decay),
         torch.optim.AdamW(rest, learning_rate, weight_decay=settings.weight_decay, fused=True),

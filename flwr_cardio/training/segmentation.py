@@ -1,31 +1,30 @@
-"""Training the U-Net on whatever frames have reference masks."""
+"""Fine-tuning the built-in segmenter's outliner on whatever frames have reference masks."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import joblib
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from flwr_cardio.data.study import Case, Masks
+from flwr_cardio.data.study import Case, Structure
 from flwr_cardio.errors import DataError
-from flwr_cardio.imaging.crop import OUT_OF_VIEW, crop_heart
 from flwr_cardio.imaging.outlines import outlines_everything, trusted_slices
-from flwr_cardio.models.segmenter import PIXEL_MM
-from flwr_cardio.models.unet import CHANNELS, UNet
-from flwr_cardio.models.weights import set_weights
+from flwr_cardio.models.builtin import BuiltinSegmenter, shipped_weights
+from flwr_cardio.models.builtin.networks import OUTLINER
+from flwr_cardio.models.builtin.views import CHANNELS
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.settings import TrainSettings
-from flwr_cardio.training.augmentation import random_views, vary_contrast
+from flwr_cardio.training.augmentation import random_views, vary_contrast, vary_neighbours
 from flwr_cardio.training.task import Examples, Task, Totals
 
-# Slices are kept larger and finer than the network sees them, so that turning and zooming neither cuts nor blurs.
+# Slices are kept wider and finer than the network sees them, so that turning and zooming neither cuts nor blurs.
 STORED_SIDE = 160
-STORED_PIXEL_MM = 1.25
-TRAINING_SIDE = 80
-VIEW_SHARE = TRAINING_SIDE * PIXEL_MM / (STORED_SIDE * STORED_PIXEL_MM)
+VIEW_SHARE = 0.8
+SHARE_LEVELS = 255
 # Where every frame has a mask, neighbouring frames add little but time.
 MAX_FRAMES = 4
 MONITORED_SLICES = 12
@@ -33,7 +32,7 @@ DICE_SMOOTHING_PIXELS = 10
 
 
 class Segmentation(Task):
-    """An example is a slice: (channel, row, column) inputs and (row, column) labels."""
+    """An example is a slice: its channels as float16, and each structure's share of a pixel as uint8."""
 
     draws_only_from_generator = True
 
@@ -42,31 +41,26 @@ class Segmentation(Task):
         return self.setup.settings.unet
 
     def examples(self, cases: Sequence[Case]) -> Examples:
+        read = partial(_annotated_frames, BuiltinSegmenter())
         with joblib.parallel_config(prefer="threads"):
-            pairs = [pair for frames in map_on_all_cores(_annotated_frames, cases, "Reading masks") for pair in frames]
+            frames = [frame for own in map_on_all_cores(read, cases, "Reading masks") for frame in own]
         square = STORED_SIDE, STORED_SIDE
-        inputs = np.concatenate([np.zeros((0, CHANNELS, *square), np.float16), *(images for images, _ in pairs)])
-        targets = np.concatenate([np.zeros((0, *square), np.uint8), *(labels for _, labels in pairs)])
-        return Examples(torch.from_numpy(inputs), torch.from_numpy(targets))
+        return Examples(
+            torch.cat([torch.zeros(0, CHANNELS, *square).half(), *(frame.inputs for frame in frames)]),
+            torch.cat([torch.zeros(0, len(Structure), *square).byte(), *(frame.targets for frame in frames)]),
+        )
 
     def build_model(self, description: Totals | None) -> nn.Module:
-        model = UNet()
-        if self.setup.init and self.setup.init.unet:
-            set_weights(model, self.setup.init.unet)
-        return model
+        earlier = self.setup.init and self.setup.init.segmenter
+        fine_tuned = earlier.fine_tuned if isinstance(earlier, BuiltinSegmenter) else None
+        return OUTLINER.build(fine_tuned or shipped_weights())
 
     def augment(self, batch: Examples, random: torch.Generator) -> Examples:
         views = _views(batch, random)
-        return Examples(vary_contrast(views.inputs, random), views.targets)
+        return Examples(vary_neighbours(vary_contrast(views.inputs, random), random), views.targets)
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Cross-entropy plus soft Dice. `targets` holds each structure's share of a pixel, and 0 out of view."""
-        log_probabilities: Tensor = model(inputs).contiguous().log_softmax(dim=1)
-        in_view = targets.sum(dim=1, keepdim=True)
-        found, truth = (log_probabilities.exp() * in_view)[:, 1:], targets[:, 1:]
-        overlap, sizes = 2 * (found * truth).sum((0, 2, 3)), (found**2 + truth**2).sum((0, 2, 3))
-        dice = ((overlap + DICE_SMOOTHING_PIXELS) / (sizes + DICE_SMOOTHING_PIXELS)).mean()
-        return 1 - dice - (log_probabilities * targets).sum() / in_view.sum().clamp(min=1)
+        return outline_loss(model(inputs), targets)
 
     @torch.inference_mode()
     def monitor(self, model: nn.Module, unseen: Examples) -> Totals:
@@ -85,14 +79,23 @@ class Segmentation(Task):
         return {}
 
 
+def outline_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy plus soft Dice. `targets` holds each structure's share of a pixel, and 0 out of view."""
+    log_probabilities = logits.contiguous().log_softmax(dim=1)
+    in_view = targets.sum(dim=1, keepdim=True)
+    found, truth = log_probabilities[:, 1:].exp() * in_view, targets[:, 1:]
+    overlap, sizes = 2 * (found * truth).sum((0, 2, 3)), (found**2 + truth**2).sum((0, 2, 3))
+    dice = ((overlap + DICE_SMOOTHING_PIXELS) / (sizes + DICE_SMOOTHING_PIXELS)).mean()
+    return 1 - dice - (log_probabilities * targets).sum() / in_view.sum().clamp(min=1)
+
+
 def _views(batch: Examples, random: torch.Generator) -> Examples:
-    shares = batch.targets[:, None] == torch.arange(OUT_OF_VIEW)[:, None, None]
-    planes = torch.cat([batch.inputs.float(), shares.float()], dim=1)
-    views = random_views(planes, TRAINING_SIDE, VIEW_SHARE, random)
+    planes = torch.cat([batch.inputs.float(), batch.targets / SHARE_LEVELS], dim=1)
+    views = random_views(planes, OUTLINER.side, VIEW_SHARE, random)
     return Examples(views[:, :CHANNELS], views[:, CHANNELS:])
 
 
-def _annotated_frames(case: Case) -> list[tuple[NDArray[np.float16], Masks]]:
+def _annotated_frames(segmenter: BuiltinSegmenter, case: Case) -> list[Examples]:
     """A frame that leaves out a structure would teach that it is background, and is passed over.
 
     So is a study that cannot be used; the diagnosis stage counts those.
@@ -102,11 +105,11 @@ def _annotated_frames(case: Case) -> list[tuple[NDArray[np.float16], Masks]]:
         frames = [frame for frame, mask in sorted(study.masks.items()) if outlines_everything(mask)]
         if not frames:
             return []
-        crop = crop_heart(study, side=STORED_SIDE, pixel_mm=STORED_PIXEL_MM)
+        view = replace(segmenter.view(study).varied(zoom=VIEW_SHARE), side=STORED_SIDE, central=VIEW_SHARE)
     except DataError:
         return []
-    pairs = []
+    examples = []
     for frame in frames[:: math.ceil(len(frames) / MAX_FRAMES)]:
-        slices = trusted_slices(study.masks[frame])
-        pairs.append((crop.channels(frame)[slices].astype(np.float16), crop.reference(study.masks[frame])[slices]))
-    return pairs
+        slices, shares = torch.from_numpy(trusted_slices(study.masks[frame])), view.shares(study.masks[frame])
+        examples.append(Examples(view.channels(frame).half(), (SHARE_LEVELS * shares).round().byte())[slices])
+    return examples

@@ -10,6 +10,7 @@ from flwr_cardio.data.study import Covariates
 
 CLASSES = ("DCM", "HCM", "MINF", "NOR", "RV")
 
+MM3_PER_ML = 1000
 TYPICAL_BODY_SURFACE_M2 = 1.9
 TYPICAL_LV_VOLUME_ML = 145.0
 TYPICAL_LV_LENGTH_MM = 84.0
@@ -17,6 +18,7 @@ TYPICAL_LV_LENGTH_MM = 84.0
 FEMALE_HEART_SCALE = 0.92
 SEPTUM_DEGREES = 180.0
 WEAK_SEPTUM_SHARE_OF_DCM = 0.5
+OVERLOADED_RV_SHARE = 0.14
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,40 @@ def draw_patient(seed: int, index: int) -> PhantomPatient:
         region=_draw_region(label, rng),
         fat_mm=rng.uniform(0.08, 0.2) * body_mass_index,
         seed=draw_seed(rng),
+    )
+
+
+def draw_any_heart(seed: int, index: int) -> PhantomPatient:
+    """A patient whose heart may be of any build, well beyond the five classes. It serves to train a segmenter."""
+    patient = draw_patient(seed, index)
+    rng = Stream.PATIENT.generator(seed, index, 1)
+
+    def factor(deviation: float) -> float:
+        return math.exp(Range(0, deviation).draw(rng))
+
+    def fraction(usual: float) -> float:
+        return float(np.clip(usual + Range(0, 0.09).draw(rng), 0.06, 0.9))
+
+    size = factor(0.07)
+    if rng.random() < OVERLOADED_RV_SHARE:
+        lv_volume_ml = rng.uniform(70, 170)
+        patient = replace(
+            patient,
+            lv_volume_ml=lv_volume_ml,
+            lv_length_mm=TYPICAL_LV_LENGTH_MM * (lv_volume_ml / TYPICAL_LV_VOLUME_ML) ** 0.3,
+            wall_mm=rng.uniform(5, 9),
+            rv_volume_ml=lv_volume_ml * rng.uniform(1.5, 3),
+            rv_ejection_fraction=rng.uniform(0.1, 0.55),
+        )
+    return replace(
+        patient,
+        lv_volume_ml=patient.lv_volume_ml * size**3 * factor(0.12),
+        lv_ejection_fraction=fraction(patient.lv_ejection_fraction),
+        lv_length_mm=patient.lv_length_mm * size * factor(0.05),
+        wall_mm=patient.wall_mm * size * factor(0.2),
+        rv_volume_ml=patient.rv_volume_ml * size**3 * factor(0.2),
+        rv_ejection_fraction=fraction(patient.rv_ejection_fraction),
+        fat_mm=patient.fat_mm * rng.uniform(0, 1.8),
     )
 
 

@@ -2,32 +2,35 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
 import numpy as np
 
-from flwr_cardio.data.phantom.canvas import Field, Plane, texture, window_around
-from flwr_cardio.data.phantom.heart import Build, Section, contraction, cut
+from flwr_cardio.data.phantom.artefacts import add_artefacts
+from flwr_cardio.data.phantom.canvas import Field, Plane
+from flwr_cardio.data.phantom.chest import draw_chest
+from flwr_cardio.data.phantom.heart import contraction, cut
 from flwr_cardio.data.phantom.patient import PhantomPatient
+from flwr_cardio.data.phantom.quirks import Quirks
 from flwr_cardio.data.phantom.scanner import Scanner
 from flwr_cardio.data.phantom.streams import Stream
-from flwr_cardio.data.phantom.tissues import BLUR_MARGIN_MM, Chest, Textures, add_aorta, add_heart, draw_chest
-from flwr_cardio.data.study import Masks, Spacing, Study
+from flwr_cardio.data.phantom.tissues import add_heart
+from flwr_cardio.data.study import Images, Masks, Spacing, Study
 
 # The operator centres the whole heart, so the LV lies to one side.
 LV_OFFSET_MM = 15.0
-MOST_OFF_CENTRE_MM = 8.0
-ROTATION_DEGREES = (-15.0, 45.0)
-BREATH_SHIFT_MM = 1.3
-COARSE_GRAIN_MM = 9.0
-FINE_GRAIN_MM = 1.8
+MOST_OFF_CENTRE_MM = 12.0
+ROTATION_DEGREES = (-45.0, 75.0)
+# Where the first slice lies: above the mitral valve, so that the stack is whole.
+FIRST_SLICE_MM = (-14.0, 2.0)
 
 
 @dataclass(frozen=True)
 class PhantomSource:
-    """Slices run from base to apex."""
+    """Slices run from the atria to beyond the apex."""
 
     patient: PhantomPatient
     scanner: Scanner
@@ -37,60 +40,69 @@ class PhantomSource:
 
     def read(self) -> Study:
         """The cine, with reference masks at end-diastole and end-systole."""
-        patient, scanner = self.patient, self.scanner
-        build, planes = self._position()
         squeeze = self._squeeze()
-        annotated = [int(squeeze.argmin()), int(squeeze.argmax())]
-        texture_rng = Stream.TEXTURE.generator(patient.seed)
-        noise_rng = Stream.NOISE.generator(patient.seed, scanner.seed)
-        shape = (scanner.slices, scanner.rows, scanner.columns)
-        coarse = texture(texture_rng, shape, COARSE_GRAIN_MM / scanner.pixel_mm)
-        fine = texture(texture_rng, shape, FINE_GRAIN_MM / scanner.pixel_mm)
-
-        extremes = [self._cut(build, plane, squeeze[annotated]) for plane in planes]
-        chest = Chest.around(extremes[0], planes[0])
-        images = np.empty((scanner.frames, *shape), np.float32)
-        for index, (plane, extreme) in enumerate(zip(planes, extremes, strict=True)):
-            still = draw_chest(chest, plane, Textures(coarse[index], fine[index]), scanner)
-            frames = np.tile(still, (scanner.frames, 1, 1))
-            add_aorta(frames, chest, plane, squeeze, scanner)
-            # The heart is drawn only where it ever reaches, which halves the work.
-            window = window_around(extreme.outline.max(axis=0) > -1.5 * patient.fat_mm - BLUR_MARGIN_MM)
-            heart = self._cut(build, plane.crop(window), squeeze)
-            patch = frames[:, *window].copy()
-            add_heart(patch, heart, patient.fat_mm, Textures(coarse[index][window], fine[index][window]), scanner)
-            frames[:, *window] = patch
-            images[:, index] = scanner.acquire(frames, noise_rng)
-
-        masks = np.stack([extreme.masks() for extreme in extremes], axis=1)
-        spacing = Spacing(scanner.pixel_mm, scanner.pixel_mm, (scanner.slice_mm,) * scanner.slices)
-        return Study(images, spacing, dict(zip(annotated, masks, strict=True)))
+        images, masks = self.render(squeeze)
+        annotated = {int(frame): masks[frame] for frame in (squeeze.argmin(), squeeze.argmax())}
+        return Study(images, self.spacing, annotated)
 
     def true_masks(self) -> Masks:
         """Masks of every frame, (frame, slice, row, column)."""
-        build, planes = self._position()
-        return np.stack([self._cut(build, plane, self._squeeze()).masks() for plane in planes], axis=1)
+        sections = (cut(self.patient, self.scanner, plane, self._squeeze()) for plane in self._planes())
+        return np.stack([section.masks() for section in sections], axis=1)
+
+    @property
+    def spacing(self) -> Spacing:
+        return Spacing(self.scanner.pixel_mm, self.scanner.pixel_mm, (self.scanner.slice_mm,) * self.scanner.slices)
+
+    def render(self, squeeze: Field) -> tuple[Images, Masks]:
+        """A frame and its masks for each share of the stroke volume in `squeeze`."""
+        patient, scanner = self.patient, self.scanner
+        noise_rng = Stream.NOISE.generator(patient.seed, scanner.seed)
+        images, masks = [], []
+        for plane in self._planes():
+            heart = cut(patient, scanner, plane, squeeze)
+            frames = draw_chest(heart, plane, scanner, self._quirks(Stream.CHEST))
+            add_heart(frames, heart, patient, scanner, self._quirks(Stream.TISSUES))
+            add_artefacts(frames, plane, heart.squeeze, self._quirks(Stream.ARTEFACTS))
+            images.append(scanner.acquire(frames, noise_rng))
+            masks.append(heart.masks())
+        return np.stack(images, axis=1, dtype=np.float32), np.stack(masks, axis=1)
 
     def _squeeze(self) -> Field:
         return np.roll(contraction(self.scanner.frames, self.patient.systole), self.scanner.end_diastole)
 
-    def _cut(self, build: Build, plane: Plane, squeeze: Field) -> Section:
-        return cut(self.patient, build, plane, squeeze, self.scanner.pixel_mm)
+    def _quirks(self, stream: Stream) -> Quirks:
+        return Quirks(stream, self.patient.seed, variety=self.scanner.variety)
 
-    def _position(self) -> tuple[Build, list[Plane]]:
+    def _planes(self) -> Iterator[Plane]:
         """Lay the patient in the scanner. Each slice takes a breath-hold of its own, and no two are equally deep."""
-        rng = Stream.POSITIONING.generator(self.patient.seed)
-        build = Build.draw(rng)
-        rotation = math.radians(rng.uniform(*ROTATION_DEGREES))
-        cos, sin = math.cos(rotation), math.sin(rotation)
-        centre = rng.uniform(-MOST_OFF_CENTRE_MM, MOST_OFF_CENTRE_MM, 2) + np.array([LV_OFFSET_MM, 0])
-        axes = rng.normal(centre, BREATH_SHIFT_MM, (self.scanner.slices, 2)).astype(np.float32)
+        quirks, breaths = self._quirks(Stream.POSITIONING), Stream.BREATHING.generator(self.patient.seed)
         right, down = self.scanner.pixel_centres()
-        lateral, inferior = right * cos + down * sin, down * cos - right * sin
-        return build, [
-            Plane(lateral - axis[0], inferior - axis[1], (index + 0.5) * self.scanner.slice_mm).warp(rng)
-            for index, axis in enumerate(axes)
-        ]
+        lateral, inferior = Plane(right, down, 0).facing(quirks.between(*ROTATION_DEGREES))
+        off_centre = [quirks.between(-MOST_OFF_CENTRE_MM, MOST_OFF_CENTRE_MM) for _ in range(2)]
+        lean = [quirks.between(-0.13, 0.13) for _ in range(2)]
+        first_mm = quirks.between(*FIRST_SLICE_MM) - quirks.rarely(0.3, 15)
+        breath_mm = quirks.between(0.2, 1.6) + quirks.rarely(0.2, 3)
+        for index in range(self.scanner.slices):
+            across, down_mm, through = breaths.normal(0, breath_mm, 3).tolist()
+            from_base_mm = first_mm + index * self.scanner.slice_mm + 0.4 * through
+            plane = Plane(
+                lateral - (LV_OFFSET_MM + off_centre[0] + lean[0] * (from_base_mm - 40) + across),
+                inferior - (off_centre[1] + lean[1] * (from_base_mm - 40) + down_mm),
+                from_base_mm,
+            )
+            yield _warp(plane, Quirks(Stream.POSITIONING, self.patient.seed, 1, variety=self.scanner.variety))
+
+
+def _warp(plane: Plane, quirks: Quirks) -> Plane:
+    """Bend the anatomy so that nothing is a perfect circle. Two shears do it, since they preserve areas."""
+
+    def shear(across: Field) -> Field:
+        phase = math.radians(quirks.direction()) + quirks.between(-0.05, 0.05) * plane.from_base_mm
+        return np.asarray(quirks.between(0, 1.8) * np.sin(across * quirks.between(0.05, 0.13) + phase))
+
+    lateral = plane.lateral + shear(plane.inferior)
+    return Plane(lateral, plane.inferior + shear(lateral), plane.from_base_mm)
 
 
 @cache

@@ -10,8 +10,13 @@ class Stream(IntEnum):
     PATIENT = auto()
     SCANNER = auto()
     POSITIONING = auto()
-    TEXTURE = auto()
+    BREATHING = auto()
     NOISE = auto()
+    LEFT_HEART = auto()
+    RIGHT_HEART = auto()
+    CHEST = auto()
+    TISSUES = auto()
+    ARTEFACTS = auto()
 
     def generator(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([int(self), *keys])
