@@ -8,6 +8,9 @@ from flwr_cardio.imaging.measures import measure
 from flwr_cardio.imaging.outlines import outlines_whole_heart, trusted_slices
 from flwr_cardio.imaging.segmenters import Segmenter, run_segmenter
 
+# Of the segmenter's LV. A correction removes a slice or two of atrium; leaving out more means that work stopped there.
+MOST_REMOVED = 0.3
+
 
 def measure_corrected(study: Study, segmenter: Segmenter) -> tuple[Masks, NDArray[np.float64]]:
     """The masks and their (frame, measure) curves, with the study's own masks in place of the segmenter's.
@@ -25,11 +28,17 @@ def measure_corrected(study: Study, segmenter: Segmenter) -> tuple[Masks, NDArra
         return masks, curves
     merged = masks.copy()
     for frame in corrected:
-        slices = trusted_slices(study.masks[frame])
+        slices = _corrected_slices(masks[frame], study.masks[frame])
         merged[frame, slices] = _overlay(masks[frame, slices], study.masks[frame][slices])
     changes = (measure(merged, study.spacing) - curves)[corrected]
     shifts = np.column_stack([np.interp(np.arange(frames), corrected, change, period=frames) for change in changes.T])
     return merged, np.asarray((curves + shifts).clip(min=0))
+
+
+def _corrected_slices(found: Masks, given: Masks) -> NDArray[np.bool_]:
+    """Slices left empty beside the outlined ones are corrections too, unless they hold much of the heart."""
+    outlined, cavity = np.asarray(given.any(axis=(1, 2))), np.count_nonzero(found == Structure.LV, axis=(1, 2))
+    return outlined if cavity[~outlined].sum() > MOST_REMOVED * cavity.sum() else trusted_slices(given)
 
 
 def _overlay(found: Masks, given: Masks) -> Masks:

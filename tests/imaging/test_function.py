@@ -7,6 +7,7 @@ from flwr_cardio.data.study import Spacing, Study
 from flwr_cardio.imaging.agreement import compare_with_reference
 from flwr_cardio.imaging.components import keep_one_heart
 from flwr_cardio.imaging.corrections import measure_corrected
+from flwr_cardio.imaging.cycle import resample_cycle
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.measures import MEASURES, measure
 
@@ -71,6 +72,31 @@ def test_one_outlined_slice_says_nothing_of_the_others():
     curves = measure(truth, study.spacing)
     np.testing.assert_allclose(measure_corrected(study, lambda _: truth)[1], curves)
     np.testing.assert_equal(compare_with_reference(study, truth, curves), [1, 1, 1, np.nan])
+
+
+@pytest.mark.parametrize(("outlined", "measured"), [(3, 9), (8, 8)])
+def test_a_few_corrected_slices_keep_the_rest_but_an_erased_end_stays_erased(outlined, measured):
+    truth = cylinders(12, 9)
+    study = study_of(truth * (np.arange(9) < outlined)[:, None, None], [0, 6])
+    assert measure_corrected(study, lambda _: truth)[1][0, 0] == pytest.approx(np.pi * 2.5**2 * measured, rel=0.01)
+
+
+def test_the_rv_is_measured_at_its_own_extremes():
+    curves = np.zeros((20, len(MEASURES)))
+    beat = 2 * np.pi * np.arange(20) / 20
+    curves[:, 0], curves[:, 1] = 100 + 40 * np.cos(beat), np.roll(120 + 30 * np.cos(beat), 3)
+    rv = cardiac_function(curves).rv
+    assert (rv.end_diastole, rv.end_systole) == (3, 13)
+    assert (rv.edv_ml, rv.esv_ml, rv.ejection_fraction) == pytest.approx((150, 90, 40))
+
+
+def test_a_pair_follows_a_typical_curve_through_its_two_phases():
+    cycle = resample_cycle([[150.0], [60.0]], 0, 1, phases=20)[:, 0]
+    assert cycle[[0, 10]].tolist() == [150, 60]
+    assert (np.diff(cycle[:11]) < 0).all()
+    assert (np.diff(cycle[10:]) > 0).all()
+    # Most of the filling comes early.
+    assert cycle[15] > 105
 
 
 def test_a_corrected_frame_near_an_extreme_stands_for_it():
