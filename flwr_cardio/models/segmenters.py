@@ -1,12 +1,13 @@
 """Segmenters by name."""
 
 from flwr_cardio.imaging.segmenters import AdaptiveKMeans, OwnContours, Segmenter
+from flwr_cardio.models.builtin import BuiltinSegmenter
 from flwr_cardio.models.segmenter import UnetSegmenter
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.plugins import look_up
 from flwr_cardio.settings import ImagingSettings
 
-DEFAULT = "kmeans"
+DEFAULT = "builtin"
 FIRST_UNET = "unet-0.1"
 """The network of version 0.1.0, which only its models have."""
 NETWORKS = ("builtin", "unet", FIRST_UNET)
@@ -24,8 +25,6 @@ def build_segmenter(name: str, imaging: ImagingSettings, weights: Weights | None
     if name == FIRST_UNET and weights:
         return UnetSegmenter(weights)
     if name in ("builtin", "unet"):
-        from flwr_cardio.models.builtin import BuiltinSegmenter
-
         return BuiltinSegmenter(weights)
     if name == "kmeans":
         return AdaptiveKMeans(imaging.equalise)

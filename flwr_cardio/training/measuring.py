@@ -8,6 +8,7 @@ from flwr_cardio.data.study import Case
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
 from flwr_cardio.imaging.quality.problems import misleads
+from flwr_cardio.models.builtin import shipped_weights
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.models.segmenters import DEFAULT, build_segmenter
 from flwr_cardio.models.weights import Weights
@@ -31,12 +32,8 @@ def choose_segmenter(settings: Settings, init: TrainedModel | None, fine_tuned: 
         return SegmenterChoice("unet", fine_tuned)
     if init and (asked == "auto" or asked == init.card.segmenter == "unet"):
         return SegmenterChoice(init.card.segmenter, init.segmenter_weights)
-    if asked == "auto":
-        asked = DEFAULT
     if asked in ("auto", "builtin", "unet"):
-        from flwr_cardio.models.builtin import shipped_weights
-
-        return SegmenterChoice("builtin", shipped_weights())
+        return SegmenterChoice(DEFAULT, shipped_weights())
     return SegmenterChoice(asked)
 
 
