@@ -21,7 +21,7 @@ from flwr_cardio.federation.policy import policy_of
 from flwr_cardio.federation.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAMPLES, FINISH, MISSED, TOTALS
 from flwr_cardio.federation.records import to_arrays, to_record
 from flwr_cardio.federation.turnout import Turnout, turnout_of
-from flwr_cardio.federation.update import read_mean, wrap_update
+from flwr_cardio.federation.update import Mean, bare_update, read_mean, wrap_update
 
 if TYPE_CHECKING:
     from flwr_cardio.federation.notebook import Notebook
@@ -33,7 +33,7 @@ class Step:
     site: "Site"
     stage: int
     notebook: "Notebook"
-    means: Mapping[int, Arrays]
+    means: Mapping[int, Mean]
     """Those of the stage's rounds that the message brings."""
 
 
@@ -80,13 +80,19 @@ def train(message: Message, context: Context) -> Message:
     unseen = range(max(1, notebook.last_round(stage)), round_)
     if not step.means.keys() >= set(unseen):
         raise ProtocolError("The server did not send the sums that this site missed.")
-    site.catch_up(stage, round_, [step.means[number] for number in unseen[:-1]], notebook)
-    update = site.train(stage, round_, step.means.get(round_ - 1, {}), notebook)
+    site.catch_up(stage, round_, [step.means[number].model for number in unseen[:-1]], notebook)
+    last = step.means.get(round_ - 1)
+    update = site.train(stage, round_, last.model if last else {}, notebook)
     if not update.examples and turnout is Turnout.SOURCES:
-        raise EmptySiteError("This site has no examples, and would only make a sum seem to hide the other sites.")
+        raise EmptySiteError(EmptySiteError.public)
     state = notebook.server_state(stage, round_)
     assert state is not None
-    model = wrap_update(update.model, state.model, stage=stage, round_=round_, value_range=site.settings.value_range)
+    if last and last.bare:
+        model = bare_update(update.model, stage=stage, round_=round_)
+    else:
+        model = wrap_update(
+            update.model, state.model, stage=stage, round_=round_, value_range=site.settings.value_range
+        )
     reply = _reply(message, update.totals)
     reply.content.update({ARRAYS: to_record(model), "metrics": MetricRecord({EXAMPLES: update.examples})})
     return reply
@@ -126,7 +132,7 @@ def _begin(message: Message, context: Context, step: int) -> Step:
         if mean.round == site.stages[mean.stage].rounds:
             notebook.keep_model(mean.stage, mean.model)
         if mean.stage == stage:
-            means[mean.round] = mean.model
+            means[mean.round] = mean
             if mean.start:
                 notebook.agree_on_start(stage, mean.start)
     return Step(site, stage, notebook, means)

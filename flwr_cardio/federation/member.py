@@ -28,7 +28,7 @@ from flwr_cardio.federation.protocol import (
     disclose,
     enclose,
 )
-from flwr_cardio.federation.records import read_reply, to_record
+from flwr_cardio.federation.records import in_order, read_reply, to_record
 
 # Keys in the site's `context.state`, which Flower keeps at the site.
 MEMORY = "flwr-cardio.memory"
@@ -156,13 +156,8 @@ class Member:
             for name in (UNREAD_TOTALS, *self._names(UNREAD_MODELS)):
                 self._state.pop(name, None)
         started = time.perf_counter()
-        with_model = request.action != "report"
-        contribution = read_reply(reply, request.conventions.weight, with_model=with_model, order=request.order)
+        contribution = self._read(reply, request)
         order = tuple(contribution.model) if request.action == "hold" else ()
-        # The built-in app, whose conventions the plan fixes, knows when a site without examples may take part.
-        must_have_examples = self._policy.identity and not self._policy.conventions
-        if must_have_examples and not contribution.examples and (contribution.model or contribution.metrics):
-            raise EmptySiteError("This site has no examples, and would only make a sum seem to hide the other sites.")
         if request.action == "hold":
             contribution = census_entry(contribution, request.conventions.value_range)
             memory.counted = request.number, tuple(contribution.totals[BOUNDS].tolist())
@@ -172,6 +167,15 @@ class Member:
         crypto_seconds += time.perf_counter() - started
         words = Reply(releases=tuple(releases), checksum=zlib.crc32(upload), crypto_seconds=crypto_seconds, order=order)
         return words, [upload]
+
+    def _read(self, reply: RecordDict, request: Request) -> Contribution:
+        contribution = read_reply(reply, request.conventions.weight, with_model=request.action != "report")
+        # Then the app is ours, which keeps one order, and knows when a site without examples may take part.
+        if self._policy.conventions:
+            return contribution
+        if self._policy.identity and not contribution.examples and (contribution.model or contribution.metrics):
+            raise EmptySiteError(EmptySiteError.public)
+        return in_order(contribution, request.order)
 
     def _accept_key(self, memory: Memory, request: Request) -> SiteKey:
         if request.terms is None or request.grant is None:

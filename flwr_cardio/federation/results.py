@@ -135,6 +135,8 @@ def _privacy_warnings(site: Site, privacy: Mapping[str, Any] | None) -> Iterator
     if privacy:
         origin = "are exact, and of this site's patients alone" if site.approved else "the simulator worked out exactly"
         yield f"The guarantee covers the model, not this report or its scores, which {origin}."
+    if privacy and site.settings.init:
+        yield "Epsilon counts this run alone, and not what the model in `init` had already learnt of its patients."
     if privacy and not privacy["secure"]:
         yield "The noise follows from `seed`, so it hides nothing. Set `dp.secure=true` for a model to be shared."
 

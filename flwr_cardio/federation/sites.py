@@ -35,7 +35,9 @@ def _simulated_sites(run_id: int, run_config: tuple[tuple[str, Any], ...], sites
     from flwr_cardio.privacy.ledger import Ledger
 
     def ledger(index: int) -> Ledger | None:
+        if not dp.ledger:
+            return None
         path = Path(dp.ledger, f"site-{index + 1}.sqlite")
-        return Ledger(path=path, epsilon=dp.budget or dp.epsilon, delta=dp.delta) if dp.ledger else None
+        return Ledger(path=path, epsilon=dp.budget or dp.epsilon, delta=dp.delta, stated=bool(dp.budget))
 
     return [PrivateSite(settings, data, n, sites, ledger=ledger(n), shards=shards) for n, data in enumerate(shards)]

@@ -35,6 +35,8 @@ class Mean:
     model: Arrays
     start: Arrays
     """In round 1, the mean of the sites' initial models, which takes the place of each site's own."""
+    bare: bool
+    """Whether it has neither exponents nor a digest, as in a checkpoint of version 0.1.0."""
 
 
 def wrap_update(model: Arrays, start: Arrays, *, stage: int, round_: int, value_range: float) -> Arrays:
@@ -53,8 +55,12 @@ def wrap_update(model: Arrays, start: Arrays, *, stage: int, round_: int, value_
     return {**scaled, PLACE: np.array([stage, round_]), EXPONENTS: powers, DIGEST: _digest(shared)}
 
 
+def bare_update(model: Arrays, *, stage: int, round_: int) -> Arrays:
+    """To follow a bare mean: other sites may have stored their next upload in that form, and can only repeat it."""
+    return {**model, PLACE: np.array([stage, round_])}
+
+
 def read_mean(mean: Arrays) -> Mean:
-    """A checkpoint of version 0.1.0 has neither exponents nor a digest."""
     arrays = dict(mean)
     stage, round_ = arrays.pop(PLACE, np.zeros(2, int)).tolist()
     digest, squares = arrays.pop(DIGEST, np.zeros((2, 1)))
@@ -65,7 +71,7 @@ def read_mean(mean: Arrays) -> Mean:
         name: np.ldexp(arrays[name], power) for name, power in zip(sorted(arrays), powers, strict=False) if power
     }
     start = {name.removeprefix(START): arrays.pop(name) for name in list(arrays) if name.startswith(START)}
-    return Mean(stage, round_, arrays, start)
+    return Mean(stage, round_, arrays, start, bare=PLACE in mean and DIGEST not in mean)
 
 
 def _exponent(start: NDArray[Any], limit: float) -> int:

@@ -30,6 +30,8 @@ class Ledger:
     delta: float
     provisioned: bool = False
     """Whether the budget is always the one given, as a site's policy states it, and the file is never made unasked."""
+    stated: bool = False
+    """Whether the user gave `epsilon` as the budget, and so must be told if the ledger has another."""
     run: str = ""
     """The deployed run whose charges stay open until `settle`."""
 
@@ -41,6 +43,12 @@ class Ledger:
         """Refuse at the start a run that could not finish. Another run may still spend the budget first."""
         with self._transaction() as database:
             self._refuse_overspending(database, planned)
+            (budget,) = database.execute("SELECT epsilon FROM budget").fetchone()
+            if self.stated and budget != self.epsilon:
+                raise BudgetError(
+                    f"`dp.budget={self.epsilon:g}` would have no effect: {self.path} keeps the budget of {budget:g} "
+                    "with which it began. Leave it out."
+                )
 
     def charge(self, mechanism: Mechanism, purpose: str) -> None:
         with self._transaction() as database:

@@ -16,7 +16,7 @@ from flwr_cardio.api.encrypt import decrypt
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.study_keys import read_private_key, read_public_key
-from flwr_cardio.crypto.packing import Layout, unpack
+from flwr_cardio.crypto.packing import Contribution, Layout, pack, unpack
 from flwr_cardio.crypto.summation import Sealed
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.folders import SiteFolder
@@ -26,9 +26,10 @@ from flwr_cardio.deployment.roster import Member
 from flwr_cardio.deployment.runs import SiteRun
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.federation.logbook import Logbook
-from flwr_cardio.federation.member import MEMORY, MODEL, Memory
+from flwr_cardio.federation.member import MEMORY, MODEL, SENT, Memory
 from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.records import to_arrays
+from flwr_cardio.federation.update import bare_update, read_mean
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import fingerprint
 from flwr_cardio.models.folder import Preprocessing
@@ -161,3 +162,11 @@ def test_the_sites_key_opens_the_coordinators_checkpoint():
         assert {name: array.tolist() for name, array in model.items()} == EXPECTED["checkpoint"]
     assert snapshot.course.step == Notebook(state).last_round(0) == 3
     assert Notebook(state).server_state(0, 3).steps == 2
+
+
+def test_a_site_that_was_behind_matches_the_upload_that_another_has_stored():
+    state = SiteRun(STORED / "north/runs", EXPECTED["runs"][-1]).load()
+    mean = read_mean(to_arrays(state[MODEL]))
+    assert mean.bare
+    layout, _ = pack(Contribution(1, bare_update(mean.model, stage=0, round_=3)), 3, None)
+    assert layout.to_bytes() == Sealed.from_bytes(state[SENT]["1"].data).subject

@@ -94,7 +94,10 @@ def test_noise_is_seeded_only_on_synthetic_data_or_when_asked(tmp_path, monkeypa
 
 def test_epsilon_keeps_rising_from_run_to_run_until_the_budget_refuses(private_run, tmp_path):
     settings = private_run.replace({"dp.ledger": str(tmp_path / "ledgers"), "dp.budget": 3.2, "dp.secure": True})
-    first, second = (simulate(settings).metrics["privacy"]["epsilon_all_runs"] for _ in range(2))
+    first = simulate(settings).metrics["privacy"]["epsilon_all_runs"]
+    with pytest.raises(BudgetError, match="would have no effect"):
+        simulate(settings.replace({"dp.budget": 2}))
+    second = simulate(settings).metrics["privacy"]["epsilon_all_runs"]
     assert 1.98 < first < 2.7 < second < 3.2
     with pytest.raises(BudgetError, match=r"over its budget of 3\.2"):
         simulate(settings.replace({"dp.budget": 100}))
