@@ -17,13 +17,13 @@ from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.federation.flower_engine import run_on_flower
 from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.federation.output import prepare_output
-from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import FEATURES
-from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Preprocessor
+from flwr_cardio.imaging.preprocess import warn_of_problems
 from flwr_cardio.models.networks import build_network
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.relevance import refuse_idle
 from flwr_cardio.settings import DEFAULT_SITES, Settings
+from flwr_cardio.training.measuring import preprocessor_for
 from flwr_cardio.training.table import check_settings
 
 OUTPUTS = Path("outputs")
@@ -55,7 +55,7 @@ def simulate(settings: Settings) -> Outcome:
     if settings.engine == "flower":
         run_on_flower(settings)
     else:
-        # Only the U-Net spends long enough outside the GIL to gain from threads.
+        # Only fine-tuning spends long enough outside the GIL to gain from threads.
         threads = joblib.cpu_count() if settings.segmenter == "unet" else 1
         run_locally(server_app.app, LocalGrid(client_app.app, settings.sites, settings.flatten(), threads=threads))
     return Outcome(Path(settings.out), json.loads(Path(settings.out, "metrics.json").read_bytes()))
@@ -71,15 +71,15 @@ def _check_tables(settings: Settings) -> int:
 
 
 def _preprocess(settings: Settings) -> None:
-    """Try every study first, on all cores: unlike a site's, these messages can name files. K-means fills the cache."""
+    """Try every study first, on all cores, which fills the cache. Unlike a site's, these messages can name files."""
     sites = deal_cohort(settings, settings.sites)
     cases = [case for site in sites for case in site.cases]
     warn_of_cohort(Cohort(cases, warnings=[warning for site in sites for warning in site.warnings]))
-    if settings.task == "cine" and (
-        settings.segmenter == "kmeans" or (settings.segmenter == "auto" and not settings.init)
-    ):
-        preprocessor = Preprocessor(AdaptiveKMeans(settings.imaging.equalise), Cache.at(settings.data.cache))
-        failed = [result for result in preprocessor.measure_all(cases) if isinstance(result, Skipped)]
+    each_fold_has_its_own = settings.segmenter == "unet" or (settings.segmenter == "auto" and settings.init)
+    if settings.task == "cine" and not each_fold_has_its_own:
+        results = preprocessor_for(settings).measure_all(cases)
+        warn_of_problems(results)
+        failed = [result for result in results if isinstance(result, Skipped)]
     else:
         failed = [problem for problem in map_on_all_cores(_try_reading, cases, "Reading") if problem]
     skipped = [*(item for site in sites for item in site.skipped), *failed]

@@ -14,8 +14,8 @@ from flwr_cardio.deployment.folders import SiteFolder
 from flwr_cardio.deployment.own_data import own_data, own_paths, own_settings
 from flwr_cardio.deployment.processes import keep_loopback_direct
 from flwr_cardio.errors import CardioError, DataError, DeploymentError
-from flwr_cardio.imaging.cache import Cache
-from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Preprocessor
+from flwr_cardio.imaging.preprocess import Measured, warn_of_problems
+from flwr_cardio.imaging.quality.problems import misleads
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,17 @@ def _data(folder: SiteFolder) -> str:
             raise DataError(f"{path} does not exist. Correct {folder.policy_file}.")
         return f"{path} exists, and only the app can read it"
     settings = own_settings(folder, plan, {}, folder.runs)
-    data, failed = own_data(settings, plan, folder.position(plan)), []
+    data, results = own_data(settings, plan, folder.position(plan)), []
     if not plan.table:
-        preprocessor = Preprocessor(AdaptiveKMeans(settings.imaging.equalise), Cache.at(settings.data.cache))
-        failed = [result for result in preprocessor.measure_all(data.cases) if isinstance(result, Skipped)]
+        from flwr_cardio.training.measuring import preprocessor_for  # torch is slow to import
+
+        results = preprocessor_for(settings).measure_all(data.cases)
+    failed = [result for result in results if isinstance(result, Skipped)]
+    measured = [result for result in results if isinstance(result, Measured)]
     warn_of_cohort(Cohort(() if plan.table else data.cases, warnings=data.warnings))
     warn_of_skipped([*data.skipped, *failed])
+    warn_of_problems(results)
+    misleading = {item.case.id for item in measured if misleads(item.problems)}
     unusable = {item.path for item in failed}
     usable = [case for case in data.cases if case.id not in unusable]
     if not usable:
@@ -109,6 +114,11 @@ def _data(folder: SiteFolder) -> str:
         f"{len(usable)} {data.unit}{classes and f' ({classes})'}, {' + '.join(map(str, tested))} to test on; "
         f"{len(data.skipped) + len(failed)} left out"
     )
-    if not plan.is_private and not all(0 < count < len(usable) for count in tested):
+    if misleading:
+        summary += f"; {len(misleading)} tested but not trained on"
+    if settings.segmenter == "unet":
+        summary += f"; {sum(item.contoured for item in measured)} with contours"
+    trained = {data.folds[case.patient] for case in usable if case.id not in misleading}
+    if not plan.is_private and not all(folds[fold] and trained - {fold} for fold in range(settings.folds)):
         raise DataError(f"{summary}. Each fold needs some to train on and some to test on. Add or mend {data.unit}.")
     return summary

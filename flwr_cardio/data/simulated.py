@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
+from flwr_cardio.data.labels import check_classes
 from flwr_cardio.data.leaks import seal_folds
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.splits import assign_folds, deal_to_sites, hash_folds, hash_sites
@@ -122,5 +123,6 @@ def labelled_cohort(settings: DataSettings) -> Cohort:
             "`data.labels`, or put each class in a folder of its name."
             + "".join(f"\n  {warning}" for warning in cohort.warnings)
         )
+    check_classes(cases)
     unlabelled = [Skipped(c.id, " ".join(["It has no diagnosis.", *c.warnings])) for c in cohort.cases if not c.label]
     return replace(cohort, cases=cases, skipped=[*cohort.skipped, *unlabelled])

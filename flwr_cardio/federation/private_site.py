@@ -68,7 +68,7 @@ class PrivateSite(Site):
         """Whether enough patients have examples to stand out from the noise. Fewer would add only noise."""
         patients = self._prepare(stage, notebook).training.patients
         assert patients is not None
-        mechanism, ones = self._budget.charge_count(stage), np.ones(len(patients.unique()))
+        mechanism, ones = self._budget.charge_count(stage), np.ones(len(set(patients.tolist())))
         with seeded(self.settings.seed, stage, self.index, 1):
             sums, variance = noisy_sums({"": ones}, mechanism, choose_randomness(secure=self.settings.secret_noise))
         enough = bool(sums[""] > COUNT_DEVIATIONS * math.sqrt(variance))

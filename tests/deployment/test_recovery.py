@@ -23,6 +23,7 @@ from flwr_cardio.errors import (
     QuorumError,
     StorageError,
 )
+from flwr_cardio.federation.plan import Stage
 from flwr_cardio.federation.site import Site
 
 
@@ -242,3 +243,31 @@ def test_a_site_restored_from_a_backup_pays_again_for_new_noise(new_study):
         file.write_bytes(content)
     study.resume()
     assert charges(north).count("table, hold-out, round 2") == 2
+
+
+@pytest.mark.parametrize(
+    ("quorum", "sources", "uploaders"),
+    [(4, 3, 4), (4, 2, 0), (3, 3, 3), (3, 2, 0)],
+    ids=["the fourth adds zeros", "too few", "the fourth sits out", "too few for a quorum"],
+)
+def test_an_optional_stage_runs_only_if_enough_sites_have_examples(new_study, monkeypatch, quorum, sources, uploaders):
+    """As for the segmenter, with tables in place of contours. The policies ask for three sites in a sum."""
+
+    def plan_stages(settings):
+        return [Stage("table", "first", 0, 2, optional=True), Stage("table", "hold-out", 0, 2)]
+
+    def without_examples_at_some(own, stage, notebook):
+        work = prepare(own, stage, notebook)
+        return replace(work, training=work.training[:0]) if stage == 0 and own.index >= sources else work
+
+    prepare = Site._prepare
+    monkeypatch.setattr(Site, "_prepare", without_examples_at_some)
+    for module in ("site", "server_app"):
+        monkeypatch.setattr(f"flwr_cardio.federation.{module}.plan_stages", plan_stages)
+    study = new_study(4).agree({"quorum": quorum})
+    record = study.run()
+    assert (len(record.finished_at), bool(study.model(record))) == (4, True)
+    in_round_1 = [
+        any("curve/0/1/Training loss" in sent["arrays"] for sent in study.uploads(name)) for name in study.sites
+    ]
+    assert sum(in_round_1) == uploaders
