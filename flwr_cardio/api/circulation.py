@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from flwr_cardio.anonymize.output import write_report
 from flwr_cardio.physiology.circulation import personalise as fitting
 from flwr_cardio.physiology.circulation.indices import INDICES, Loop, indices, loops
 from flwr_cardio.physiology.circulation.model import simulate
 from flwr_cardio.physiology.circulation.parameters import patients, with_conditions
 from flwr_cardio.report.circulation import personalised_page, simulated_page, values_table
-from flwr_cardio.report.page import write_page
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,11 @@ class Circulation:
 
 
 def circulation(
-    conditions: Sequence[str] = (), parameters: Mapping[str, float] | None = None, *, report: Path | None = None
+    conditions: Sequence[str] = (),
+    parameters: Mapping[str, float] | None = None,
+    *,
+    report: Path | None = None,
+    overwrite: bool = False,
 ) -> Circulation:
     """A healthy adult, changed by the named conditions and then by `parameters`."""
     values = with_conditions(conditions) | dict(parameters or {})
@@ -38,7 +42,7 @@ def circulation(
             "Indices": values_table("Index", result.indices, healthy.indices),
             "Parameters": values_table("Parameter", result.parameters, healthy.parameters),
         }
-        write_page(report, simulated_page(result.loops, healthy.loops, tables))
+        write_report(report, simulated_page(result.loops, healthy.loops, tables), overwrite=overwrite)
     return result
 
 
@@ -49,9 +53,10 @@ def personalise(
     known: Mapping[str, float] | None = None,
     *,
     report: Path | None = None,
+    overwrite: bool = False,
 ) -> fitting.Personalised:
     """`lv` and `rv` are end-diastolic and end-systolic volumes in ml. `known` fixes parameters."""
     fit = fitting.personalise(vitals, lv, rv, known)
     if report is not None:
-        write_page(report, personalised_page(fit, circulation().loops))
+        write_report(report, personalised_page(fit, circulation().loops), overwrite=overwrite)
     return fit

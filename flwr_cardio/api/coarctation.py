@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from flwr_cardio.anonymize.output import write_report
 from flwr_cardio.api.vessels import VALIDATION, along
 from flwr_cardio.physiology.vessels import coarctation as physics
 from flwr_cardio.physiology.vessels.coarctation import Beat, Body, Patient, Stent
 from flwr_cardio.physiology.vessels.lumen import noise_mm, resample, sampling_warnings
 from flwr_cardio.physiology.vessels.profile import read_profile
-from flwr_cardio.report.page import write_page
 
 DIAMETER_ERROR_MM = 0.5
 # A mean gradient that few patients bear without collaterals.
@@ -99,6 +99,7 @@ def coarctation(
     stent_centre_mm: float | None = None,
     unit: str | None = None,
     report: Path | None = None,
+    overwrite: bool = False,
 ) -> CoarctationResult:
     """The stent changes the lumen alone: the heart and both vascular beds stay as they were fitted before it."""
     patient, rows = patient or Patient(), read_profile(path.expanduser(), physics.AORTA, unit)
@@ -126,7 +127,7 @@ def coarctation(
     if report is not None:
         from flwr_cardio.report.vessels import coarctation_page
 
-        write_page(report, coarctation_page(path.name, result, *beats))
+        write_report(report, coarctation_page(path.name, result, *beats), overwrite=overwrite)
     return result
 
 

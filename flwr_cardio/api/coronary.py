@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from flwr_cardio.anonymize.output import write_report
 from flwr_cardio.api.vessels import VALIDATION, along
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.inference.options import Server
@@ -14,7 +15,6 @@ from flwr_cardio.physiology.vessels.artery import CORONARY, Artery, Lesion
 from flwr_cardio.physiology.vessels.coronary import Conditions, Verdict
 from flwr_cardio.physiology.vessels.lumen import noise_mm, resample, sampling_warnings
 from flwr_cardio.physiology.vessels.profile import read_profile
-from flwr_cardio.report.page import write_page
 
 # A surrogate that strays further from the physics has met a shape that it did not learn.
 MOST_DISAGREEMENT = 0.04
@@ -92,6 +92,7 @@ def coronary(
     model: Path | None = None,
     server: Server | None = None,
     report: Path | None = None,
+    overwrite: bool = False,
 ) -> CoronaryResult:
     """A `model` answers for an artery like those it was trained on, and the physics for others.
 
@@ -159,7 +160,7 @@ def coronary(
     if report is not None:
         from flwr_cardio.report.vessels import coronary_page
 
-        write_page(report, coronary_page(path.name, result, result.along))
+        write_report(report, coronary_page(path.name, result, result.along), overwrite=overwrite)
     return result
 
 

@@ -10,7 +10,7 @@ from nibabel.arrayproxy import ArrayProxy
 from flwr_cardio.anonymize.faces.atlas import NOT_A_HEAD, Volume, find_brain
 from flwr_cardio.anonymize.faces.face import Similarity, compare, find_face
 from flwr_cardio.anonymize.faces.views import views
-from flwr_cardio.anonymize.output import check_apart, write
+from flwr_cardio.anonymize.output import check_apart, write_new
 from flwr_cardio.data import nifti
 from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError, OutputError
@@ -26,7 +26,7 @@ class Defaced:
     similarity: Similarity
 
 
-def deface(path: Path, out: Path, *, report: Path | None = None) -> Defaced:
+def deface(path: Path, out: Path, *, report: Path | None = None, overwrite: bool = False) -> Defaced:
     """The copy keeps the grid, the data type and every other voxel, and loses the header's text and extensions."""
     if not (path.is_file() and nifti.SUFFIX.search(path.name)):
         raise DataError(f"{path} is not a .nii or .nii.gz file. Give one head; convert DICOM first, as with dcm2niix.")
@@ -61,9 +61,10 @@ def deface(path: Path, out: Path, *, report: Path | None = None) -> Defaced:
     for name in set(TEXT_FIELDS) & set(copy.header.keys()):
         copy.header[name] = b""
     content = copy.to_bytes()
-    write(out, gzip.compress(content, 3, mtime=0) if out.suffix.casefold() == ".gz" else content)
+    contents = {out: gzip.compress(content, 3, mtime=0) if out.suffix.casefold() == ".gz" else content}
     if report:
         from flwr_cardio.report.defacing import defacing_page
 
-        write(report, defacing_page(result, views(before, fit, before), views(after, fit, before)).encode())
+        contents[report] = defacing_page(result, views(before, fit, before), views(after, fit, before)).encode()
+    write_new(contents, overwrite=overwrite)
     return result

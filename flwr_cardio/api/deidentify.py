@@ -11,15 +11,15 @@ from typing import NamedTuple, TypeVar
 from flwr_cardio.anonymize.dicom.names import Names
 from flwr_cardio.anonymize.dicom.person import Person
 from flwr_cardio.anonymize.dicom.profile import Options as Options
-from flwr_cardio.anonymize.dicom.rewrite import rewrite
-from flwr_cardio.anonymize.output import check_apart, write
+from flwr_cardio.anonymize.dicom.rewrite import NoImageError, rewrite
+from flwr_cardio.anonymize.output import check_apart, check_free, write
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.data.cohort import MANIFEST_NAME, REASONS_SHOWN
 from flwr_cardio.data.dicom.elements import PREAMBLE_BYTES, is_dicom, parse, reading
 from flwr_cardio.data.dicom.header import Exam, read_exam
 from flwr_cardio.data.dicom.people import differ
 from flwr_cardio.data.labels import Sheets
-from flwr_cardio.data.sheet import Row, read_sheet
+from flwr_cardio.data.sheet import Row, read_manifest, read_sheet
 from flwr_cardio.data.study import Skipped
 from flwr_cardio.data.tree import File, group_by, list_files
 from flwr_cardio.errors import DataError, OutputError
@@ -39,6 +39,8 @@ class Deidentified:
     held_back: list[Skipped]
     """By their original paths, so this list stays at the site."""
     warnings: list[str]
+    lost: int
+    """How many of `held_back` are or may be images or contours of a study."""
 
 
 class _Found(NamedTuple):
@@ -54,9 +56,18 @@ class _Job(NamedTuple):
 
 
 def deidentify(
-    path: Path, out: Path, options: Options | None = None, *, labels: Path | None = None, secret: Path | None = None
+    path: Path,
+    out: Path,
+    options: Options | None = None,
+    *,
+    labels: Path | None = None,
+    secret: Path | None = None,
+    overwrite: bool = False,
 ) -> Deidentified:
-    """Each file appears whole or not at all, and the same call completes an interrupted run."""
+    """Each file appears whole or not at all, and the same call completes an interrupted run.
+
+    A labels sheet in `out` that differs from the new one is replaced only with `overwrite`.
+    """
     options, path, out = options or Options(), path.expanduser().resolve(), out.expanduser().resolve()
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a DICOM file, or a folder or zip archive of them.")
@@ -79,26 +90,33 @@ def deidentify(
     names.add_patients(people)
     by_name = group_by(tables, lambda file: MANIFEST_NAME if file.name.casefold() == MANIFEST_NAME else LABELS_NAME)
     _prepare(out, {job.path for job in jobs}, set(by_name))
-    refused = list(chain.from_iterable(map_on_all_cores(partial(_copy, out, key, options), _batches(jobs), "Writing")))
-    held_back += refused
-    if len(refused) == len(jobs):
-        reasons = "".join(f"\n  {item.path}: {item.reason}" for item in held_back[:REASONS_SHOWN])
-        raise DataError(f"{path} holds no DICOM image that can be released. Give the scanner's own export.{reasons}")
-
+    contents = {}
     # A labels sheet may use the names that a manifest gives, so the manifest goes first.
     for name in sorted(by_name, key=lambda name: name != MANIFEST_NAME):
         rows = [row for file in by_name[name] for row in tables[file]]
-        write(out / name, names.sheet(rows, warnings, with_characteristics=options.keep_characteristics))
-    return Deidentified(len(jobs) - len(refused), sorted(by_name), held_back, warnings)
+        contents[out / name] = names.sheet(rows, warnings, with_characteristics=options.keep_characteristics)
+    if not overwrite:
+        check_free(contents)
+    refused = list(chain.from_iterable(map_on_all_cores(partial(_copy, out, key, options), _batches(jobs), "Writing")))
+    lost = sum(item.reason != NOT_DICOM for item in held_back) + sum(needed for _, needed in refused)
+    held_back += [item for item, _ in refused]
+    if len(refused) == len(jobs):
+        reasons = "".join(f"\n  {item.path}: {item.reason}" for item in held_back[:REASONS_SHOWN])
+        raise DataError(f"{path} holds no DICOM image that can be released. Give the scanner's own export.{reasons}")
+    for file, content in contents.items():
+        write(file, content)
+    return Deidentified(len(jobs) - len(refused), sorted(by_name), held_back, warnings, lost)
 
 
 def _read_sheets(files: Sequence[File], labels: Path | None, warnings: list[str]) -> dict[File, list[Row]]:
-    """Manifests and `labels` must be readable. Without `labels`, any other table that gives labels is taken too."""
-    named = [file for file in files if file.name.casefold() == MANIFEST_NAME]
-    named += [File(labels.expanduser().resolve().as_posix())] if labels else []
-    tables = {file: read_sheet(file, warnings) for file in named}
+    """Our manifests and `labels` must be readable. Without `labels`, any other table that gives labels is taken too."""
+    manifests = {file: read_manifest(file, warnings) for file in files if file.name.casefold() == MANIFEST_NAME}
+    tables = {file: rows for file, rows in manifests.items() if rows is not None}
+    if labels:
+        sheet = File(labels.expanduser().resolve().as_posix())
+        tables[sheet] = read_sheet(sheet, warnings)
     for file in () if labels else files:
-        if file not in tables and file.name.casefold().endswith((".csv", ".tsv", ".xlsx")):
+        if file not in manifests and file.name.casefold().endswith((".csv", ".tsv", ".xlsx")):
             with suppress(DataError):
                 if any(row.label for row in read_sheet(file, [])):
                     tables[file] = read_sheet(file, warnings)
@@ -149,13 +167,14 @@ def _files_in(out: Path) -> Iterator[Path]:
     return (entry for entry in ([out] if out.is_file() else out.rglob("*")) if not entry.is_dir())
 
 
-def _copy(out: Path, secret: Secret, options: Options, jobs: Sequence[_Job]) -> list[Skipped]:
+def _copy(out: Path, secret: Secret, options: Options, jobs: Sequence[_Job]) -> list[tuple[Skipped, bool]]:
+    """What was held back, and whether a study may need it."""
     held_back = []
     for file, person, path in jobs:
         try:
             write(out / path, rewrite(file, person, secret, options))
         except DataError as error:
-            held_back.append(Skipped(str(file), str(error)))
+            held_back.append((Skipped(str(file), str(error)), not isinstance(error, NoImageError)))
     return held_back
 
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,10 +12,14 @@ from flwr_cardio.cli.studies import AsJson, print_table
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.progress import log
 
+if TYPE_CHECKING:
+    from flwr_cardio.api.anonymize import Anonymized
+
 SecretFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The site's secret, made if absent. Default: the user's own.")
 ]
 Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report, which stays at the site.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that holds something else.")]
 
 
 def _columns(meaning: str) -> Any:
@@ -38,7 +42,7 @@ def anonymize(
     person: Annotated[list[str] | None, _columns("Say whose row it is. Default: found by their headings.")] = None,
     pseudonymize: Annotated[list[str] | None, _columns("Replace by keyed pseudonyms.")] = None,
     drop: Annotated[list[str] | None, _columns("Leave out.")] = None,
-    keep: Annotated[list[str] | None, _columns("Release although they look like identifiers.")] = None,
+    keep: Annotated[list[str] | None, _columns("Release exactly, although they look like identifiers.")] = None,
     categories: Annotated[list[str] | None, _columns("Quasi-identifiers that are codes, not amounts.")] = None,
     hierarchy: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN=FILE", help="Rows of a value and ever wider names for it.")
@@ -47,6 +51,7 @@ def anonymize(
     keep_order: Annotated[bool, typer.Option("--keep-order", help="Keep the rows' order, which may identify.")] = False,
     secret: SecretFile = None,
     report: Report = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Drop a table's direct identifiers, make it k-anonymous, and measure the risk that remains."""
@@ -69,35 +74,44 @@ def anonymize(
         keep_order=keep_order,
     )
     trees = {name: Path(file).expanduser() for name, file in (text.split("=", 1) for text in hierarchy or ())}
-    result = anonymize(table, out, rules, header=header, hierarchies=trees, secret=secret, report=report)
+    result = anonymize(
+        table, out, rules, header=header, hierarchies=trees, secret=secret, report=report, overwrite=overwrite
+    )
     for name, reason in result.dropped.items():
         log.warning("Dropped `%s`: %s.", name, reason)
     for warning in result.warnings:
         log.warning("%s", warning)
     if as_json:
         print(json.dumps(asdict(result), indent=1))
-        return
-    measures, counted = (
-        result.measures,
-        f"by {', '.join(result.person_columns)}" if result.person_columns else "one a row",
-    )
-    risks = {
+    else:
+        _print_risks(result)
+
+
+def _print_risks(result: "Anonymized") -> None:
+    measures = result.measures
+    counted = f"by {', '.join(result.person_columns)}" if result.person_columns else "one a row"
+    print(f"{result.rows:,} rows of {result.people:,} people ({counted}).")
+    print(f"Generalised, to k = {result.k}: {', '.join(column.name for column in measures.columns)}.")
+    print(f"Released exactly: {', '.join(result.unchanged) or 'nothing'}.")
+    risks = (measures.before, measures.after, measures.quasi_before, measures.quasi_after)
+    shares = {
         "highest": "Highest risk",
         "mean": "Mean risk",
         "unique_share": "Unique",
         "linkage": "Linked by similarity",
     }
-    print(f"{result.rows:,} rows of {result.people:,} people ({counted}). k = {k} bounds the risk by {1 / k:.1%}.")
     print_table(
-        ["", "Before", "After"],
+        ["", "All columns, before", "After", "Generalised ones alone, before", "After"],
         [
-            ["Smallest group", measures.before.smallest_group, measures.after.smallest_group],
-            *([risks[key], *(f"{getattr(r, key):.1%}" for r in (measures.before, measures.after))] for key in risks),
-            ["Mutual information kept", "", f"{measures.information_kept:.1%}"],
-            ["Certainty penalty", "", f"{measures.certainty_penalty:.4f}"],
+            ["Smallest group", *(risk.smallest_group for risk in risks)],
+            *([title, *(f"{getattr(risk, key):.1%}" for risk in risks)] for key, title in shares.items()),
         ],
     )
-    print(f"Released exactly: {', '.join(result.unchanged) or 'nothing'}.")
+    print(f"Mutual information kept: {measures.information_kept:.1%}.")
+    print(f"Certainty penalty: {measures.certainty_penalty:.4f}.")
+    print(f"Counting all that is released, the risk is at most {result.risk_bound:.1%}.")
+    if result.risk_bound > 1 / result.k:
+        print("To lower it, add the exact columns that others may know to `--quasi`, or `--drop` them.")
 
 
 def deidentify(
@@ -111,6 +125,7 @@ def deidentify(
         bool, typer.Option("--keep-characteristics", help="Keep age, sex, height and weight, which training can use.")
     ] = False,
     secret: SecretFile = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Copy DICOM files and their labels without what identifies patients, and list what was held back."""
@@ -118,30 +133,34 @@ def deidentify(
     from flwr_cardio.data.tree import group_by
 
     options = Options(shift_dates=shift_dates, keep_characteristics=keep_characteristics)
-    result = deidentify(path, out, options, labels=labels, secret=secret)
+    result = deidentify(path, out, options, labels=labels, secret=secret, overwrite=overwrite)
     for warning in result.warnings:
         log.warning("%s", warning)
     if not keep_characteristics:
         log.info("Age, sex, height and weight were removed. Training uses them: see `--keep-characteristics`.")
     if as_json:
         print(json.dumps(asdict(result), indent=1))
-        return
-    for reason, items in group_by(result.held_back, lambda item: item.reason).items():
-        print(f"Held back. {reason}", *(item.path for item in items), sep="\n  ")
-    sheets = "".join(f" and {name}" for name in result.sheets)
-    print(f"Wrote {result.written:,} DICOM files{sheets} to {out}. Held back: {len(result.held_back):,}.")
+    else:
+        for reason, items in group_by(result.held_back, lambda item: item.reason).items():
+            print(f"Held back. {reason}", *(item.path for item in items), sep="\n  ")
+        sheets = "".join(f" and {name}" for name in result.sheets)
+        print(f"Wrote {result.written:,} DICOM files{sheets} to {out}. Held back: {len(result.held_back):,}.")
+    if result.lost:
+        log.error("Files held back that a study may need: %d. The copy may be incomplete.", result.lost)
+        raise typer.Exit(3)
 
 
 def deface(
     path: Annotated[Path, typer.Argument(metavar="IN", help="An MRI of a head, as NIfTI.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The .nii or .nii.gz file to write.")],
     report: Report = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Remove the face, eyes included, from a head volume. With --report, draw it before and after."""
     from flwr_cardio.api.deface import deface
 
-    result = deface(path, out, report=report)
+    result = deface(path, out, report=report, overwrite=overwrite)
     if as_json:
         print(json.dumps(asdict(result), indent=1))
         return

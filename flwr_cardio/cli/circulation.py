@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from flwr_cardio.cli.anonymize import Overwrite
 from flwr_cardio.cli.simulate import train_surrogate
 from flwr_cardio.cli.studies import AsJson, print_table
 from flwr_cardio.errors import DataError, SettingsError
@@ -38,13 +39,14 @@ def circulation(
         list[str] | None, typer.Option(metavar="NAME", help=f"One or more of: {', '.join(CONDITIONS)}.")
     ] = None,
     report: Report = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Simulate the heart and circulation of a healthy adult, or with disease."""
     from flwr_cardio.api.circulation import circulation
     from flwr_cardio.report.circulation import values_table
 
-    result = circulation(condition or (), _parse(parameters or ()), report=report)
+    result = circulation(condition or (), _parse(parameters or ()), report=report, overwrite=overwrite)
     if as_json:
         print(json.dumps(asdict(result), indent=1))
     else:
@@ -63,6 +65,7 @@ def personalise(
     rv_edv: Annotated[float | None, typer.Option(metavar="ML", help="The RV's, if measured.")] = None,
     rv_esv: Annotated[float | None, typer.Option(metavar="ML", help="The RV's, if measured.")] = None,
     report: Report = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Fit the circulation to one patient, and say which parameters the measurements cannot identify."""
@@ -73,7 +76,9 @@ def personalise(
     if (rv_edv is None) != (rv_esv is None):
         raise DataError("Only one of the RV's volumes is given. Give both `--rv-edv` and `--rv-esv`, or neither.")
     rv = None if rv_edv is None or rv_esv is None else (rv_edv, rv_esv)
-    fit = personalise(Vitals.parse(pressure, heart_rate), (edv, esv), rv, _parse(parameters or ()), report=report)
+    fit = personalise(
+        Vitals.parse(pressure, heart_rate), (edv, esv), rv, _parse(parameters or ()), report=report, overwrite=overwrite
+    )
     if as_json:
         print(json.dumps(asdict(fit), indent=1))
     else:

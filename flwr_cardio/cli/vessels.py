@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from flwr_cardio.cli.anonymize import Overwrite
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
 from flwr_cardio.cli.simulate import train_surrogate
 from flwr_cardio.cli.studies import AsJson, print_table
@@ -44,6 +45,7 @@ def coronary(
     ca_file: CaFile = None,
     unit: Unit = None,
     report: Report = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """FFR, iFR and the hybrid decision for a coronary artery. Checked against physics only, not against patients."""
@@ -55,7 +57,14 @@ def coronary(
     )
     server = parse_server(server_url, token_file, ca_file)
     result = coronary(
-        profile, Conditions(**given), branches=branches, unit=unit, model=model, server=server, report=report
+        profile,
+        Conditions(**given),
+        branches=branches,
+        unit=unit,
+        model=model,
+        server=server,
+        report=report,
+        overwrite=overwrite,
     )
     if not as_json:
         print(f"FFR {result.ffr:.3f} and iFR {result.ifr:.3f} at the end of the profile, from the {result.source}.")
@@ -79,6 +88,7 @@ def coarctation(
     stent_at: Annotated[float | None, _number("MM", "Its place on the profile. Default: the narrowest point.")] = None,
     unit: Unit = None,
     report: Report = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """The gradient across an aortic coarctation, before and after a virtual stent. Checked against physics only."""
@@ -98,6 +108,7 @@ def coarctation(
         stent_centre_mm=stent_at,
         unit=unit,
         report=report,
+        overwrite=overwrite,
     )
     if not as_json:
         print_table(result.comparison[0], result.comparison[1:])

@@ -26,6 +26,7 @@ from flwr_cardio.models.files import (
     write_model,
 )
 from flwr_cardio.models.weights import get_weights, set_weights
+from flwr_cardio.settings import Privacy
 
 # In standard deviations, so that one mistyped value cannot decide a step.
 INPUT_LIMIT = 6
@@ -52,6 +53,7 @@ class TableCard(BaseModel):
     whitened: bool = False
     margins: dict[str, float] = {}
     """Half of each target's conformal interval, on the scale of `Scale.to_unit`. Absent where there is none."""
+    privacy: Privacy | None = None
     learnt_blanks: tuple[str, ...] = ()
     """The inputs that the model is known to have seen blank. It has no ground for a row that lacks another."""
 

@@ -55,6 +55,7 @@ class TableTask(Task):
             whitened=settings.table.whiten and not self._private,
             layers=settings.table.layers,
             activation=settings.table.activation,
+            privacy=setup.privacy,
         )
 
     @property

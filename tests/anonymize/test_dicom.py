@@ -9,15 +9,18 @@ import pydicom
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 from pydicom import uid
+from pydicom.datadict import DicomDictionary, dictionary_VR, keyword_dict, keyword_for_tag
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.fileset import FileSet
 from pydicom.sr.codedict import codes
+from typer.testing import CliRunner
 
 from benchmarks._exports import cine_datasets, compress_with_gdcm, save
 from benchmarks._markers import plant
 from flwr_cardio.anonymize.dicom.lettering import has_lettering
 from flwr_cardio.api.deidentify import Options, deidentify
 from flwr_cardio.api.simulate import simulate
+from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.study import Covariates
@@ -254,7 +257,7 @@ def test_a_second_run_completes_an_interrupted_one_with_the_same_bytes(source, o
         patch.setattr("os.fsync", interrupt)
         with pytest.raises(KeyboardInterrupt):
             deidentify(source, out)
-    assert len(contents(out)) == 7
+    assert 0 < len(contents(out)) <= 7
     assert contents(out).items() <= contents(tmp_path / "whole").items()
     deidentify(source, out)
     assert contents(out) == contents(tmp_path / "whole")
@@ -316,3 +319,90 @@ def test_hyperkinesia_loses_its_procedures_and_keeps_its_ten_examinations(real_d
     assert studies(out) == originals
     (out / "manifest.csv").unlink()
     assert {frozenset(s[0] for s in own) for own in studies(out)} == {frozenset(s[0] for s in own) for own in originals}
+
+
+@pytest.mark.parametrize("characteristics", [False, True])
+def test_nothing_of_the_patient_the_visit_or_the_request_survives(source, out, characteristics):
+    (dataset,) = cine_datasets(noise(frames=1, slices=1))
+    code = pydicom.Dataset()
+    code.CodeValue, code.CodingSchemeDesignator = "399020009", "SCT"
+    values = {"SQ": [code], "DS": "31.77", "FL": 31.77, "FD": 31.77, "IS": "3177", "US": 3177, "CS": "YES"}
+    planted = [tag for tag in DicomDictionary if tag >> 16 in (0x10, 0x12, 0x32, 0x38, 0x40)]
+    planted += map(keyword_dict.get, ["ProcedureCodeSequence", "BodyPartThickness", "ContrastBolusVolume"])
+    of_the_image = ("RealWorldValue", "MeasurementUnits", "PurposeOfReference", "Deidentification", "PatientIdentity")
+    planted = [
+        tag for tag in planted if dictionary_VR(tag) in values and not keyword_for_tag(tag).startswith(of_the_image)
+    ]
+    for tag in planted:
+        dataset.add_new(tag, dictionary_VR(tag), values[dictionary_VR(tag)])
+    dataset.PatientSize, dataset.PatientWeight = 1.7, 70
+    save([dataset], source)
+    deidentify(source, out, Options(keep_characteristics=characteristics))
+    (copy,) = headers(out)
+    left = {copy[tag].keyword for tag in planted if tag in copy and not copy[tag].is_empty}
+    assert left <= ({"PatientSize", "PatientWeight"} if characteristics else set())
+    assert ("PatientWeight" in left) == characteristics
+
+
+def respell(files, keywords, change):
+    """In the files' bytes, since pydicom writes no invalid number."""
+    for file in files:
+        dataset, content = pydicom.dcmread(file), bytearray(file.read_bytes())
+        for raw in (dataset.get_item(keyword) for keyword in keywords):
+            content[raw.value_tell : raw.value_tell + raw.length] = change(raw.value)
+        file.write_bytes(content)
+
+
+def test_decimal_commas_keep_their_values(source, out, tmp_path):
+    keywords = ["ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "TriggerTime"]
+    files = save(cine_datasets(noise(), ContentTime="101500.25"), source)
+    deidentify(source, tmp_path / "clean")
+    respell(files, [*keywords, "ContentTime"], lambda value: value.replace(b".", b","))
+    assert deidentify(source, out).lost == 0
+    for copy, clean in zip(headers(out), headers(tmp_path / "clean"), strict=True):
+        assert [copy.get(key) for key in (*keywords, "ContentTime")] == [
+            clean.get(key) for key in (*keywords, "ContentTime")
+        ]
+    assert studies(out) == studies(source)
+
+
+@pytest.mark.parametrize("keyword", ["ImagePositionPatient", "PixelSpacing", "TriggerTime"])
+def test_what_a_study_needs_is_never_blanked_with_success(source, out, keyword):
+    files = save(cine_datasets(noise(frames=2, slices=1)), source)
+    respell(files[:1], [keyword], lambda value: b"?" * len(value))
+    result = CliRunner().invoke(app, ["deidentify", str(source), str(out)])
+    assert (result.exit_code, len(headers(out))) == (3, 1)
+    assert f"Its {keyword} cannot be read" in result.stdout
+
+
+def test_a_scan_of_the_head_is_held_back_and_a_mislabelled_cine_is_not(source, out):
+    datasets = cine_datasets(noise(frames=2, slices=1), BodyPartExamined="BRAIN", SeriesDescription="t1")
+    del datasets[0].TriggerTime
+    save(datasets, source)
+    result = deidentify(source, out)
+    assert (result.written, result.lost, ["`deface`" in item.reason for item in result.held_back]) == (1, 0, [True])
+
+
+def test_a_sheet_that_was_edited_in_the_copy_is_not_replaced_unasked(source, out):
+    save(cine_datasets(noise(frames=2, slices=1), "K1"), source)
+    (source / "sheet.csv").write_text("patient,label\nK1,DCM\n")
+    deidentify(source, out)
+    (out / "labels.csv").write_text("corrected")
+    with pytest.raises(OutputError, match="--overwrite"):
+        deidentify(source, out)
+    deidentify(source, out, overwrite=True)
+    assert "DCM" in (out / "labels.csv").read_text()
+
+
+def test_another_tools_manifest_is_held_back(source, out):
+    save(cine_datasets(noise(frames=2, slices=1)), source)
+    (source / "manifest.csv").write_text("Series UID,Subject Name,Study Date,Size\n1.2.3,Li Wu,20200301,12\n")
+    result = deidentify(source, out)
+    assert (result.written, result.sheets, result.lost, len(result.held_back)) == (2, [], 0, 1)
+
+
+def test_lettering_is_found_where_low_values_are_shown_bright(source, out):
+    images = heart()[0][:2, 2:3]
+    images[0, 0] = lettered(images[0, 0], 12, 1000)
+    save(cine_datasets(1000 - images, PhotometricInterpretation="MONOCHROME1"), source)
+    assert [item.reason for item in deidentify(source, out).held_back] == ["Its pixels seem to show text."]

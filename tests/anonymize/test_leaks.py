@@ -46,10 +46,12 @@ def test_one_sentence_or_many_rare_names_drop_a_column_and_measurements_stay():
         "age": random.integers(20, 90, 300),
         "pressure": random.integers(90, 190, 300),
         "volume": random.normal(150, 40, 300).round(2),
+        "valve": random.choice(["MR Severe", "MS Mild"], 300),
         "finding": random.choice(["normal", "heart failure with reduced ejection fraction"], 300),
     }
     telling = {
         "a": ["well"] * 299 + ["seen with her daughter Anna Meier at home"],
+        "c": ["MR severe", "none"] * 149 + ["none", "Mrs Meier"],
         "b": SURNAMES * 22 + [name + ending for name in SURNAMES for ending in ("son", "ez", "ini")],
     }
     done = release(pd.DataFrame(harmless | telling).astype(str), Rules(quasi=["age"], k=5))

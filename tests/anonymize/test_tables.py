@@ -2,6 +2,8 @@ import csv
 import json
 import re
 from collections import defaultdict
+from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -24,7 +26,12 @@ def run(tmp_path):
         pd.DataFrame(columns).to_csv(tmp_path / "in.csv", index=False)
         rules = Rules(quasi=quasi, k=k, **rules)
         result = anonymize(
-            tmp_path / "in.csv", tmp_path / "out.csv", rules, hierarchies=hierarchies, report=tmp_path / "report.html"
+            tmp_path / "in.csv",
+            tmp_path / "out.csv",
+            rules,
+            hierarchies=hierarchies,
+            report=tmp_path / "report.html",
+            overwrite=True,
         )
         with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
             return result, list(csv.DictReader(file))
@@ -208,3 +215,109 @@ def test_the_command(command, tmp_path):
     assert json.loads(done.stdout)["measures"]["after"]["highest"] == 0.5
     assert "Dropped `name`" in done.stderr
     assert (tmp_path / "out.csv").read_text() == 'age,sex\n"[30, 31]",F\n"[30, 31]",F\n"[50, 52]",M\n"[50, 52]",M\n'
+
+
+DATE_FORMS = (
+    "%Y", "%Y.0", "%Y-%m", "%m/%Y", "%Y%m", "%Y%m%d", "%Y%m%d.0", "%d%m%Y", "%y%m%d", "%d%m%y", "%Y%m%dT%H%M",
+    "%Y%m%d%H%M%S", "%d%b%Y", "%b-%y", "%B %Y", "%B", "%d. %B %Y", "%A, %B %d, %Y", "%d.%m.", "%d.%m.%y",
+    "%Y年%m月%d日", "%G-W%V", "MI in %b %Y",
+)  # fmt: skip
+DAY_COUNTS = {
+    "Excel": lambda day: str((day - date(1899, 12, 30)).days),
+    "Excel with a time": lambda day: f"{(day - date(1899, 12, 30)).days},25",
+    "Unix": lambda day: str(86_400 * (day - date(1970, 1, 1)).days),
+    "without its first zero": lambda day: f"{day:%d%m%Y}".lstrip("0"),
+}
+
+
+@settings(max_examples=5)
+@given(
+    st.lists(st.dates(date(1995, 1, 1), date(2026, 1, 1)), min_size=6, max_size=6, unique=True),
+    st.sampled_from(["", "0"]),
+)
+def test_dates_in_any_spelling_are_dropped(days, never):
+    spellings = {form: lambda day, form=form: day.strftime(form) for form in DATE_FORMS} | DAY_COUNTS
+    days = [*days, date(2001, 2, 13), date(2010, 7, 25)]
+    table = pd.DataFrame({f"c{n}": [*map(spell, days), never] * 5 for n, spell in enumerate(spellings.values())})
+    done = release(table.assign(age="50"), Rules(quasi=["age"], k=5))
+    assert [form for n, form in enumerate(spellings) if f"c{n}" in done.table] == []
+
+
+def test_parts_of_dates_and_a_single_date_go_and_measurements_stay():
+    random = np.random.default_rng(0)
+
+    def between(low, high, step=1):
+        return random.integers(low, high, 300) // step * step
+
+    dated = {
+        "birth_month": between(1, 13),
+        "day of death": between(1, 29),
+        "YOB": between(30, 99),
+        "scan_year": between(15, 24),
+        "status": ["alive"] * 299 + ["died 3 May 2021"],
+    }
+    harmless = {
+        "age": between(20, 90),
+        "birth_weight": between(2500, 4500, 10),
+        "cigarettes_per_day": between(0, 30),
+        "follow_up_months": between(0, 60),
+        "death_1_year": between(0, 2),
+        "leucocytes": between(4000, 11_000, 100),
+        "platelets": between(150_000, 400_000, 5000),
+        "proBNP": np.exp(random.normal(7, 1.5, 300)).astype(int) // 50 * 50,
+        "pressure": [f"{a}/{b}" for a, b in zip(between(100, 160, 10), between(60, 100, 10), strict=True)],
+        "creatinine": between(50, 200) / 100,
+    }
+    assert list(release(pd.DataFrame(dated | harmless).astype(str), Rules(quasi=["age"], k=5)).table) == list(harmless)
+
+
+def test_the_risk_counts_every_released_column(run):
+    random = np.random.default_rng(2)
+    columns = {name: random.integers(count, size=300) for name, count in {"age": 60, "ward": 4, "dx": 5}.items()}
+    result, rows = run(columns, ["age"], k=10)
+    crowds = pd.DataFrame(rows).value_counts()
+    after = result.measures.after
+    assert (after.unique_share, after.mean) == pytest.approx(((crowds == 1).sum() / 300, len(crowds) / 300))
+    assert result.measures.quasi_after.highest <= 0.1 < after.linkage <= after.mean < result.risk_bound == 1
+
+
+def test_the_risk_counts_what_pseudonyms_link(run):
+    result, _ = run({"patient": list("AAABCD"), "age": ["3"] * 6}, ["age"], pseudonymize=["patient"])
+    assert (result.measures.after.unique_share, result.measures.quasi_after.highest) == (0.25, 0.25)
+
+
+def test_the_usual_quasi_identifiers_are_generalised_unless_kept(run):
+    columns = {
+        "age": ["30"] * 4,
+        "Height (cm)": ["150", "160", "190", "205"],
+        "ethnicity": list("aaab"),
+        "ef": list("1212"),
+    }
+    result, rows = run(columns, ["age"])
+    assert (result.unchanged, {row["Height (cm)"] for row in rows}) == (["ef"], {"[150, 160]", "[190, 205]"})
+    assert run(columns, ["age"], keep=["ethnicity"])[0].unchanged == ["ethnicity", "ef"]
+
+
+def test_every_sheet_is_released_and_a_copy_never_counts_towards_k(tmp_path):
+    def released(**sheets):
+        with pd.ExcelWriter(tmp_path / "in.xlsx") as book:
+            for name, ages in sheets.items():
+                pd.DataFrame({"age": ages, "ef": 55}).to_excel(book, sheet_name=name, index=False)
+        return anonymize(tmp_path / "in.xlsx", tmp_path / "out.csv", Rules(quasi=["age"], k=2))
+
+    assert released(first=[30, 30, 31], second=[50, 52]).rows == 5
+    with pytest.raises(DataError, match=r"raw, cleaned of .* have equal rows"):
+        released(raw=[30, 50], cleaned=[30, 50])
+
+
+@pytest.mark.parametrize("taken", ["out.csv", "report.html"])
+def test_no_other_file_is_replaced_unasked(tmp_path, taken):
+    (tmp_path / "in.csv").write_text("age,ef\n30,55\n31,55\n")
+    (tmp_path / taken).write_text("mine")
+    run = partial(
+        anonymize, tmp_path / "in.csv", tmp_path / "out.csv", Rules(quasi=["age"], k=2), report=tmp_path / "report.html"
+    )
+    with pytest.raises(OutputError, match="--overwrite"):
+        run()
+    assert ((tmp_path / taken).read_text(), len(list(tmp_path.iterdir()))) == ("mine", 2)
+    assert run(overwrite=True) == run()

@@ -93,3 +93,15 @@ def test_the_table_is_reproduced_through_a_service(tmp_path, capsys, monkeypatch
     resistance = next(line for line in printed.splitlines() if "Systemic resistance" in line).split(" | ")
     assert float(resistance[2]) < float(resistance[3]) / 2
     assert float(printed.partition("plaintext answers: ")[2].split()[0]) < 1e-3
+
+
+def test_one_report_replaces_another_only_when_asked(tmp_path):
+    page = tmp_path / "a.html"
+    for _ in range(2):
+        run(f"circulation --report {page}")
+    healthy = page.read_bytes()
+    with pytest.raises(CardioError, match="--overwrite"):
+        run(f"circulation --condition dilated --report {page}")
+    assert page.read_bytes() == healthy
+    run(f"circulation --condition dilated --report {page} --overwrite")
+    assert page.read_bytes() != healthy

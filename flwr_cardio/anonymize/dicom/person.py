@@ -86,5 +86,5 @@ def _day(text: str) -> date | None:
 
 
 def _time(text: str) -> timedelta | None:
-    match = re.fullmatch(r"([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-6]\d(?:\.\d*)?))?)?", text)
+    match = re.fullmatch(r"([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-6]\d(?:\.\d*)?))?)?", text.replace(",", "."))
     return match and timedelta(hours=int(match[1]), minutes=int(match[2] or 0), seconds=float(match[3] or 0))

@@ -1,8 +1,9 @@
 """A new header, built from an allow-list.
 
-An element that the standard's Table E.1-1 lists is treated as the basic profile says. One that it does not list is kept
-only if it is public and holds numbers, known words, a standard code or a sequence, to whose items all this applies
-again. UIDs are remapped wherever they are. Nothing else is copied, at any depth.
+Only what describes the image is considered: nothing of the patient, the visit, the request or a trial. An element that
+the standard's Table E.1-1 lists is treated as the basic profile says. One that it does not list is kept only if it is
+public and holds numbers, known words, a standard code or a sequence, to whose items all this applies again. UIDs are
+remapped wherever they are. Nothing else is copied, at any depth.
 """
 
 import re
@@ -14,21 +15,23 @@ from functools import cache
 from dicomanonymizer.dicom_anonymization_databases import dicomfields_2026c as table
 from pydicom.datadict import get_entry, keyword_dict
 from pydicom.uid import UID
+from pydicom.valuerep import format_number_as_ds
 
 from flwr_cardio import __version__
 from flwr_cardio.anonymize.dicom.person import OLDEST_AGE, Clock, Person
+from flwr_cardio.anonymize.dicom.scope import NEEDED, describes_the_image
 from flwr_cardio.anonymize.dicom.vocabulary import known_words, sequence_name
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.data.dicom.elements import Elements
 from flwr_cardio.data.dicom.header import DEIDENTIFIER, plain_description, read_exam, temporal_position
 from flwr_cardio.data.dicom.segmentation import structure_named
 from flwr_cardio.data.study import Structure
+from flwr_cardio.errors import DataError
 
 Value = bytes | str | list["Header"]
 Header = dict[int, Value]
 
 DUMMY = "REMOVED"
-FIRST_TAG = 0x00080000
 NUMBER_BYTES = {"US": 2, "SS": 2, "UL": 4, "SL": 4, "FL": 4, "AT": 4, "FD": 8, "UV": 8, "SV": 8}
 WORDED = ("Manufacturer", "ManufacturerModelName", "ImagedNucleus", "RescaleType", "StackID")
 MOMENTS = ("AcquisitionDateTime", "FrameAcquisitionDateTime", "FrameReferenceDateTime")
@@ -115,9 +118,9 @@ class Profile:
             case "binary":
                 size = NUMBER_BYTES[vr[:2]]
                 whole = len(value) == size * int(multiplicity) if multiplicity.isdecimal() else len(value) % size == 0
-                return value if whole else b""
+                return value if whole or not value else _blank(keyword)
             case "decimal":
-                return value if _DECIMALS.fullmatch(value) else b""
+                return value if _DECIMALS.fullmatch(value) else _respelt(elements, keyword, vr)
             case "items":
                 return [self._clean(item) for item in elements.items(tag)]
         text = value.strip(b" \0").decode("latin-1")
@@ -153,6 +156,20 @@ class Profile:
         if known.weight_kg:
             values["PatientWeight"] = f"{known.weight_kg:g}"
         return {"PatientSex": known.sex or "", **values}
+
+
+def _respelt(elements: Elements, keyword: str, vr: str) -> str:
+    """Numbers that break the standard, as with a decimal comma, as the readers understand them."""
+    numbers = elements.numbers(keyword)
+    if not numbers:
+        return _blank(keyword)
+    return "\\".join(f"{number:.0f}" if vr == "IS" else format_number_as_ds(number) for number in numbers)
+
+
+def _blank(keyword: str) -> str:
+    if keyword in NEEDED:
+        raise DataError(f"Its {keyword} cannot be read as numbers, and a study needs it. Export it again.")
+    return ""
 
 
 def encode(header: Header, order: str, *, explicit: bool, signed: bool = False) -> bytes:
@@ -194,9 +211,9 @@ def _actions() -> dict[int, str]:
     by_vr = {"SQ": "items", "UI": "uid", "CS": "terms", "DS": "decimal", "IS": "decimal"}
     by_vr |= dict.fromkeys([*NUMBER_BYTES, "US or SS"], "binary")
     actions = {}
-    for tag in keyword_dict.values():
+    for keyword, tag in keyword_dict.items():
         vr = _entry(tag)[0]
-        if tag < FIRST_TAG or tag in removed or not tag & 0xFFFF:
+        if not describes_the_image(tag, keyword, vr) or tag in removed or not tag & 0xFFFF:
             continue
         if tag in emptied or tag in replaced:
             actions[tag] = "dummy" if tag in replaced and vr in ("LO", "SH", "PN", "CS", "ST", "LT") else "empty"

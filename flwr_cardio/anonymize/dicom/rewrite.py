@@ -12,7 +12,7 @@ from flwr_cardio.anonymize.dicom.person import Person
 from flwr_cardio.anonymize.dicom.profile import Options, Profile, Value, by_keyword, element_head, encode, standard_name
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.data.dicom.elements import PIXEL_DATA, UNDEFINED_LENGTH, Elements, parse, reading
-from flwr_cardio.data.dicom.header import MR_CLASSES, SEGMENTATION_CLASSES, Encoding, read_encoding
+from flwr_cardio.data.dicom.header import MR_CLASSES, SEGMENTATION_CLASSES, Encoding, plain_description, read_encoding
 from flwr_cardio.data.dicom.pixels import DECODERS, stored_frames
 from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
@@ -24,6 +24,12 @@ END_OF_SEQUENCE = b"\xfe\xff\xdd\xe0\0\0\0\0"
 JPEG_NOTES, JPEG_SCAN = {0xFE, *range(0xE0, 0xF0)}, 0xDA
 JPEG_2000_NOTES, JPEG_2000_TILE = {0x64}, 0x90
 SOP_INSTANCE_UID = 0x00080018
+_HEAD_PART = re.compile(r"HEAD|BRAIN|SKULL|FACE|ORBIT|SINUS|JAW|KOPF")
+_HEAD_SERIES = re.compile(r"brain|mp.?rage|flair", re.IGNORECASE)
+
+
+class NoImageError(DataError):
+    """The file is of a kind that is never released, and that no study needs."""
 
 
 def rewrite(file: File, person: Person, secret: Secret, options: Options) -> bytes:
@@ -35,7 +41,7 @@ def rewrite(file: File, person: Person, secret: Secret, options: Options) -> byt
         _check_header(elements, kind)
         encoding, shape = read_encoding(elements, syntax)
         if kind not in SEGMENTATION_CLASSES:
-            _check_pixels(data, encoding, shape)
+            _check_pixels(data, encoding, shape, inverted=elements.text("PhotometricInterpretation") == "MONOCHROME1")
 
         if syntax == uid.DeflatedExplicitVRLittleEndian:
             syntax = uid.ExplicitVRLittleEndian
@@ -71,25 +77,40 @@ def rewrite(file: File, person: Person, secret: Secret, options: Options) -> byt
 
 def _check_header(elements: Elements, kind: str) -> None:
     if kind == uid.MediaStorageDirectoryStorage:
-        raise DataError("It is the export's index, which names the patients. The images need none.")
+        raise NoImageError("It is the export's index, which names the patients. The images need none.")
     if kind not in (*IMAGE_CLASSES, *SEGMENTATION_CLASSES):
         name = standard_name(kind) or "of an unknown kind"
-        raise DataError(f"It may hold a document or burned-in text, being no MR or CT image or segmentation ({name}).")
+        raise NoImageError(
+            f"It may hold a document or burned-in text, being no MR or CT image or segmentation ({name})."
+        )
     if "YES" in (elements.text(key).upper() for key in ("BurnedInAnnotation", "RecognizableVisualFeatures")):
         raise DataError("Its header says that the pixels show text or a recognisable person.")
     grey = elements.text("PhotometricInterpretation") in ("MONOCHROME1", "MONOCHROME2", "")
     captured = elements.text("ConversionType") or re.search("SCREEN|REPORT|PROTOCOL|DOSE", elements.text("ImageType"))
     if captured or not grey or (elements.number("SamplesPerPixel") or 1) > 1:
-        raise DataError("It is a screen capture or a colour picture, which is likely to show text.")
+        raise NoImageError("It is a screen capture or a colour picture, which is likely to show text.")
+    if _is_of_the_head(elements):
+        raise NoImageError("It is a scan of the head, from which a face can be drawn. Convert it, and use `deface`.")
 
 
-def _check_pixels(data: memoryview, encoding: Encoding, shape: tuple[int, int]) -> None:
+def _is_of_the_head(elements: Elements) -> bool:
+    """A cine is not, though it may inherit the body part of the protocol from which it was copied."""
+    gated = elements.number("TriggerTime", "FrameTime", "CardiacRRIntervalSpecified") is not None
+    if gated or "cine" in plain_description(elements):
+        return False
+    return bool(
+        _HEAD_PART.search(elements.text("BodyPartExamined").upper())
+        or _HEAD_SERIES.search(elements.text("SeriesDescription"))
+    )
+
+
+def _check_pixels(data: memoryview, encoding: Encoding, shape: tuple[int, int], *, inverted: bool) -> None:
     spare = max(encoding.bits_allocated - encoding.bits_stored, 0)
     for frame in stored_frames(data, encoding, shape, range(encoding.images)):
         # A negative number may or may not be extended into the spare bits.
         if spare and ((frame >> encoding.bits_stored != 0) & ((frame << spare) >> spare != frame)).any():
             raise DataError("The unused bits of its pixels are not empty, and may hide an overlay.")
-        if has_lettering(frame):
+        if has_lettering(~frame if inverted else frame):
             raise DataError("Its pixels seem to show text.")
 
 

@@ -158,7 +158,7 @@ def read_attribute(cells: "pd.Series[str]", *, categorical: bool = False) -> Att
                 raise DataError(
                     f"`{texts[odd.argmax()]}` in row {cells.index[odd[codes].argmax()]} of `{name}` is not "
                     f"{'a date such as 2024-12-31' if dated else 'a number'}. Correct it, or give "
-                    f"`--categories {name}`."
+                    f"`--quasi {name} --categories {name}`."
                 )
             line, first, ranks = np.unique(places[known], return_index=True, return_inverse=True)
             recoded = np.zeros(len(texts), np.intp)

@@ -17,11 +17,11 @@ TIE = 1e-9
 
 @dataclass(frozen=True)
 class Risk:
-    """Of an attacker who knows a person's quasi-identifiers, and that the person is in the table."""
+    """Of an attacker who knows a person's true values in some columns, and that the person is in the table."""
 
     smallest_group: int
     highest: float
-    """The chance of picking out the most exposed person. Equation 2 bounds it by 1/k."""
+    """The chance of picking out the most exposed person. For the quasi-identifiers, equation 2 bounds it by 1/k."""
     mean: float
     unique_share: float
     linkage: float
@@ -46,6 +46,10 @@ class ColumnMeasures:
 class Measures:
     before: Risk
     after: Risk
+    """Both count every column that is released."""
+    quasi_before: Risk
+    quasi_after: Risk
+    """Both count only the quasi-identifiers."""
     certainty_penalty: float
     information_kept: float
     """The columns' mutual information over their entropy."""
@@ -71,11 +75,14 @@ def measure(release: Release) -> Measures:
     entropy = sum(column.entropy_bits for column in columns)
 
     targets = random.permutation(np.unique(release.people, return_index=True)[1])[:TARGETS]
-    crowds_before, crowds_after = (_crowds(_joint(own), release.people) for own in (exact, shown))
+    rest = _joint([np.zeros_like(release.people), *release.unchanged.values()])
+    before_all, after_all = _risks(release, exact, shown, rest, targets, linked=release.linked)
+    quasi_before, quasi_after = _risks(release, exact, shown, np.zeros_like(rest), targets, linked=False)
     return Measures(
-        # In the original, the most similar records are the exact matches.
-        before=_risk(crowds_before, release.people, float(np.mean(1 / crowds_before[targets]))),
-        after=_risk(crowds_after, release.people, _link(release, targets)),
+        before=before_all,
+        after=after_all,
+        quasi_before=quasi_before,
+        quasi_after=quasi_after,
         certainty_penalty=float(np.mean([column.penalty for column in release.columns])),
         information_kept=sum(column.mutual_information_bits for column in columns) / entropy if entropy else 1.0,
         dependence_kept=has / had if had > TIE else None,
@@ -83,17 +90,37 @@ def measure(release: Release) -> Measures:
     )
 
 
-def _link(release: Release, targets: Codes) -> float:
-    """The attacker picks at random among the people whose released records are most like the target."""
-    sizes = np.bincount(release.groups[np.unique(release.people, return_index=True)[1]])
+def _risks(
+    release: Release, exact: Sequence[Codes], shown: Sequence[Codes], rest: Codes, targets: Codes, *, linked: bool
+) -> tuple[Risk, Risk]:
+    """Before and after. `rest` stands for the other columns that the attacker knows."""
+    people = release.people
+    if linked:
+        # All of a person's rows are seen together, and so is their number.
+        marks = pd.Series(pd.util.hash_array(rest + 1))
+        rest = pd.factorize(marks.groupby(people).transform("sum"))[0]
+    before, after = (_crowds(_joint([*own, rest]), people) for own in (exact, shown))
+    # In the original, the most similar records are the exact matches.
+    matched = float(np.mean(1 / before[targets]))
+    return _risk(before, people, matched), _risk(after, people, _link(release, rest, targets))
+
+
+def _link(release: Release, rest: Codes, targets: Codes) -> float:
+    """Of the people who match the target in `rest`, the attacker picks one whose record is most like the target."""
+    count = int(release.groups.max()) + 1
+    records = np.unique(rest * len(rest) + release.people, return_index=True)[1]
+    # Sorted, so that the groups which hold one value of `rest` lie together.
+    pairs, sizes = np.unique(rest[records] * count + release.groups[records], return_counts=True)
     chances = []
     for row in targets:
         known = [
             (column, code) for column in release.columns if column.attribute.values[code := column.attribute.codes[row]]
         ]
-        similarity = sum((c.attribute.similarity(code, c.cells) for c, code in known), np.zeros(len(sizes)))
-        best = similarity >= similarity.max() - TIE
-        chances.append(best[release.groups[row]] / sizes[best].sum())
+        similarity = sum((c.attribute.similarity(code, c.cells) for c, code in known), np.zeros(count))
+        matching = slice(*pairs.searchsorted([rest[row] * count, (rest[row] + 1) * count]))
+        scores = similarity[pairs[matching] % count]
+        least = scores.max() - TIE
+        chances.append((similarity[release.groups[row]] >= least) / sizes[matching][scores >= least].sum())
     return float(np.mean(chances))
 
 

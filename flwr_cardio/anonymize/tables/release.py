@@ -13,8 +13,8 @@ from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.anonymize.tables.attributes import Attribute, Cells, Codes, read_attribute, under_hierarchy
 from flwr_cardio.anonymize.tables.mondrian import partition
 from flwr_cardio.data.sheet import find_columns
-from flwr_cardio.data.table import BLANKS
-from flwr_cardio.data.tables.identifiers import person_by_content, person_columns, suspect
+from flwr_cardio.data.table import BLANKS, blanks_among
+from flwr_cardio.data.tables.identifiers import QUASI_KINDS, is_demographic, person_by_content, person_columns, suspect
 from flwr_cardio.errors import DataError, SettingsError
 from flwr_cardio.progress import progress
 
@@ -35,7 +35,7 @@ class Rules:
     pseudonymize: Sequence[str] = ()
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
-    """Released although they look like identifiers."""
+    """Released exactly, although they look like identifiers or quasi-identifiers."""
     categories: Sequence[str] = ()
     """Quasi-identifiers that are codes, even if they look like numbers."""
     hierarchies: Mapping[str, pd.DataFrame] = field(default_factory=dict)
@@ -79,8 +79,12 @@ class Generalisation:
 class Release:
     table: pd.DataFrame
     columns: Sequence[Generalisation]
+    unchanged: Mapping[str, Codes]
+    """The columns that are released exactly."""
+    linked: bool
+    """Whether pseudonyms may show which rows are one person's."""
     groups: Codes
-    """For each row of the original, as is `people`."""
+    """For each row of the original, as are `unchanged` and `people`."""
     people: Codes
     person: Sequence[str]
     dropped: Mapping[str, str]
@@ -104,11 +108,12 @@ def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> 
         counted = f", counted by `{', '.join(person)}`" if person else ""
         raise DataError(f"The table has {len(distinct)} people{counted}, so k = {rules.k} cannot be met. Add people.")
     dropped = dict(_to_drop(table, rules, person, len(distinct)))
+    added = _known_to_others(list(table.columns.drop(list(dropped))), rules)
     attributes = [
         under_hierarchy(table[name], rules.hierarchies[name])
         if name in rules.hierarchies
         else read_attribute(table[name], categorical=name in rules.categories)
-        for name in rules.quasi
+        for name in (*rules.quasi, *added)
         if name not in dropped
     ]
     if not attributes:
@@ -130,12 +135,18 @@ def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> 
         names = {value: "" if value.casefold() in BLANKS else secret.pseudonym(value) for value in table[name].unique()}
         # As categories they would sort like the names that they replace.
         released[name] = table[name].astype(str).map(names)
+    exact = [name for name in released.columns if name not in (*rules.quasi, *added, *rules.pseudonymize)]
+    unchanged = {name: np.asarray(table[name].cat.codes, np.intp) for name in exact}
     verify(released, [attribute.name for attribute in attributes], people, rules)
     if not rules.keep_order:
         # The original order may be that of names or of birth dates. This one says nothing that the rows do not.
         released = released.iloc[np.lexsort([pd.factorize(released[name], sort=True)[0] for name in released][::-1])]
     released = released.reset_index(drop=True).astype(object)
-    return Release(released, columns, groups, people, person, dropped, list(_warnings(released, rules, unnamed)))
+    warnings = [
+        f"`{name}` was generalised too, since others may know it. `--keep` releases it exactly." for name in added
+    ]
+    warnings += [f"{unnamed} rows name no person, and were counted as one."] * (unnamed > 1)
+    return Release(released, columns, unchanged, bool(rules.pseudonymize), groups, people, person, dropped, warnings)
 
 
 def verify(released: pd.DataFrame, quasi: Sequence[str], people: Codes, rules: Rules) -> None:
@@ -178,7 +189,8 @@ def _folded(cells: "pd.Series[str]") -> Codes:
     """Codes that ignore case and spacing, with -1 for a blank."""
     codes, values = pd.factorize(cells)
     folded = [" ".join(value.casefold().split()) for value in values.tolist()]
-    return pd.factorize(np.array([None if value in BLANKS else value for value in folded], object))[0][codes]
+    blanks = blanks_among(values.tolist())
+    return pd.factorize(np.array([None if value in blanks else value for value in folded], object))[0][codes]
 
 
 def _to_drop(table: pd.DataFrame, rules: Rules, person: Sequence[str], people: int) -> Iterator[tuple[str, str]]:
@@ -195,9 +207,7 @@ def _to_drop(table: pd.DataFrame, rules: Rules, person: Sequence[str], people: i
             yield name, f"it looks like {found.reason}"
 
 
-def _warnings(released: pd.DataFrame, rules: Rules, unnamed: int) -> Iterator[str]:
-    if unnamed > 1:
-        yield f"{unnamed} rows name no person, and were counted as one."
-    for kind, name in find_columns(list(released.columns)).items():
-        if kind in ("age", "sex", "height_cm", "weight_kg") and name not in (*rules.quasi, *rules.keep):
-            yield f"`{name}` is released exactly, though others may know it. Consider adding it to `--quasi`."
+def _known_to_others(columns: list[str], rules: Rules) -> list[str]:
+    """The usual quasi-identifiers among the columns that have no role."""
+    free = [name for name in columns if name not in (*rules.quasi, *rules.keep, *rules.pseudonymize, rules.sensitive)]
+    return [name for name in free if is_demographic(name) or QUASI_KINDS & find_columns([name]).keys()]

@@ -189,7 +189,7 @@ def _targets(
 def _doubts(cohort: TableCohort) -> Iterator[str]:
     owners = Counter(row for row, _ in {(case.source.fingerprint(), case.patient) for case in cohort.cases})
     if copies := owners.total() - len(owners):
-        yield f"Rows whose inputs repeat another patient's: {copies}. If they are copies, remove them."
+        yield f"Rows whose inputs repeat another patient's: {copies}. Remove any copies, which can raise the scores."
     sides = {(cohort.written_ids[patient], side) for patient, side in cohort.given_folds.items()}
     if shared := len(sides) - len(dict(sides)):
         yield (

@@ -12,6 +12,7 @@ from flwr_cardio.errors import DataError
 SUFFIXES = (".csv", ".tsv", ".data", ".xlsx", ".xls")
 OTHER_SUFFIXES = (".txt", ".tab", ".dat", ".psv", ".xlsm")
 """Such a file is as often a note as a table."""
+HIDDEN = (".", "~", "__MACOSX")
 NAMES_SHOWN = 30
 
 
@@ -50,11 +51,7 @@ def read_hospitals(path: Path, schema: Schema) -> tuple[list[tuple[str, Table]],
 def _files(folder: Path) -> list[Path]:
     """Without hidden files, and the locks that Excel leaves."""
     entries = (entry for entry in sorted(folder.rglob("*")) if entry.is_symlink() or not entry.is_dir())
-    return [
-        file
-        for file in entries
-        if not any(p.startswith((".", "~", "__MACOSX")) for p in file.relative_to(folder).parts)
-    ]
+    return [file for file in entries if not any(part.startswith(HIDDEN) for part in file.relative_to(folder).parts)]
 
 
 def _try_reading(file: Path, schema: Schema) -> Book | str:

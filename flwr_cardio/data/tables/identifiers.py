@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flwr_cardio.data.table import BLANKS
-from flwr_cardio.data.tables.values import DATE
+from flwr_cardio.data.tables.dates import any_date, mostly_dates
 
 
 class Suspicion(NamedTuple):
@@ -39,14 +39,26 @@ HEADINGS = {
     r"\b(notes?|comments?|remarks?|free text)\b"
     r"|\b(befund|anamnese|freitext|bemerkung(en)?|kommentar|commentaires?|observaciones)\b": Suspicion("free text"),
     r"\b(zip|zipcode|post ?code|postal|plz|city|town|county|latitude|longitude)\b": Suspicion("a place", True),
-    r"\b(dob|dod|date|birthday|birthdate|born|geburtsdatum)\b": Suspicion("a date", True),
+    r"\b(dob|dod|yob|dates?|datetime|timestamp|born|birth ?(day|date|year|yr|month|mo|dt)|fecha|дата)\b|datum\b|日期"
+    r"|^(patient )?birth$|\b(geb|geburts(tag|jahr|monat)|geboorte(jaar|maand)|naissance|nacimiento|nascita)\b"
+    r"|^(year|yr|month|day|week) (of )?birth\b": Suspicion("a date", True),
 }
+# Such as `month of death` or `scan_year`, but not `cigarettes per day` or `age year`.
+DATE_PART = re.compile(r"^(year|month|week|day) of\b|^(?!age\b)(?!.*\b(per|a)\b)(.* )?(year|month|jahr|monat|mois)$")
+QUASI_KINDS = frozenset({"age", "sex", "height_cm", "weight_kg"})
+# What an acquaintance may know, beside the age, sex, height and weight.
+DEMOGRAPHIC = re.compile(
+    r"(occupation|profession|job|employer|ethnicity|ethnic group|race|nationality|country( of birth)?|birth ?place"
+    r"|place of birth|marital( status)?|religion|language|alter|geschlecht|beruf|sexe|sexo|edad)|age (at|in) .*"
+)
 CONTENTS = {
     r"\w@[\w-]+\.\w|https?://": Suspicion("e-mail or web addresses"),
     r"(?<![\d.])(\d{3}[- ]\d{2,3}[- ]\d{4}|\(\d{2,5}\) ?\d{3}|\+\d[\d -]{8,}\d)(?![\d.])": Suspicion(
         "telephone or identity numbers"
     ),
     r"\d+ [a-z ]{1,40} (street|st|road|rd|avenue|ave|lane|drive)\b": Suspicion("addresses"),
+    # In capitals, MR and MS are valve lesions.
+    r"\b(?-i:(Mrs?|Miss|Dr|Prof|Herr|Frau|Mme|Sra?)\.? [A-Z][^\W\d])": Suspicion("names"),
 }
 # Best first. A bare `id` may number rows, so it counts only if it repeats.
 PERSON_HEADINGS = (
@@ -80,9 +92,21 @@ def suspect(cells: "pd.Series[str]", people: int) -> Suspicion | None:
     values = [value for value in counts.index.tolist() if value.casefold() not in BLANKS]
     lone = counts.index[counts == 1].tolist()
     # One address among a million cells is enough.
-    worded = "\n".join(value for value in values if len(value) > 5 and not value.replace(".", "").isdecimal())
+    worded = "\n".join(value for value in values if len(value) > 5 and not value.replace(".", "", 1).isdecimal())
     by_content = (found for pattern, found in CONTENTS.items() if re.search(pattern, worded, re.IGNORECASE))
-    return next(by_content, None) or by_heading or _by_variety(values, lone, min(people, int((cells != "").sum())))
+    if found := next(by_content, None) or by_heading:
+        return found
+    by_variety = _by_variety(values, lone, min(people, int((cells != "").sum())))
+    if by_variety and by_variety.reason == "free text":
+        return by_variety
+    # A column of two answers, such as death within a year, is no part of a date.
+    if any_date(worded) or mostly_dates(_sample(values)) or (len(values) > 2 and DATE_PART.search(heading)):
+        return Suspicion("dates", generalisable=True)
+    return by_variety
+
+
+def is_demographic(heading: str) -> bool:
+    return bool(DEMOGRAPHIC.fullmatch(_words(heading)))
 
 
 def person_columns(table: pd.DataFrame) -> list[str]:
@@ -131,13 +155,11 @@ def _alike(table: pd.DataFrame, rows: NDArray[np.intp], others: NDArray[np.intp]
 
 def _by_variety(values: list[str], lone: list[str], people: int) -> Suspicion | None:
     """`lone` are the values that only one row has."""
-    sample = values[:: len(values) // CELLS_SAMPLED + 1]
+    sample = _sample(values)
 
     def mostly(pattern: str | re.Pattern[str]) -> bool:
         return bool(sample) and bool(np.mean([bool(re.fullmatch(pattern, value)) for value in sample]) > 0.5)
 
-    if mostly(DATE):
-        return Suspicion("dates", generalisable=True)
     if mostly(SENTENCE) or any(map(SENTENCE.fullmatch, lone)):
         return Suspicion("free text")
     if len(values) <= max(PERSONAL_SHARE * people, 3) and len(lone) <= max(len(values) / 3, MANY_LONE_VALUES):
@@ -152,6 +174,10 @@ def _by_variety(values: list[str], lone: list[str], people: int) -> Suspicion | 
     if mostly(r"(?s).*([^\W\d_]{2}|^[^\W\d_]\W?\d{3}).*") and not mostly(r"[<>]?[\d.,]+ ?[a-zA-Z/%]{1,6}"):
         return Suspicion("text that few people share", generalisable=not mostly(r"\D+[ ,^]\D+"))
     return None
+
+
+def _sample(values: list[str]) -> list[str]:
+    return values[:: len(values) // CELLS_SAMPLED + 1]
 
 
 def _serial(values: list[str]) -> bool:

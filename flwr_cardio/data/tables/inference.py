@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.sheet import find_columns
 from flwr_cardio.data.table import BLANKS, DASHES, blanks_among
-from flwr_cardio.data.tables.identifiers import MAX_ROWS_A_PERSON, person_columns, suspect
+from flwr_cardio.data.tables.identifiers import MAX_ROWS_A_PERSON, QUASI_KINDS, person_columns, suspect
 from flwr_cardio.data.tables.rows import as_codes, as_numbers, is_blank
 from flwr_cardio.data.tables.schema import LABEL_HEADINGS, MAX_CATEGORIES, Column, Scale, Schema, fold
 from flwr_cardio.errors import DataError, SettingsError
 
-QUASI_KINDS = ("age", "sex", "height_cm", "weight_kg")
 SITE_HEADING = re.compile(r"(site|hospital|cent(er|re)|clinic|institution) ?(id|no|nr|number|code)?")
 SPLIT_WORDS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
 MAX_CLASSES = 20
@@ -107,8 +106,8 @@ def _inferred_classes(cells: "pd.Series[str]") -> tuple[str, ...]:
         doubtful = cells[is_blank(cells, (DASHES | {"na"}) - folded)]
         if len(doubtful) > UNLABELLED_SHARE * len(cells):
             raise DataError(
-                f"`{doubtful.iloc[0]}` in {len(doubtful)} rows of `{cells.name}` may be a class, or mean that it is not "
-                "known. Empty those cells, or list the `classes` in a `table.schema`."
+                f"`{doubtful.iloc[0]}` in {len(doubtful)} rows of `{cells.name}` may be a class, or mean that it is "
+                "not known. Empty those cells, or list the `classes` in a `table.schema`."
             )
     return classes
 

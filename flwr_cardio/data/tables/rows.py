@@ -52,7 +52,7 @@ def read_rows(path: Path, schema: Schema) -> Book:
         if not bare.unread and pd.to_numeric(top.iloc[0], errors="coerce").notna().mean() > 0.5:
             raise DataError(f"{path.name} has no header row. Add one, or train with the names in `table.columns`.")
     book = read_book(path, header=is_header)
-    tables = [renamed(table, [known.get(fold(name), name) for name in table.cells]) for table in book.tables]
+    tables = [renamed(table, [known.get(fold(name), name) for name in table.cells.columns]) for table in book.tables]
     return replace(book, tables=tables)
 
 
