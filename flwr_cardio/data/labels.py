@@ -108,12 +108,17 @@ class Sheets:
         return [row for other in spellings for row in self._by_patient[other]]
 
 
+def biobank_participant(name: str) -> str:
+    """The number that starts the name of a UK Biobank archive or of its folder; empty for any other name."""
+    return match[1] if (match := _BIOBANK_ARCHIVE.fullmatch(name)) else ""
+
+
 def _names_of(item: Found, folders: Sequence[str], known: set[str]) -> list[str]:
     """A sheet may know a study by its patient, by its id, or by one of the `folders` that hold this patient alone."""
     aliases = [item.case.id, item.case.id.removesuffix("_4d"), *item.aliases]
     for name in (folder.rpartition("/")[2] for folder in folders):
         aliases += [name, name.removesuffix(".zip")]
-    aliases += [match[1] for name in item.paths[0].split("/") if (match := _BIOBANK_ARCHIVE.fullmatch(name))]
+    aliases += filter(None, map(biobank_participant, item.paths[0].split("/")))
     return [item.case.patient, *(alias for alias in aliases if alias not in known)]
 
 
