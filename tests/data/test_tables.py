@@ -257,3 +257,10 @@ def test_a_row_and_its_copy_share_a_fold(tmp_path):
 def test_a_setting_without_effect_is_refused(tmp_path, changes):
     with pytest.raises(SettingsError, match="Leave it out"):
         cohort_of(save(tmp_path / "a.csv", [HEADER, *records(0, 9)]), changes=changes)
+
+
+def test_a_table_without_rows_is_named(tmp_path):
+    with pytest.raises(DataError, match="has no rows"):
+        cohort_of(save(tmp_path / "a.csv", [HEADER]))
+    save(tmp_path / "b.csv", [HEADER, *records(0, 9)])
+    assert "a.csv has no rows under its header." in cohort_of(tmp_path).warnings

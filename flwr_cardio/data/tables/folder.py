@@ -45,7 +45,10 @@ def read_hospitals(path: Path, schema: Schema) -> tuple[list[tuple[str, Table]],
         for file, book in books.items()
         for table in book.tables
     ]
-    return tables, warnings
+    empty = [f"{table.name} has no rows under its header." for _, table in tables if table.cells.empty]
+    if len(empty) == len(tables):
+        raise DataError(f"{empty[0]} Add one for each patient.")
+    return tables, warnings + empty
 
 
 def _files(folder: Path) -> list[Path]:
