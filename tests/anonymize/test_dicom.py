@@ -23,6 +23,7 @@ from flwr_cardio.api.simulate import simulate
 from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.settings import Settings
@@ -406,3 +407,15 @@ def test_lettering_is_found_where_low_values_are_shown_bright(source, out):
     images[0, 0] = lettered(images[0, 0], 12, 1000)
     save(cine_datasets(1000 - images, PhotometricInterpretation="MONOCHROME1"), source)
     assert [item.reason for item in deidentify(source, out).held_back] == ["Its pixels seem to show text."]
+
+
+def test_a_biobank_archive_keeps_its_label(source, out):
+    for seed, participant in enumerate(["1000001", "1000002"]):
+        save(cine_datasets(noise(seed), f"scan{seed}"), source / f"{participant}_20209_2_0")
+    (source / "labels.csv").write_text("eid,label\n1000001,DCM\n1000002,NOR\n")
+    assert not deidentify(source, out).warnings
+    before, after = (open_cohort(own, ReadingOptions(labels=own / "labels.csv")).cases for own in (source, out))
+    assert {case.source.fingerprint(): case.label for case in after} == dict(
+        zip((case.source.fingerprint() for case in before), ["DCM", "NOR"], strict=True)
+    )
+    assert b"100000" not in (out / "labels.csv").read_bytes()

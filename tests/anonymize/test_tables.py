@@ -225,6 +225,8 @@ DATE_FORMS = (
 DAY_COUNTS = {
     "Excel": lambda day: str((day - date(1899, 12, 30)).days),
     "Excel with a time": lambda day: f"{(day - date(1899, 12, 30)).days},25",
+    "with commas": lambda day: f"{int(day.strftime('%Y%m%d')):,}",
+    "with points": lambda day: f"{(day - date(1899, 12, 30)).days:,}".replace(",", "."),
     "Unix": lambda day: str(86_400 * (day - date(1970, 1, 1)).days),
     "without its first zero": lambda day: f"{day:%d%m%Y}".lstrip("0"),
 }
@@ -232,7 +234,7 @@ DAY_COUNTS = {
 
 @settings(max_examples=5)
 @given(
-    st.lists(st.dates(date(1995, 1, 1), date(2026, 1, 1)), min_size=6, max_size=6, unique=True),
+    st.lists(st.dates(date(1999, 1, 1), date(2026, 1, 1)), min_size=6, max_size=6, unique=True),
     st.sampled_from(["", "0"]),
 )
 def test_dates_in_any_spelling_are_dropped(days, never):
@@ -266,6 +268,7 @@ def test_parts_of_dates_and_a_single_date_go_and_measurements_stay():
         "platelets": between(150_000, 400_000, 5000),
         "proBNP": np.exp(random.normal(7, 1.5, 300)).astype(int) // 50 * 50,
         "pressure": [f"{a}/{b}" for a, b in zip(between(100, 160, 10), between(60, 100, 10), strict=True)],
+        "bmi": between(18_000, 45_000) / 1000,
         "creatinine": between(50, 200) / 100,
     }
     assert list(release(pd.DataFrame(dated | harmless).astype(str), Rules(quasi=["age"], k=5)).table) == list(harmless)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -13,7 +13,7 @@ from flwr_cardio.anonymize.output import as_csv
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.data.dicom.header import Exam
 from flwr_cardio.data.dicom.people import EXPORT_FOLDER
-from flwr_cardio.data.labels import DIAGNOSIS, listing
+from flwr_cardio.data.labels import DIAGNOSIS, biobank_participant, listing
 from flwr_cardio.data.sheet import Row
 from flwr_cardio.data.tree import File, group_by, lineage
 
@@ -32,6 +32,7 @@ class Names:
         self._paths = {self._root[:-1]: "."}
         self._aliases: dict[str, str] = {}
         self._personal: set[str] = set()
+        self._participants: dict[str, set[str]] = defaultdict(set)
 
     def add(self, file: File, instance_uid: str) -> str:
         """The file's path in the output."""
@@ -41,6 +42,9 @@ class Names:
             [*map(self._folder, folders), f"{self._secret.token(*file.members, *folders, file.name, instance_uid)}.dcm"]
         )
         self._paths.update(zip(lineage(path), lineage(new), strict=False))
+        for depth, folder in enumerate(folders, 1):
+            if participant := biobank_participant(folder):
+                self._participants[participant].add("/".join(new.split("/")[:depth]))
         return new
 
     def add_patients(self, exams: Iterable[Exam]) -> None:
@@ -61,6 +65,9 @@ class Names:
             of_a_visit = self._aliases[base] + visit if base in self._aliases else ""
             patient = row.patient and (self._aliases.get(row.patient) or folded.get(row.patient.casefold(), of_a_visit))
             path = self._paths.get(row.path, "")
+            # UK Biobank's sheets name the number with which an archive's name begins, and its new name has none.
+            archives = [] if row.path else sorted(self._participants.get(row.patient, ()))
+            patient = self._secret.pseudonym(row.patient) if archives else patient
             if not (path if row.path else patient):
                 left_out.append(row)
                 continue
@@ -70,7 +77,7 @@ class Names:
                 label = ""
             known = {**vars(row.covariates), "age": row.covariates.age and min(row.covariates.age, OLDEST_AGE)}
             cells = {name: "" if value is None else str(value) for name, value in known.items() if with_characteristics}
-            records.append({"path": path, "patient": patient, "label": label, **cells})
+            records += [{"path": own, "patient": patient, "label": label, **cells} for own in archives or [path]]
         for sheet, own in group_by(left_out, lambda row: row.sheet).items():
             warnings.append(f"Rows of {sheet} that match no file, left out: {listing([str(r.number) for r in own])}.")
         table = pd.DataFrame(records, columns=list(records[0]) if records else ["path", "patient", "label"])

@@ -36,6 +36,8 @@ _LIKELY = re.compile(
     rf"|\d\d{_MONTH}{_DAY}|({_DAY}{_MONTH}|{_MONTH}{_DAY})(19|20)?\d\d",
     re.IGNORECASE,
 )
+# With one point it is more often a measurement, so only days from about 1998 to 2036 are taken so.
+_GROUPED = re.compile(r"\d{1,3}([,\s'\u2019]\d{3})+|\d{1,3}(\.\d{3}){2,}|(3[6-9]|4\d)\.\d{3}")
 
 
 def any_date(text: str) -> bool:
@@ -45,13 +47,13 @@ def any_date(text: str) -> bool:
 
 def mostly_dates(values: Sequence[str]) -> bool:
     """`values` are distinct, so that a code for "never", such as 0, counts once."""
-    texts = [re.sub(r"^(\d{4,})[.,]0+$", r"\1", value) for value in values]
+    texts = list(map(_digits, values))
     # A spreadsheet drops the first zero of 04052023.
     padded = (text.zfill(len(text) + len(text) % 2) if text.isdecimal() else text for text in texts)
     most = len(values) / 2
     if sum(bool(_LIKELY.fullmatch(text)) for text in padded) > most:
         return True
-    numbers = pd.to_numeric(pd.Series([_plain(text) for text in texts], dtype=object), errors="coerce")
+    numbers = pd.to_numeric(pd.Series([text.replace(",", ".") for text in texts], dtype=object), errors="coerce")
 
     def count(low: float, high: float) -> int:
         return int(numbers.between(low, high).sum())
@@ -62,6 +64,7 @@ def mostly_dates(values: Sequence[str]) -> bool:
     return outside < most and outside <= 2 + len(values) / 20 and bool(numbers.median() > LEAST_MEDIAN_DAY)
 
 
-def _plain(number: str) -> str:
-    """A day's number may have been given a thousands separator, and its time a decimal comma."""
-    return re.sub(r"^(\d\d)[, ](\d{3})$", r"\1\2", number).replace(",", ".")
+def _digits(value: str) -> str:
+    """A whole number without the thousands separators or the `.0` that a spreadsheet may have given it."""
+    whole = re.sub(r"(?<=\d{3})[.,]00?$", "", value)
+    return re.sub(r"\D", "", whole) if _GROUPED.fullmatch(whole) else whole
