@@ -48,8 +48,8 @@ def test_a_site_that_misses_a_sum_of_totals_gets_it_later(small_run):
     ],
 )
 def test_a_dropout_shows_in_the_results(small_run, lost, warning):
-    (shown,) = run(small_run, lost)["warnings"]
-    assert warning in shown
+    shown = run(small_run, lost)["warnings"]
+    assert [warning in text for text in shown if "site" in text] == [True]
 
 
 @pytest.mark.parametrize("rounds", [(1, 2), (2, 3)])

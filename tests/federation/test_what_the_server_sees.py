@@ -84,7 +84,8 @@ def test_no_figure_of_a_single_site(run):
             assert releases.setdefault(release.number, release) == release
     released = [pair for r in releases.values() for name, pair in r.totals.items() if name.endswith("loss")]
     assert [total for total, _ in released] == pytest.approx(np.reshape(losses, (4, 3)).sum(axis=1))
-    assert [patients for _, patients in released] == [12] * 4
+    examples = np.reshape([update.examples for update in run.updates], (4, 3))
+    assert [patients for _, patients in released] == examples.sum(axis=1).tolist()
 
 
 def test_uploads_of_one_round_look_alike(run):

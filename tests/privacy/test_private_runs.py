@@ -4,15 +4,20 @@ import json
 import shutil
 
 import pytest
+import torch
+from flwr.app import RecordDict
 
 from benchmarks._consortium import SCHEMA, write_table
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
 from flwr_cardio.federation.local_engine import LocalGrid, run_locally
+from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.site import Work
 from flwr_cardio.privacy.accounting import epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.settings import parse_settings
+from flwr_cardio.training.task import Examples
 
 
 @pytest.fixture
@@ -36,16 +41,32 @@ def test_what_each_site_runs_in_all_stages_costs_the_epsilon_asked_for(private_r
     monkeypatch.setattr(private_site, "noisy_sums", record_sums)
     monkeypatch.setattr(private_site, "train_privately", record)
     settings = private_run.replace(changes)
+    sums = settings.folds
     if settings.segmenter == "unet":
+        # So few patients would not stand out from the noise of their count.
+        monkeypatch.setattr(private_site, "COUNT_DEVIATIONS", -10)
+        sums = 2
         settings = settings.replace({"data.path": "", "data.patients": 5, "folds": 1, "data.split_seed": 1})
     metrics = simulate(settings).metrics
     assert len(ran) == 3
-    assert len(calibrations) == 3 * settings.folds
+    assert len(calibrations) == 3 * sums
     for mechanisms in ran.values():
-        mechanisms += calibrations[: settings.folds]
+        mechanisms += calibrations[::3]
         assert 1.98 < epsilon_of(mechanisms, delta=1e-5) <= 2
     assert metrics["privacy"]["epsilon"] == pytest.approx(epsilon_of(ran[0], delta=1e-5))
     assert metrics["facts"]["Differential privacy"].startswith("epsilon 2 at each site")
+
+
+@pytest.mark.parametrize(("patients", "takes_part"), [(0, False), (2, False), (200, True)])
+def test_only_a_site_with_enough_contoured_patients_fine_tunes(patients, takes_part, monkeypatch):
+    settings = parse_settings({"segmenter": "unet", "dp.epsilon": 2})
+    site, notebook = private_site.PrivateSite(settings, None, 0, 3, ledger=None), Notebook(RecordDict())
+    slices = torch.arange(patients).repeat(50)
+    work = Work(0, None, Examples(slices, slices, slices), None)
+    monkeypatch.setattr(site, "_prepare", lambda *_: work)
+    assert site._count_privately(0, notebook) == notebook.has_enough_examples(0) == takes_part
+    if not takes_part:
+        assert site._train_round(work, None, 1, notebook, 0).examples == 0
 
 
 def test_nothing_but_the_model_and_the_noisy_sums_depends_on_the_patients(
@@ -88,6 +109,8 @@ def test_noise_is_seeded_only_on_synthetic_data_or_when_asked(tmp_path, monkeypa
     models = set()
     for encryption in ("ckks", "none"):
         assert simulate(parse_settings(changes | {"encryption": encryption})).metrics["privacy"]["secure"] == secret
+        card = json.loads((tmp_path / "model/model.json").read_text())
+        assert card["privacy"] == {"epsilon": 1, "delta": 1e-5, "noise": "secret" if secret else "seeded"}
         models.add((tmp_path / "model/table.safetensors").read_bytes())
     assert len(models) == 1 + secret
 
