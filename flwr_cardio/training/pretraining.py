@@ -72,7 +72,7 @@ def as_scanned(heart: Heart, rng: np.random.Generator) -> Heart:
 
 COURSES = (
     Course(LOCATOR, rounds=12, pixel_mm=0.85 * COARSE_MM, field_mm=280, look=as_scanned),
-    Course(OUTLINER, rounds=60, pixel_mm=1.6, field_mm=180, look=as_located),
+    Course(OUTLINER, rounds=60, pixel_mm=1.6, field_mm=190, look=as_located),
 )
 
 

@@ -18,7 +18,7 @@ def add_artefacts(frames: Field, plane: Plane, squeeze: Field, quirks: Quirks) -
     frames *= 1 - darkness * ramp(np.abs(field - 1.3), 0.2, 0)
 
     # Blood that is ejected past the base flares up, and is smeared along the direction of phase encoding.
-    strength = quirks.rarely(0.45, 1.2) * float(ramp(plane.from_base_mm, quirks.between(10, 55), 0))
+    strength = quirks.rarely(0.55, 1.5) * float(ramp(plane.from_base_mm, quirks.between(10, 55), 0))
     outflow = plane.oval(quirks.between(200, 270), quirks.between(20, 55), quirks.between(8, 20))
     _, across = plane.facing(quirks.direction())
     band = ramp(np.abs(across - across.flat[outflow.argmax()]), quirks.between(15, 35), 5)

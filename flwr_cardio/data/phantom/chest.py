@@ -19,8 +19,8 @@ def draw_chest(heart: Section, plane: Plane, scanner: Scanner, quirks: Quirks) -
     fullest = int(heart.squeeze.argmin())
     inside = heart.outline[fullest] > 0
     coarse, medium, fine = (quirks.texture(plane, grain_mm) for grain_mm in (9, 3.5, 1.5))
-    fat = scanner.fat_signal * (0.9 + 0.06 * medium + quirks.between(0, 0.1) * fine)
-    muscle = scanner.muscle_signal * quirks.between(0.6, 1.3) * (1 + 0.12 * fine + 0.12 * medium)
+    fat = scanner.fat_signal * (0.9 + 0.06 * medium + quirks.between(0, 0.18) * fine)
+    muscle = scanner.muscle_signal * quirks.between(0.6, 1.3) * (1 + quirks.between(0.05, 0.35) * (fine + medium))
     vessels = np.maximum(fine + 0.5 * medium - quirks.between(1.2, 2.2), 0)
 
     image = quirks.between(0, 0.1) + vessels * quirks.between(0, 0.6)

@@ -71,7 +71,7 @@ def cut_left_heart(patient: PhantomPatient, plane: Plane, squeeze: Field, quirks
     gradient = quirks.between(-0.3, 0.7) - quirks.rarely(0.35, 2.4) * (patient.lv_ejection_fraction < 0.5)
     mean_emptied = (1 - (1 - ejected) / length) * (1 + gradient * (level - pivot))
     unevenness = (motion - 1) * np.minimum(1, 2.5 * (1 - mean_emptied))
-    emptied = np.clip(mean_emptied * (1 + unevenness), -0.2, 1)
+    emptied = np.clip(mean_emptied * (1 + unevenness), -0.2, quirks.between(0.88, 1))
     cavity = np.sqrt(inner_squared * (1 - emptied))
     # Muscle is incompressible, so the wall thickens as the ventricle narrows and shortens.
     wall_squared = (outer_squared - inner_squared) * (1 + quirks.between(0.1, 0.7) * emptied)
@@ -82,8 +82,8 @@ def cut_left_heart(patient: PhantomPatient, plane: Plane, squeeze: Field, quirks
     outflow_degrees = quirks.between(200, 232)
     cavity, wall = _open_base(cavity, wall, below_valve_mm, squeeze, size, outflow_degrees, quirks)
     cavity_mm, outer_mm = (each.mean(axis=1)[:, None, None] for each in (cavity, cavity + wall))
-    root_mm = size * quirks.between(12, 18) * ramp(below_valve_mm, quirks.between(4, 10), -5)[..., None]
-    root_distance = cavity_mm * quirks.between(0.65, 1) + 0.3 * root_mm
+    root_mm = size * quirks.between(12, 18) * ramp(below_valve_mm - quirks.between(-3, 5), 6, -4)[..., None]
+    root_distance = cavity_mm * quirks.between(0.7, 1.1) + 0.35 * root_mm
     ring = np.maximum(wall, quirks.between(2.5, 5))
 
     radius = norm(plane.lateral, plane.inferior)
@@ -119,7 +119,7 @@ def _outline(level: Field, quirks: Quirks) -> Field:
     """The cavity's relative radius. The septum is flatter than the free wall, and a loaded RV flattens it more."""
     flattening = (quirks.between(0, 0.1) + quirks.rarely(0.2, 0.35)) * sector(quirks.between(160, 195), 150)
     ripples = sum(quirks.wave(RADIANS, order, most, level) for order, most in ((2, 0.1), (3, 0.04), (4, 0.02)))
-    radius = 1 + ripples - flattening
+    radius = 1 + ripples - flattening - quirks.rarely(0.12, 0.2) * np.cos(2 * RADIANS)
     return np.asarray(radius / np.sqrt(np.mean(radius**2, axis=1, keepdims=True)))
 
 
@@ -142,13 +142,13 @@ def _open_base(
 ) -> tuple[Field, Field]:
     """The cavity's radius and the wall's thickness, once the outflow tract and the atrium have had their share.
 
-    The valve is tilted against the slices, so the muscle ends earlier on one side. About half of the ring is muscle
-    where the outlines end.
+    The valve is tilted against the slices, so the muscle ends earlier on one side. Just over half of the ring is
+    muscle where the outlines end.
     """
     tract = sector(outflow, quirks.between(80, 130))
-    tilt_mm = quirks.between(1, 8) * np.cos(RADIANS - math.radians(quirks.between(270, 400)))
-    muscle = ramp(below_valve_mm + tilt_mm, -6, quirks.between(2, 8))
-    muscle = muscle * (1 - tract * ramp(below_valve_mm - quirks.between(0, 9), 7, -3))
+    tilt_mm = quirks.between(1, 8) * (0.3 + np.cos(RADIANS - math.radians(quirks.between(270, 400))))
+    muscle = ramp(below_valve_mm + tilt_mm, -3, quirks.between(2, 8))
+    muscle = muscle * (1 - tract * ramp(below_valve_mm - quirks.between(-1, 7), 7, -3))
     bulge_mm = (quirks.between(1, 6) + 0.25 * wall) * tract * ramp(below_valve_mm, 22, 2)
 
     lobes = sum(quirks.wave(RADIANS, order, most) for order, most in ((2, 0.2), (3, 0.14), (5, 0.06)))

@@ -157,7 +157,7 @@ def draw_any_heart(seed: int, index: int) -> PhantomPatient:
             patient,
             lv_volume_ml=lv_volume_ml,
             lv_length_mm=TYPICAL_LV_LENGTH_MM * (lv_volume_ml / TYPICAL_LV_VOLUME_ML) ** 0.3,
-            wall_mm=rng.uniform(5, 9),
+            wall_mm=rng.uniform(4.5, 8.5),
             rv_volume_ml=lv_volume_ml * rng.uniform(1.5, 3),
             rv_ejection_fraction=rng.uniform(0.1, 0.55),
         )

@@ -21,7 +21,7 @@ def add_heart(frames: Field, heart: Section, patient: PhantomPatient, scanner: S
     """Paints only where the heart reaches, which is a third of the work."""
     level = heart.plane.from_base_mm / patient.lv_length_mm
     # Fat gathers in the groove between atria and ventricles, and caps the apex.
-    extra = quirks.between(0, 1.2) * ramp(level, 0.15, -0.05) + quirks.between(0, 2.5) * ramp(level, 0.55, 1.05)
+    extra = quirks.between(0, 1.2) * ramp(level, 0.15, -0.05) + quirks.between(0, 3) * ramp(level, quirks.between(0.2, 0.7), 1.05)
     fat_mm = patient.fat_mm * (1 + float(extra))
     window = window_around(heart.outline.max(axis=0) > -1.6 * fat_mm - MARGIN_MM)
     heart, patch = heart.crop(window), frames[:, *window].copy()
@@ -34,9 +34,11 @@ def add_heart(frames: Field, heart: Section, patient: PhantomPatient, scanner: S
     _add_fat(patch, heart, fat_mm, coarse, fine, scanner, quirks)
 
     # Towards the apex, a slice holds blood or fat as well as muscle.
-    wash = quirks.between(0, 0.1) * ramp(level, 0.5, 1) + quirks.rarely(0.15, 0.3) * ramp(coarse, 0, 1.5)
+    wash = quirks.between(0, 0.2) * ramp(level, 0.4, 1) + quirks.rarely(0.15, 0.3) * ramp(coarse, 0, 1.5)
     muscle = scanner.muscle_signal * (1 + quirks.between(0, 0.12) * fine + quirks.between(0, 0.2) * coarse) + wash
-    paint(patch, heart.outline + quirks.between(0.2, 1.3), muscle, mix(scanner.blur_mm, blur_mm, 0.5))
+    # Outlines run just inside the muscle's visible edge, and leave out the dark line around it.
+    visible = heart.outline + (quirks.between(0.5, 1.55) + 0.5 * heart.squeeze) * ramp(heart.left.epicardium, -9, -3)
+    paint(patch, visible, muscle, mix(scanner.blur_mm, blur_mm, 0.5))
     _add_right_blood(patch, heart, muscle, scanner, quirks)
     _add_left_blood(patch, heart, muscle, patient, blur_mm, quirks)
     frames[:, *window] = patch
@@ -50,16 +52,16 @@ def _add_fat(
     grooves = merge(heart.left.epicardium, heart.right.cavity + heart.right.wall_mm, quirks.between(3, 22))
     # Fat lies mostly on the RV's side, and the lateral wall often borders the lung.
     share = np.clip(0.45 + 0.45 * coarse - plane.lateral * quirks.between(0, 0.015), 0, 1.6)
-    fat = np.maximum(grooves, heart.outline) + fat_mm * share - quirks.between(0.5, 2.5)
+    fat = np.maximum(grooves, heart.outline) + fat_mm * share - quirks.between(-0.3, 2)
     sac = fat + quirks.rarely(0.3, 6) * np.clip(0.3 + 0.6 * quirks.texture(plane, 14), -0.3, 1.3)
-    signal = scanner.fat_signal * (quirks.between(0.6, 1) + 0.08 * fine + 0.1 * coarse)
+    signal = scanner.fat_signal * (quirks.between(0.6, 1) + quirks.between(0.03, 0.2) * fine + 0.12 * coarse)
     paint(frames, sac + 1 + quirks.rarely(0.4, 5) * share, signal, blur_mm)
     paint(frames, sac + 1, quirks.between(0, 0.3), blur_mm, quirks.between(0, 1))
     paint(frames, sac - 0.5, quirks.between(0.8, 1.5), blur_mm, ramp(sac - fat, 0, 1))
     paint(frames, fat, signal, blur_mm)
     coronaries = np.minimum(2.5 * (fine - quirks.between(0.9, 2.2)), fat - 1)
     paint(frames, coronaries, quirks.between(0, 0.7), blur_mm)
-    paint(frames, heart.outline + quirks.between(0.5, 1.8), 0.03, blur_mm, quirks.rarely(0.5))
+    paint(frames, heart.outline + quirks.between(1, 2.5), 0.03, blur_mm, quirks.rarely(0.5))
 
 
 def _blood(heart: Section, near_valve: Field, quirks: Quirks) -> Field:
@@ -90,7 +92,10 @@ def _add_right_blood(frames: Field, heart: Section, muscle: Field, scanner: Scan
     blood = mix(blood, muscle, np.maximum(strands, bands * ventricular))
 
     rough_mm = quirks.between(0, 1.6) * ventricular * (1 + squeeze) * np.maximum(bundles, 0)
-    depth = heart.right_cavity - quirks.between(-0.1, 0.9) - rough_mm
+    depth = heart.right_cavity - quirks.between(0.3, 1.3) - rough_mm
+    # Those on the septum make it look thicker than it is outlined.
+    septal_mm = quirks.between(0, 0.35) * (heart.left.outer_mm - heart.left.cavity_mm) * ventricular * np.maximum(0.5 + 0.6 * bundles, 0)
+    depth = np.minimum(depth, -heart.left.epicardium - 0.6 - septal_mm)
     paint(frames, depth, blood, scanner.blur_mm * (1 + quirks.between(0, 1) * level))
     # Leaflets, and the atrium's own folds.
     folds = np.minimum(quirks.between(0, 1) - 6 * np.abs(quirks.texture(plane, 11, drift_mm=20 * squeeze)), depth)
@@ -104,33 +109,32 @@ def _add_left_blood(
     level, emptied = np.minimum(left.level, 1), np.maximum(left.emptied, 0)
     blood = _blood(heart, ramp(left.below_valve_mm, 25, 0), quirks)
     # Trabeculae spare the base and the septum.
-    trabeculated = ramp(left.below_valve_mm, 2, 28) * np.clip(
-        0.75 + 0.55 * plane.lateral / (left.cavity_mm + 3), 0, 1.3
-    )
+    free_wall, _ = plane.facing(quirks.between(-60, 30))
+    trabeculated = np.clip(0.8 + 0.6 * free_wall / (left.cavity_mm + 3), 0, 1.4) * ramp(left.below_valve_mm, 2, 28)
     shrunk, through_mm = np.sqrt(1 - 0.7 * emptied), -5 * squeeze
     mesh = quirks.texture(plane, quirks.between(1.1, 2), scale=shrunk, drift_mm=through_mm)
     bundles = quirks.texture(plane, 2.8, scale=shrunk, drift_mm=through_mm)
     layer_mm = (quirks.between(1.5, 6) + quirks.rarely(0.2, 7)) * (0.6 + level) * trabeculated + 0.2
     sparse = quirks.between(-0.2, 0.9) - 0.7 * emptied + 1.8 * np.maximum(left.cavity / layer_mm, 0)
     strands = cover(0.85 * mesh + 0.5 * bundles - sparse, 0.45) * quirks.between(0.4, 1)
-    pool = mix(blood * (1 - quirks.between(0, 0.35) * level**3), muscle, strands)
+    pool = mix(blood * (1 - quirks.between(0, 0.55) * level**3), muscle, strands)
 
     for degrees, share in ((quirks.between(285, 345), 1), (quirks.between(35, 95), 1), (quirks.between(-20, 120), 0.6)):
         spindle = 1 - ((level - quirks.between(0.4, 0.58)) / quirks.between(0.26, 0.42)) ** 2
         girth_mm = share * quirks.between(0.5, 1.3) * (3 + 0.25 * patient.wall_mm) * (1 + 0.2 * squeeze) * spindle
-        orbit_mm = left.cavity_mm * (quirks.between(0.5, 0.85) + 0.3 * (level - 0.4) + 0.12 * emptied)
+        orbit_mm = left.cavity_mm * (quirks.between(0.5, 0.85) + 0.3 * (level - 0.4) + 0.2 * emptied)
         papillary = plane.oval(degrees, orbit_mm, girth_mm, quirks.between(0.7, 1.6))
         paint(pool, papillary + quirks.between(0.3, 1.5) * bundles - 0.4 * mesh, 1.15 * muscle, blur_mm)
     leaflets = 0.4 - np.abs(plane.oval(quirks.between(0, 70), 5, 0.45 * left.cavity_mm, 1.6) + bundles)
     paint(pool, leaflets, muscle, 1.0, quirks.between(0, 0.7) * ramp(np.abs(left.below_valve_mm - 3), 12, 3))
 
     # In systole the trabeculae close up into a dark layer, which outlines count as cavity.
-    packed_mm = (0.5 + 2.4 * emptied) * quirks.between(0, 1.4) * trabeculated * np.maximum(0.8 + 0.7 * bundles, 0)
-    paint(frames, left.cavity - quirks.between(0.1, 1.1) - packed_mm, pool, blur_mm)
+    packed_mm = (0.08 * patient.wall_mm + (1.8 + 3.6 * level) * emptied) * quirks.between(0.3, 1.6) * trabeculated * np.maximum(0.8 + 0.7 * bundles, 0)
+    paint(frames, left.cavity - quirks.between(0.3, 1.2) - packed_mm, pool, blur_mm)
 
     # The root opens into the outflow tract, and higher up has a wall of its own.
-    walled = ramp(left.below_valve_mm, quirks.between(-4, 2), -10)
+    walled = ramp(left.below_valve_mm - quirks.between(-6, 6), 2, -6)
     paint(frames, left.root + quirks.between(0.8, 3), muscle, blur_mm, walled)
     paint(
-        frames, left.root + 0.4 * bundles, blood * quirks.between(0.7, 1.1), blur_mm, ramp(left.below_valve_mm, 7, -1)
+        frames, left.root + 0.4 * bundles, blood * quirks.between(0.7, 1.1), blur_mm, ramp(left.below_valve_mm, 9, 0)
     )
