@@ -19,7 +19,8 @@ NOISE = 0.03
 # From a 3 x 3 blur at -1 to the ringing of a sharpened image.
 SHARPNESS = (-0.8, 0.8)
 # Of the channels that hold the neighbours towards the base and the apex.
-LOST_NEIGHBOUR_CHANCES = (0.2, 0.1)
+LOST_NEIGHBOUR_CHANCES = (0.18, 0.08)
+ALONE_CHANCE = 0.04
 UPSIDE_DOWN_CHANCE = 0.08
 
 
@@ -53,9 +54,10 @@ def vary_contrast(inputs: Tensor, random: torch.Generator) -> Tensor:
 
 
 def vary_neighbours(inputs: Tensor, random: torch.Generator) -> Tensor:
-    """As if the stack ended at this slice, or had been taken for upside down. Changes `inputs`."""
+    """As if the stack ended at this slice, had no other, or had been taken for upside down. Changes `inputs`."""
     draws = torch.rand((len(inputs), 3), generator=random)
     inputs[:, 1:3] *= (draws[:, :2] > torch.tensor(LOST_NEIGHBOUR_CHANCES))[..., None, None]
+    inputs[draws[:, 2] > 1 - ALONE_CHANCE, 1:3] = 0
     upside_down = draws[:, 2] < UPSIDE_DOWN_CHANCE
     inputs[upside_down, 1:3] = inputs[upside_down, 1:3].flip(1)
     return inputs

@@ -56,9 +56,11 @@ class Course:
 
 
 def as_located(heart: Heart, rng: np.random.Generator) -> Heart:
-    """With errors somewhat larger than the locator's."""
-    shift = complex(*rng.normal(0, 0.06, 2))
-    return replace(heart, pose=heart.pose.varied(degrees=rng.normal(0, 13), zoom=rng.lognormal(0, 0.09), shift=shift))
+    """With errors somewhat larger than the locator's, and now and then much larger."""
+    error = 2.5 if rng.random() < 0.1 else 1
+    shift = complex(*rng.normal(0, 0.055 * error, 2))
+    pose = heart.pose.varied(degrees=rng.normal(0, 13 * error), zoom=rng.lognormal(0, 0.08 * error), shift=shift)
+    return replace(heart, pose=pose)
 
 
 def as_scanned(heart: Heart, rng: np.random.Generator) -> Heart:
@@ -71,8 +73,8 @@ def as_scanned(heart: Heart, rng: np.random.Generator) -> Heart:
 
 
 COURSES = (
-    Course(LOCATOR, rounds=12, pixel_mm=0.85 * COARSE_MM, field_mm=280, look=as_scanned),
-    Course(OUTLINER, rounds=60, pixel_mm=1.6, field_mm=190, look=as_located),
+    Course(LOCATOR, rounds=20, pixel_mm=0.75 * COARSE_MM, field_mm=280, look=as_scanned),
+    Course(OUTLINER, rounds=42, pixel_mm=1.6, field_mm=190, look=as_located),
 )
 
 

@@ -12,6 +12,9 @@ from flwr_cardio.data.phantom.quirks import Quirks
 def add_artefacts(frames: Field, plane: Plane, squeeze: Field, quirks: Quirks) -> None:
     """`squeeze` is (frame, 1, 1)."""
     frames *= np.exp(quirks.between(0, 0.2) * quirks.texture(plane, 28))
+    # A coil on the chest makes the RV much brighter than the lateral wall.
+    towards_chest, _ = plane.facing(quirks.between(160, 270))
+    frames *= np.exp(quirks.rarely(0.3, 0.014) * np.clip(towards_chest, -60, 70))
 
     # The signal vanishes where the field is far off resonance, which is seldom across the heart itself.
     darkness, field = quirks.rarely(0.3), quirks.texture(plane, 30)

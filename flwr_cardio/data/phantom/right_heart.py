@@ -93,7 +93,7 @@ def _reach(plane: Plane, left: LeftHeart, level: Field, ejected: Field, size_mm:
     away = outward - centre_mm + bend * anterior * anterior / (2 * septum_mm + 20)
     # The shear draws the free wall down to the acute margin, where it meets the diaphragm.
     along = anterior + quirks.between(-0.1, 0.7) * (np.sqrt(away * away + 40) + away) / 2
-    elongation = quirks.between(1.15, 2) * (1 + quirks.between(0, 0.8) * ejected)
+    elongation = quirks.between(0.9, 2) * (1 + quirks.between(0, 0.8) * ejected)
     along = along / (elongation * (1 + quirks.between(-0.5, 0.4) * np.minimum(level, 1)))
     round_ = norm(away, along)
     # Mixing in other norms gives a pointed margin, or a boxy free wall.

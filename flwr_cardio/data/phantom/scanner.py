@@ -87,9 +87,9 @@ def draw_scanner(seed: int, hospital: int) -> Scanner:
 def draw_any_scanner(seed: int, index: int, *, pixel_mm: float, field_mm: float) -> Scanner:
     """A scanner of three frames with any contrast, and pixels of about `pixel_mm`. It serves to train a segmenter."""
     rng = Stream.SCANNER.generator(seed, index, 1)
-    pixel_mm *= rng.uniform(0.85, 1.15)
+    pixel_mm *= rng.uniform(0.8, 1.32)
     side = round(field_mm / pixel_mm)
-    slice_mm = rng.uniform(7.5, 12)
+    slice_mm = rng.uniform(7, 12) if rng.random() < 0.93 else rng.uniform(12, 18)
     return Scanner(
         pixel_mm=pixel_mm,
         rows=side,

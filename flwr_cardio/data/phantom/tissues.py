@@ -51,7 +51,7 @@ def _add_fat(
     blur_mm, plane = scanner.blur_mm, heart.plane
     grooves = merge(heart.left.epicardium, heart.right.cavity + heart.right.wall_mm, quirks.between(3, 22))
     # Fat lies mostly on the RV's side, and the lateral wall often borders the lung.
-    share = np.clip(0.45 + 0.45 * coarse - plane.lateral * quirks.between(0, 0.015), 0, 1.6)
+    share = np.clip(0.45 + 0.45 * coarse - plane.lateral * quirks.between(-0.005, 0.015), 0, 1.6)
     fat = np.maximum(grooves, heart.outline) + fat_mm * share - quirks.between(-0.3, 2)
     sac = fat + quirks.rarely(0.3, 6) * np.clip(0.3 + 0.6 * quirks.texture(plane, 14), -0.3, 1.3)
     signal = scanner.fat_signal * (quirks.between(0.6, 1) + quirks.between(0.03, 0.2) * fine + 0.12 * coarse)
@@ -75,7 +75,7 @@ def _blood(heart: Section, near_valve: Field, quirks: Quirks) -> Field:
 def _add_right_blood(frames: Field, heart: Section, muscle: Field, scanner: Scanner, quirks: Quirks) -> None:
     plane, right, squeeze = heart.plane, heart.right, heart.squeeze
     level, ventricular = np.minimum(right.level, 1), ramp(right.below_valve_mm, -2, 14)
-    blood = quirks.between(0.6, 1.1) * _blood(heart, 1 - ventricular, quirks)
+    blood = quirks.between(0.55, 1.25) * _blood(heart, 1 - ventricular, quirks)
     blood *= np.exp(quirks.between(0, 0.22) * quirks.texture(plane, 13))
     # Fresh blood flares where it enters the slice.
     blood *= 1 + quirks.rarely(0.35, 0.9) * ramp(-plane.inferior + 6 * quirks.texture(plane, 8), 5, 40)

@@ -52,7 +52,7 @@ def find_heart(study: Study, locator: UNet) -> Heart:
         shares = _look(view, locator)
         volumes = [each[:, Structure.LV].sum() + each[:, Structure.RV].sum() for each in shares]
         fuller = int(volumes[1] > volumes[0])
-        heart = describe_heart(_one_heart(shares[fuller]), view.positions)
+        heart = describe_heart(_one_heart(0.7 * shares[fuller] + 0.3 * shares[1 - fuller]), view.positions)
         if abs(heart.pose.centre - centre) < OFF_CENTRE * abs(pose.right):
             break
         centre = heart.pose.centre
