@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from flwr_cardio.data.phantom import PhantomSource
+from flwr_cardio.data.phantom.canvas import window_around
 from flwr_cardio.data.phantom.patient import draw_any_heart
 from flwr_cardio.data.phantom.scanner import draw_any_scanner
 from flwr_cardio.data.study import Masks, Structure, Study
@@ -34,7 +35,9 @@ WARM_UP_STEPS = 50
 # Each round draws new hearts, and trains on each of their slices about three times.
 HEARTS_A_ROUND = 60
 STEPS_A_ROUND = 350
-CUT_IMAGE_CHANCE = 0.2
+CUT_IMAGE_CHANCE = 0.3
+# From the LV's outline to each edge of a cut image.
+CUT_MARGIN_MM = (-8, 85)
 # Slices that lie further from the ventricles teach little.
 EMPTY_SLICES_KEPT = 2
 SHARE_LEVELS = 255
@@ -85,8 +88,8 @@ def draw_slices(course: Course, seed: int, index: int) -> Slices:
     source = PhantomSource(draw_any_heart(seed, index), scanner)
     images, masks = source.render(np.array([rng.uniform(0, 0.1), rng.uniform(0.9, 1), rng.random()], np.float32))
     if rng.random() < CUT_IMAGE_CHANCE:
-        top, bottom, left, right = (rng.uniform(0, 0.5, 4) ** 2 * scanner.rows).astype(int) + 1
-        images, masks = (each[..., top:-bottom, left:-right] for each in (images, masks))
+        window = _cutting_window(masks[0], scanner.pixel_mm, rng)
+        images, masks = images[..., *window], masks[..., *window]
     study = Study(images, source.spacing)
     shares = np.stack([masks[0] == structure for structure in Structure], axis=1).astype(np.float32)
     heart = replace(describe_heart(shares, pixel_positions(study)), base_first=True)
@@ -94,6 +97,16 @@ def draw_slices(course: Course, seed: int, index: int) -> Slices:
     channels = torch.cat([view.channels(frame)[near] for frame in range(len(images))])
     targets = torch.cat([view.shares(mask)[near] for mask in masks])
     return channels.half(), (SHARE_LEVELS * targets).round().byte()
+
+
+def _cutting_window(mask: Masks, pixel_mm: float, rng: np.random.Generator) -> tuple[slice, slice]:
+    """A field of view that often cuts the RV, and now and then the LV."""
+    least, most = CUT_MARGIN_MM
+    top, bottom, left, right = ((least + (most - least) * rng.random(4) ** 1.5) / pixel_mm).astype(int)
+    rows, columns = window_around((mask >= Structure.MYOCARDIUM).any(axis=0))
+    return slice(max(rows.start - top, 0), rows.stop + bottom), slice(
+        max(columns.start - left, 0), columns.stop + right
+    )
 
 
 def _near_ventricles(mask: Masks) -> slice:

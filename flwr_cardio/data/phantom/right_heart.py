@@ -102,7 +102,12 @@ def _reach(plane: Plane, left: LeftHeart, level: Field, ejected: Field, size_mm:
     # It never wraps past the grooves between the ventricles.
     beyond = np.maximum(plane.lateral + quirks.between(-0.05, 0.45) * septum_mm, 0)
     below = np.maximum(plane.inferior - quirks.between(0.9, 1.5) * septum_mm - 0.35 * size_mm * outgrown - 6, 0)
-    return np.asarray(reach + 1.2 * beyond * ramp(beyond, 0, 10) + below * ramp(below, 0, 12) + quirks.between(0, 1.4) * quirks.texture(plane, 8))
+    return np.asarray(
+        reach
+        + 1.2 * beyond * ramp(beyond, 0, 10)
+        + below * ramp(below, 0, 12)
+        + quirks.between(0, 1.4) * quirks.texture(plane, 8)
+    )
 
 
 def _grown_to(pixels: Field, reach: Field, left: LeftHeart) -> Field:

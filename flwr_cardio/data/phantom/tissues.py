@@ -21,7 +21,9 @@ def add_heart(frames: Field, heart: Section, patient: PhantomPatient, scanner: S
     """Paints only where the heart reaches, which is a third of the work."""
     level = heart.plane.from_base_mm / patient.lv_length_mm
     # Fat gathers in the groove between atria and ventricles, and caps the apex.
-    extra = quirks.between(0, 1.2) * ramp(level, 0.15, -0.05) + quirks.between(0, 3) * ramp(level, quirks.between(0.2, 0.7), 1.05)
+    extra = quirks.between(0, 1.2) * ramp(level, 0.15, -0.05) + quirks.between(0, 3) * ramp(
+        level, quirks.between(0.2, 0.7), 1.05
+    )
     fat_mm = patient.fat_mm * (1 + float(extra))
     window = window_around(heart.outline.max(axis=0) > -1.6 * fat_mm - MARGIN_MM)
     heart, patch = heart.crop(window), frames[:, *window].copy()
@@ -94,7 +96,12 @@ def _add_right_blood(frames: Field, heart: Section, muscle: Field, scanner: Scan
     rough_mm = quirks.between(0, 1.6) * ventricular * (1 + squeeze) * np.maximum(bundles, 0)
     depth = heart.right_cavity - quirks.between(0.3, 1.3) - rough_mm
     # Those on the septum make it look thicker than it is outlined.
-    septal_mm = quirks.between(0, 0.35) * (heart.left.outer_mm - heart.left.cavity_mm) * ventricular * np.maximum(0.5 + 0.6 * bundles, 0)
+    septal_mm = (
+        quirks.between(0, 0.35)
+        * (heart.left.outer_mm - heart.left.cavity_mm)
+        * ventricular
+        * np.maximum(0.5 + 0.6 * bundles, 0)
+    )
     depth = np.minimum(depth, -heart.left.epicardium - 0.6 - septal_mm)
     paint(frames, depth, blood, scanner.blur_mm * (1 + quirks.between(0, 1) * level))
     # Leaflets, and the atrium's own folds.
@@ -129,12 +136,15 @@ def _add_left_blood(
     paint(pool, leaflets, muscle, 1.0, quirks.between(0, 0.7) * ramp(np.abs(left.below_valve_mm - 3), 12, 3))
 
     # In systole the trabeculae close up into a dark layer, which outlines count as cavity.
-    packed_mm = (0.08 * patient.wall_mm + (1.8 + 3.6 * level) * emptied) * quirks.between(0.3, 1.6) * trabeculated * np.maximum(0.8 + 0.7 * bundles, 0)
+    packed_mm = (
+        (0.08 * patient.wall_mm + (1.8 + 3.6 * level) * emptied)
+        * quirks.between(0.3, 1.6)
+        * trabeculated
+        * np.maximum(0.8 + 0.7 * bundles, 0)
+    )
     paint(frames, left.cavity - quirks.between(0.3, 1.2) - packed_mm, pool, blur_mm)
 
     # The root opens into the outflow tract, and higher up has a wall of its own.
     walled = ramp(left.below_valve_mm - quirks.between(-6, 6), 2, -6)
     paint(frames, left.root + quirks.between(0.8, 3), muscle, blur_mm, walled)
-    paint(
-        frames, left.root + 0.4 * bundles, blood * quirks.between(0.7, 1.1), blur_mm, ramp(left.below_valve_mm, 9, 0)
-    )
+    paint(frames, left.root + 0.4 * bundles, blood * quirks.between(0.7, 1.1), blur_mm, ramp(left.below_valve_mm, 9, 0))
