@@ -16,9 +16,15 @@ LEAST_LAG = 0.15
 BETTER_AT_LAG = 0.5
 # The power of any faster rhythm in the images, over that of one cycle for the whole cine.
 FASTER_RHYTHM = 0.55
-# The step from the last frame back to the first, as a share of the beat's whole change. Scanners that wait for the
-# next R wave leave out the end of diastole, and reach about a third.
-OPEN_SEAM = 0.38
+# The seam is the step from the last frame back to the first, as a share of the beat's whole change. Scanners that
+# wait for the next R wave leave out the end of diastole, and have seams of up to about a third.
+PARTIAL_SEAM = 0.5
+SHORT_SEAM = 0.37
+# A narrower seam counts if it dwarfs every other step, or if the volume is steep on both of its sides.
+LEAST_SEAM = 0.15
+SEAM_OVER_STEPS = 3.5
+STEEP_FALL = 0.3
+FLANK_BEATS = 0.15
 # Of the stroke volume: a step between two frames, and a frame that lies beyond both of its neighbours.
 MOST_STEP = 0.6
 MOST_SPIKE = 0.3
@@ -42,8 +48,8 @@ def beat_problems(scene: Scene) -> Iterator[Problem]:
     if power[1:].max(initial=0) > FASTER_RHYTHM * power[0]:
         # Shuffled frames have every rhythm alike.
         yield problems.SEVERAL_BEATS if power[1:4].sum() > power[4:].sum() else problems.VOLUME_JUMP
-    elif seam(change, scene.lv_volumes) > OPEN_SEAM:
-        yield problems.PARTIAL_BEAT
+    else:
+        yield from _seam_problems(change, scene.lv_volumes)
     if jump(scene.lv_volumes) > 1:
         yield problems.VOLUME_JUMP
 
@@ -68,12 +74,21 @@ def gain_at_lag(change: Floats) -> float:
     return float((correlations[lags >= LEAST_LAG] - correlations[0]).max(initial=0))
 
 
-def seam(change: Floats, volumes: Floats) -> float:
-    """The mean of what the images and the LV's volume say."""
-    flat = change.reshape(len(change), -1)
+def _seam_problems(change: Floats, volumes: Floats) -> Iterator[Problem]:
+    flat, stroke = change.reshape(len(change), -1), _stroke(volumes)
     products = flat @ flat.T
     distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
-    return float(distances[0, -1] / (distances.max() or 1) + abs(volumes[0] - volumes[-1]) / _stroke(volumes)) / 2
+    # The images and the LV's volume have an equal say.
+    seam = (distances[0, -1] / (distances.max() or 1) + abs(volumes[0] - volumes[-1]) / stroke) / 2
+    over_steps = distances[0, -1] / (np.diag(distances, 1).max() or 1)
+    if over_steps <= 1:
+        return
+    flank = max(1, round(FLANK_BEATS * len(volumes)))
+    steep = min(volumes[0] - volumes[flank], volumes[-1] - volumes[-1 - flank]) > STEEP_FALL * stroke
+    if seam > PARTIAL_SEAM:
+        yield problems.PARTIAL_BEAT
+    elif seam > SHORT_SEAM or (seam > LEAST_SEAM and over_steps > SEAM_OVER_STEPS) or steep:
+        yield problems.SHORT_BEAT
 
 
 def jump(volumes: Floats) -> float:

@@ -13,11 +13,11 @@ from flwr_cardio.imaging.quality.problems import Problem
 from flwr_cardio.imaging.quality.scene import Scene
 
 # A second cavity's area over the first's, in a frame's slices together.
-SECOND_CAVITY = 0.1
+SECOND_CAVITY = 0.15
 # The correlation with the LV, over several slices and both phases, that nothing else in a chest reaches.
 LOOK_ALIKE = 0.8
 # Of the cavity's border, in the slice where most of it has no wall.
-OPEN_BORDER = 0.12
+OPEN_BORDER = 0.15
 # Papillary muscles and partial volume leave small cavities with uncertain borders.
 LEAST_CAVITY_MM2 = 300
 OUTFLOW_MM = 15

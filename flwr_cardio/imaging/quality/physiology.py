@@ -1,5 +1,6 @@
 """Whether a living patient can have these measurements, and whether they suit the model and its answer."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from flwr_cardio.data.study import Covariates
@@ -13,13 +14,15 @@ from flwr_cardio.imaging.quality.scene import Scene
 # These limits lie beyond severe disease, and allow for a segmenter's errors.
 LVEF_PERCENT = (5, 92)
 RVEF_PERCENT = (0, 90)
-LV_ML_PER_M2 = (28, 300)
+LV_ML_PER_M2 = (24, 300)
 MOST_RV_ML_PER_M2 = 350
+MOST_WIDTH_MM = 115
+MOST_SLENDERNESS = 1.35
 MASS_G_PER_M2 = (15, 250)
 MASS_G_PER_LV_ML = (0.25, 3.5)
 # A severe leak sends back up to 70% of a stroke. Small strokes differ by much for a slice more or less.
 MOST_STROKE_RATIO = 3.3
-STROKE_SLACK_ML = 45
+STROKE_SLACK_ML = 30
 ADULT_YEARS = 18
 # Of a child of about ten. They count only where the age is unknown.
 CHILD_HEIGHT_CM = 140
@@ -38,12 +41,16 @@ def function_problems(scene: Scene) -> Iterator[Problem]:
     lv, rv = scene.function.lv, scene.function.rv
     if not _within(lv.ejection_fraction, LVEF_PERCENT):
         yield problems.IMPOSSIBLE_LVEF
+    if scene.width_mm > MOST_WIDTH_MM or scene.slenderness > MOST_SLENDERNESS:
+        yield problems.IMPOSSIBLE_SIZE
     # Between its own extremes any RV seems to empty, even one that is really an atrium.
     rv_full, rv_empty = scene.curves[scene.extremes, MEASURES.index("rv_volume_ml")]
     if not _within(rv.ejection_fraction, RVEF_PERCENT) or rv_empty >= rv_full:
         yield problems.IMPOSSIBLE_RVEF
-    elif (larger := max(lv.stroke_ml, rv.stroke_ml)) > MOST_STROKE_RATIO * (smaller := min(lv.stroke_ml, rv.stroke_ml)):
-        yield from [problems.UNEQUAL_STROKE_VOLUMES] * (larger - smaller > STROKE_SLACK_ML)
+        return
+    smaller, larger = sorted([lv.stroke_ml, rv.stroke_ml])
+    if larger > max(MOST_STROKE_RATIO * smaller, smaller + STROKE_SLACK_ML):
+        yield problems.UNEQUAL_STROKE_VOLUMES
 
 
 def size_problems(function: CardiacFunction, patient: Covariates, known: Sequence[Problem]) -> Iterator[Problem]:
@@ -67,9 +74,8 @@ def size_problems(function: CardiacFunction, patient: Covariates, known: Sequenc
 def is_child(patient: Covariates) -> bool:
     if patient.age is not None:
         return patient.age < ADULT_YEARS
-    return (patient.height_cm or CHILD_HEIGHT_CM) < CHILD_HEIGHT_CM or (
-        patient.weight_kg or CHILD_WEIGHT_KG
-    ) < CHILD_WEIGHT_KG
+    height, weight = patient.height_cm or math.inf, patient.weight_kg or math.inf
+    return height < CHILD_HEIGHT_CM or weight < CHILD_WEIGHT_KG
 
 
 def contradicts(label: str, function: CardiacFunction, patient: Covariates) -> bool:

@@ -82,6 +82,12 @@ PARTIAL_BEAT = _declare(
     HEART,
     "The frames do not cover one whole heartbeat, since the last does not lead back to the first. Give all frames.",
 )
+SHORT_BEAT = _declare(
+    "short_beat",
+    Harm.DOUBTFUL,
+    VENTRICLES,
+    "The frames stop well before the heartbeat ends, so the end-diastolic volumes may be too low. Give all frames.",
+)
 SLICES_OUT_OF_STEP = _declare(
     "slices_out_of_step",
     Harm.MEANINGLESS,
@@ -104,7 +110,7 @@ MISSING_BASE = _declare(
     "missing_base",
     Harm.DOUBTFUL,
     HEART,
-    "The stack does not reach the base of the heart, so its volumes are too low. Give the slices up to the valves.",
+    "The stack or its contours stop short of the base, so the volumes are too low. Give the slices up to the valves.",
 )
 MISSING_APEX = _declare(
     "missing_apex",

@@ -92,6 +92,18 @@ class Scene:
         return self.lv_slices[(MIDDLE[0] < along) & (along < MIDDLE[1])]
 
     @cached_property
+    def width_mm(self) -> float:
+        """The LV's greatest outer diameter at end-diastole."""
+        discs = (self.areas[Structure.LV] + self.areas[Structure.MYOCARDIUM])[self.function.end_diastole]
+        return float(2 * np.sqrt(discs.max() / np.pi))
+
+    @cached_property
+    def slenderness(self) -> float:
+        """The cavity's volume over its widest area, as a share of `width_mm`. Whole hearts have 0.6 to 1.1."""
+        cavity = self.areas[Structure.LV][self.function.end_diastole]
+        return float(cavity @ self.depths / (cavity.max() * self.width_mm or 1))
+
+    @cached_property
     def chest(self) -> Images:
         """(slice, block): the heart and its surroundings, as the mean of end-diastole and end-systole."""
         images = self.study.images[..., *self.box(SURROUNDINGS_MM)][self.extremes].mean(axis=0)

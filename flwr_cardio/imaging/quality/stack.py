@@ -22,10 +22,16 @@ BLANK_CONTRAST = 0.05
 SAME_SLICE = 0.1
 # How much of the path through the slices another order must save. Breath-holds of unequal depth account for less.
 BETTER_ORDER_MM = 3.5
+# The first slice's area at end-systole over the greatest slice's.
+WHOLE_WALL = 0.85
+WHOLE_RV = 0.92
+MOST_OF_WALL = 0.7
+# In `Scene.slenderness`.
+STUBBY = 0.54
 # The last cavity's area over the widest: where the stack ends with it, and where only the contours do.
 OPEN_APEX = 0.42
 BLUNT_APEX = 0.65
-# Of the LV's and the RV's outline, in the slice where most of it runs along the image's edge.
+# How much of the LV's and the RV's outline may run along the image's edge, in any one slice.
 LV_EDGE_MM = 12
 RV_EDGE_MM = 20
 
@@ -100,4 +106,16 @@ def saving_by_reordering(differences: Floats) -> float:
 
 
 def _lacks_base(scene: Scene) -> bool:
-    return False
+    """The valves descend in systole, so a whole stack's first slice loses much of its wall or of its RV.
+
+    A stack that begins right at the base is sound, and nothing above the valves is asked for.
+    """
+    first = scene.lv_slices[0]
+    wall, rv = (scene.areas[part][scene.function.end_systole] for part in (Structure.MYOCARDIUM, Structure.RV))
+    wall_kept, rv_kept = wall[first] / (wall.max() or 1), rv[first] / (rv.max() or 1)
+    within_ventricles = wall_kept > WHOLE_WALL and rv_kept > WHOLE_RV
+    stubby = scene.slenderness < STUBBY
+    if first == scene.from_base[0]:
+        return bool(within_ventricles or (stubby and wall_kept > MOST_OF_WALL))
+    # The stack goes on, and only the contours may have stopped.
+    return bool(within_ventricles and stubby)
