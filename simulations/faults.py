@@ -311,11 +311,9 @@ def wall_drawn_as_a_line(heart: Heart, random: Random) -> Heart:
     return heart.with_contours(np.where(inside, Structure.LV, heart.masks).astype(np.uint8))
 
 
-def rv_drawn_nearly_still(heart: Heart, random: Random) -> Heart:
-    """It keeps its end-diastolic contours, but for one slice."""
-    full = (heart.masks[heart.diastole] == Structure.RV) & (heart.masks < Structure.MYOCARDIUM)
-    full[:, heart.lv[len(heart.lv) // 2]] = False
-    return heart.with_contours(np.where(full, Structure.RV, heart.masks).astype(np.uint8))
+def rv_drawn_in_one_slice(heart: Heart, random: Random) -> Heart:
+    elsewhere = (np.arange(heart.masks.shape[1]) != heart.lv[len(heart.lv) // 2])[:, None, None]
+    return heart.with_contours(heart.masks * ~(elsewhere & (heart.masks == Structure.RV)))
 
 
 Fault = Callable[[Heart, Random], Heart]
@@ -324,7 +322,7 @@ QUALITY_FAULTS: dict[Fault, str] = {
     without_apex: "missing_apex",
     basal_half: "missing_apex",
     apical_half: "missing_base",
-    blank_slice: "lost_slices",
+    blank_slice: "empty_slice",
     cut_by_the_edge: "cut_by_edge",
     repeated_slice: "repeated_slices",
     shuffled_slices: "slices_out_of_order",
@@ -347,7 +345,7 @@ QUALITY_FAULTS: dict[Fault, str] = {
     wall_erased: "broken_ring",
     wall_painted_over: "broken_ring",
     wall_drawn_as_a_line: "impossible_mass",
-    rv_drawn_nearly_still: "unequal_stroke_volumes",
+    rv_drawn_in_one_slice: "unequal_stroke_volumes",
 }
 """Each with the code of the problem that names it best."""
 CINE_FAULTS = (

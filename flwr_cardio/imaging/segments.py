@@ -106,7 +106,7 @@ def find_anatomy(study: Study, masks: Masks) -> Anatomy:
     depths = np.array(study.spacing.slices)
     with_cavity = depths * (fullest == Structure.LV).any(axis=(1, 2))
     along = _along(with_cavity)
-    base_first = base_comes_first(study, wedges.disc.sum(axis=(0, 2)), with_cavity)
+    base_first = base_comes_first(study, np.sum(fullest == Structure.LV, axis=(1, 2), dtype=np.float64))
     levels = (len(LEVELS) * (along if base_first else 1 - along)).astype(np.intp).clip(0, len(LEVELS) - 1)
     if np.count_nonzero(with_cavity) < len(LEVELS):
         levels[:] = LEVELS.index("mid")
@@ -114,12 +114,13 @@ def find_anatomy(study: Study, masks: Masks) -> Anatomy:
     return Anatomy(septum, _is_mirrored(study, septum), slices if base_first else slices[::-1], levels, wedges)
 
 
-def base_comes_first(study: Study, areas: Floats, depths: Floats) -> bool:
-    """By the patient's geometry, or else by the LV's (slice,) areas. `depths` is 0 where a slice has no cavity."""
+def base_comes_first(study: Study, cavity: Floats) -> bool:
+    """By the patient's geometry, or else by the (slice,) areas of the LV's cavity at end-diastole."""
     if study.base_first is not None:
         return study.base_first
     # The ventricle tapers to its apex, so most of it lies in the half that has the base.
-    return bool(areas * depths @ (_along(depths) - 0.5) <= 0)
+    depths = np.array(study.spacing.slices) * (cavity > 0)
+    return bool(cavity * depths @ (_along(depths) - 0.5) <= 0)
 
 
 def _along(depths: Floats) -> Floats:

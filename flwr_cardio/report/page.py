@@ -3,12 +3,8 @@
 import math
 from functools import cache
 from importlib import resources
-from pathlib import Path
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
-
-from flwr_cardio.errors import OutputError
-from flwr_cardio.files import write_atomically
 
 MISSING = "\N{EN DASH}"
 BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
@@ -17,15 +13,6 @@ BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
 def render_page(template: str, *, synthetic: bool, **values: object) -> str:
     """Fill a template that extends `base.html`. Every page must say whether its data is synthetic."""
     return _environment().get_template(template).render(synthetic=synthetic, **values)
-
-
-def write_page(report: Path, page: str) -> None:
-    if report.suffix.casefold() not in (".html", ".htm"):
-        raise OutputError(f"The report is a page, so its name must end in .html, unlike {report}.")
-    try:
-        write_atomically(report.expanduser(), page.encode(errors="replace"))
-    except OSError as error:
-        raise OutputError(f"Cannot write {report} ({error.strerror}). Give another `--report`.") from error
 
 
 def score(value: float | None) -> str:

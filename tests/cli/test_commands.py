@@ -25,6 +25,7 @@ def test_simulate_writes_a_model_a_report_and_metrics(trained):
         "model/flow.safetensors",
         "model/model.json",
         "model/scale.safetensors",
+        "model/segmenter.safetensors",
         "report.html",
     ]
     metrics = json.loads((trained / "metrics.json").read_text())

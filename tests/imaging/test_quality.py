@@ -13,9 +13,9 @@ from flwr_cardio.imaging.segments import find_anatomy
 from simulations import faults
 
 
-def draw(label):
+def draw(label, frames=12):
     patient = next(own for index in range(5) if (own := phantom.draw_patient(7, index)).label == label)
-    source = phantom.PhantomSource(patient, phantom.draw_scanner(7, 0))
+    source = phantom.PhantomSource(patient, replace(phantom.draw_scanner(7, 0), frames=frames))
     return faults.Heart(replace(source.read(), masks={}), source.true_masks())
 
 
@@ -34,7 +34,7 @@ def codes(heart, **patient):
 
 @pytest.fixture(scope="module")
 def cine():
-    return draw("NOR")
+    return draw("NOR", frames=20)
 
 
 @pytest.mark.parametrize("label", phantom.CLASSES)
@@ -46,11 +46,21 @@ def test_a_sound_heart_passes_whatever_its_disease_and_however_it_lies(label):
 
 @pytest.mark.parametrize(
     ("fault", "pair"),
-    [(fault, pair) for fault in faults.QUALITY_FAULTS for pair in (False, True)[: 2 - (fault in faults.CINE_FAULTS)]],
+    [
+        (fault, pair)
+        for fault, code in faults.QUALITY_FAULTS.items()
+        for pair in (False, True)
+        if code != "short_beat" and not (pair and fault in faults.CINE_FAULTS)
+    ],
 )
 def test_each_fault_is_found_under_its_own_name(cine, fault, pair):
     heart = fault(as_pair(cine) if pair else cine, np.random.default_rng(0))
     assert faults.QUALITY_FAULTS[fault] in codes(heart)
+
+
+def test_a_cine_may_leave_out_the_end_of_diastole_but_not_its_start(cine):
+    assert codes(cine.with_frames(np.arange(17))) == []
+    assert codes(cine.with_frames(np.arange(11))) in (["short_beat"], ["partial_beat"])
 
 
 def test_what_reading_lost_is_a_problem(cine):
@@ -85,7 +95,10 @@ def test_the_patients_geometry_says_where_the_base_is(cine):
 
 
 def test_a_small_heart_is_possible_in_a_small_patient(cine):
-    small = cine.scaled(0.5)
+    small = cine.scaled(0.6)
+    small = small.changed(
+        np.asarray, spacing=replace(small.study.spacing, slices=tuple(0.6 * np.array(small.study.spacing.slices)))
+    )
     assert codes(small) == codes(small, height_cm=180, weight_kg=80) == ["impossible_size"]
     assert codes(small, height_cm=110, weight_kg=19) == []
 

@@ -73,7 +73,7 @@ def test_an_export_gives_the_models_own_predictions(assisted, cohort_folder, tmp
     with pytest.raises(OutputError, match="not empty"):
         export(service.model, service.model)
     safetensors.numpy.save_file({"mean": np.ones(18, "f"), "gain": np.ones(18, "f")}, tmp_path / "scale.safetensors")
-    with pytest.raises(ModelError, match="not all as one `export` wrote"):
+    with pytest.raises(ModelError, match="does not match its digest"):
         predict(study, tmp_path, server=Server(service.url))
 
 

@@ -61,7 +61,7 @@ def heart_change(scene: Scene) -> Floats:
     """
     slices, box = scene.middle_slices, scene.box(0)
     blocks = scene.in_blocks(scene.study.images[:, slices, *box])
-    heart = scene.in_blocks(scene.masks[:, slices, *box].any(axis=0).astype(np.float32))
+    heart = scene.in_blocks(np.asarray(scene.masks[:, slices, *box].any(axis=0), np.float32))
     change = ndimage.gaussian_filter((blocks - blocks.mean(axis=0)) * heart, 1, axes=(2, 3))
     flat = change.reshape(*change.shape[:2], -1).astype(np.float64)
     return np.asarray(flat / np.linalg.norm(flat, axis=(0, 2), keepdims=True).clip(min=1e-9))

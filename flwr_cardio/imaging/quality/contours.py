@@ -56,7 +56,7 @@ def second_cavity(scene: Scene) -> float:
 def look_alike(scene: Scene) -> float:
     """A segmenter outlines one LV, so a second is sought in the images: the best match outside the first."""
     slices = scene.middle_slices[:: max(1, len(scene.middle_slices) // 3)]
-    images = scene.in_blocks(scene.study.images[np.ix_(scene.extremes, slices)])
+    images = scene.in_blocks(scene.study.images[np.array(scene.extremes)[:, None], slices])
     inside = (scene.masks[scene.function.end_diastole, slices] >= Structure.MYOCARDIUM).any(axis=0)
     boxes = ndimage.find_objects((scene.in_blocks(inside.astype(np.float32)) > 0).astype(np.uint8))
     if not boxes:

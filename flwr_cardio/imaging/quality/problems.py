@@ -48,9 +48,15 @@ def _declare(code: str, harm: Harm, spoils: tuple[Part, ...], reason: str) -> Pr
 
 LOST_SLICES = _declare(
     "lost_slices",
+    Harm.DOUBTFUL,
+    HEART,
+    "Slices or frames are missing or unreadable, and their neighbours stand in for them. Export the study again.",
+)
+EMPTY_SLICE = _declare(
+    "empty_slice",
     Harm.MISLEADING,
     HEART,
-    "Part of the stack is missing, blank or unreadable. Export the study again.",
+    "A slice through the heart is blank, or has no LV although its neighbours do. Check the images and the contours.",
 )
 SHORT_STACK = _declare(
     "short_stack",

@@ -74,10 +74,8 @@ class Scene:
     @cached_property
     def from_base(self) -> NDArray[np.intp]:
         """Every slice of the study, from base to apex."""
-        cavity, wall = self.areas[Structure.LV], self.areas[Structure.MYOCARDIUM]
-        depths = self.depths * (cavity[self.function.end_diastole] > 0)
-        order = np.arange(len(depths))
-        return order if base_comes_first(self.study, (cavity + wall).sum(axis=0), depths) else order[::-1]
+        order, cavity = np.arange(len(self.depths)), self.areas[Structure.LV][self.function.end_diastole]
+        return order if base_comes_first(self.study, cavity) else order[::-1]
 
     @cached_property
     def lv_slices(self) -> NDArray[np.intp]:
@@ -89,7 +87,7 @@ class Scene:
         """Those of `lv_slices` that stay in the ventricle throughout the beat."""
         depths = self.depths[self.lv_slices]
         along = (np.cumsum(depths) - depths / 2) / (depths.sum() or 1)
-        return self.lv_slices[(MIDDLE[0] < along) & (along < MIDDLE[1])]
+        return np.asarray(self.lv_slices[(MIDDLE[0] < along) & (along < MIDDLE[1])])
 
     @cached_property
     def width_mm(self) -> float:

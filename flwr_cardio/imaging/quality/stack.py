@@ -20,8 +20,9 @@ GAP_DEPTHS = 1.4
 BLANK_CONTRAST = 0.05
 # Of the difference between adjacent slices, under which two slices are one.
 SAME_SLICE = 0.1
+LEAST_DIFFERENCE = 0.01
 # How much of the path through the slices another order must save. Breath-holds of unequal depth account for less.
-BETTER_ORDER_MM = 3.5
+BETTER_ORDER_MM = 3.2
 # The first slice's area at end-systole over the greatest slice's.
 WHOLE_WALL = 0.85
 WHOLE_RV = 0.92
@@ -37,11 +38,13 @@ RV_EDGE_MM = 20
 
 
 def stack_problems(scene: Scene) -> Iterator[Problem]:
-    if scene.study.lost or _has_gap(scene):
+    slices = scene.lv_slices
+    if scene.study.lost or scene.depths[slices].max(initial=0) > GAP_DEPTHS * np.median(scene.depths):
         yield problems.LOST_SLICES
+    if len(slices) and _has_empty_slice(scene):
+        yield problems.EMPTY_SLICE
     if _is_cut(scene):
         yield problems.CUT_BY_EDGE
-    slices = scene.lv_slices
     if len(slices) < MIN_SLICES_OF_WHOLE_HEART or scene.depths[slices].sum() < MIN_STACK_MM:
         yield problems.SHORT_STACK
         return
@@ -57,14 +60,10 @@ def stack_problems(scene: Scene) -> Iterator[Problem]:
         yield problems.MISSING_APEX
 
 
-def _has_gap(scene: Scene) -> bool:
+def _has_empty_slice(scene: Scene) -> bool:
     slices, contrast = scene.lv_slices, scene.chest.std(axis=1)
-    if not len(slices):
-        return False
-    unoutlined = np.ptp(slices) + 1 > len(slices)
-    spread = scene.depths[slices].max() > GAP_DEPTHS * np.median(scene.depths)
     in_or_beside = slice(max(0, slices.min() - 1), slices.max() + 2)
-    return bool(unoutlined or spread or contrast[in_or_beside].min() < BLANK_CONTRAST * contrast.max())
+    return bool(np.ptp(slices) >= len(slices) or contrast[in_or_beside].min() < BLANK_CONTRAST * contrast.max())
 
 
 def _is_cut(scene: Scene) -> bool:
@@ -81,16 +80,19 @@ def _is_cut(scene: Scene) -> bool:
 
 
 def slice_differences(scene: Scene) -> Floats:
-    """(slice, slice): one minus the correlation, over its usual value between a slice and the next but different."""
-    chest = np.sqrt(scene.chest - scene.chest.min(axis=1, keepdims=True), dtype=np.float64)
+    """(slice, slice): one minus the correlation, over its usual value between adjacent slices, for those of the LV."""
+    chest = scene.chest[scene.lv_slices.min() : scene.lv_slices.max() + 1].astype(np.float64)
+    # The root keeps bright fat from outweighing all else.
+    chest = np.sqrt(chest - chest.min(axis=1, keepdims=True))
     chest -= chest.mean(axis=1, keepdims=True)
     chest /= np.linalg.norm(chest, axis=1, keepdims=True).clip(min=1e-9)
     differences = (1 - chest @ chest.T).clip(min=0)
-    return np.asarray(differences / max(np.quantile(np.diag(differences, 1), 0.6), 1e-6))
+    # The second nearest slice is a neighbour, whatever the order, and even if every slice has a twin.
+    return np.asarray(differences / max(np.median(np.sort(differences)[:, 2]), LEAST_DIFFERENCE))
 
 
 def saving_by_reordering(differences: Floats) -> float:
-    """How much shorter the path through the slices gets, at best, by reversing a run or exchanging two slices."""
+    """How much shorter the path through the slices gets, at best, by one reversal, exchange or move."""
     order = np.arange(len(differences))
     candidates = [np.roll(order, shift) for shift in order]
     for first, last in combinations(order, 2):
