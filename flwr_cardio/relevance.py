@@ -1,11 +1,15 @@
 """Settings that have no effect beside certain others. They are refused, since whoever gave one expects something."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.settings import Settings, TrainSettings
+
+if TYPE_CHECKING:
+    from flwr_cardio.data.tables.schema import Schema
 
 READS_NO_MASKS = ("auto", "builtin", "kmeans")
 
@@ -109,10 +113,19 @@ RULES = (
 )
 
 
-def refuse_idle(settings: Settings, *, but: Collection[str] = ()) -> None:
+def schema_rules(schema: "Schema") -> tuple[Rule, ...]:
+    """For when a table's columns are known."""
+    return (
+        Rule("table.loss", "", lambda _: not schema.targets, "numbers to predict, as `table.targets`"),
+        Rule("table.balance", "", lambda _: schema.targets, "classes to predict, and the schema has `targets`"),
+        Rule("anonymity.k", "", lambda s: s.anonymity.k and not schema.quasi, "columns to apply to, as `table.quasi`"),
+    )
+
+
+def refuse_idle(settings: Settings, rules: Sequence[Rule] = RULES, *, but: Collection[str] = ()) -> None:
     """Raises if a setting differs from its default and has no effect."""
     needs: dict[str, str] = {}
-    for key, rule in _idle(settings):
+    for key, rule in _idle(settings, rules):
         if key not in but:
             needs.setdefault(key, rule.needs)
     if needs:
@@ -123,7 +136,7 @@ def refuse_idle(settings: Settings, *, but: Collection[str] = ()) -> None:
 def drop_excused(settings: Settings, *, typed: Collection[str], swept: Collection[str] = ()) -> Settings:
     """Resets the idle settings that no one `typed`, as a preset's, and those that serve other jobs of a sweep."""
     inexcusable, idle = set(), set()
-    for key, rule in _idle(settings):
+    for key, rule in _idle(settings, RULES):
         idle.add(key)
         if key in typed and "preset" not in swept and set(swept).isdisjoint(rule.depends_on.split()):
             inexcusable.add(key)
@@ -131,9 +144,9 @@ def drop_excused(settings: Settings, *, typed: Collection[str], swept: Collectio
     return settings.replace({key: defaults[key] for key in idle - inexcusable})
 
 
-def _idle(settings: Settings) -> Iterator[tuple[str, Rule]]:
+def _idle(settings: Settings, rules: Sequence[Rule]) -> Iterator[tuple[str, Rule]]:
     defaults = Settings().flatten()
     changed = [key for key, value in settings.flatten().items() if value != defaults[key]]
-    for rule in RULES:
+    for rule in rules:
         if rule.applies(settings):
             yield from ((key, rule) for key in changed if any(fnmatchcase(key, own) for own in rule.keys.split()))

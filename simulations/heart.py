@@ -50,7 +50,12 @@ def prepare(rows: pd.DataFrame, out: Path) -> Settings:
     (out / "schema.json").write_text(json.dumps(schema | {"columns": columns, "site": "hospital", "split": "split"}))
     rows.to_csv(out / "rows.csv", index=False)
     paths = {"data.path": out / "rows.csv", "table.schema": out / "schema.json", "out": out / "run"}
-    return Settings().replace({"task": "table", "dp.delta": DELTA} | {key: str(path) for key, path in paths.items()})
+    return Settings().replace({"task": "table"} | {key: str(path) for key, path in paths.items()})
+
+
+def under_dp(epsilon: float) -> dict[str, object]:
+    """The data is public, so the noise is seeded and the figures repeat."""
+    return {"dp.epsilon": epsilon, "dp.delta": DELTA, "dp.secure": False}
 
 
 def study(settings: Settings, out: Path, seeds: Sequence[int] = SEEDS, epsilons: Sequence[float] = EPSILONS) -> None:
@@ -58,7 +63,7 @@ def study(settings: Settings, out: Path, seeds: Sequence[int] = SEEDS, epsilons:
         return [simulate(settings.replace({**changes, "seed": seed})).metrics["accuracy"] for seed in seeds]
 
     plain = {"Federated": accuracies({}), "Pooled": accuracies({"sites": 1, "encryption": "none"})}
-    private = {f"Federated, epsilon {epsilon:g}": accuracies({"dp.epsilon": epsilon}) for epsilon in epsilons}
+    private = {f"Federated, epsilon {epsilon:g}": accuracies(under_dp(epsilon)) for epsilon in epsilons}
     print_table(
         ["Training", "Accuracy", "Least", "Most"],
         ([name, *(f"{f(values):.3f}" for f in (np.mean, min, max))] for name, values in (plain | private).items()),

@@ -14,16 +14,16 @@ from sklearn.metrics import roc_auc_score
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.simulate import simulate
 from simulations.common import print_table
-from simulations.heart import flamby_rows, prepare
+from simulations.heart import flamby_rows, prepare, under_dp
 
 SEEDS = (0, 1)
 OVERFITTED = {"model": "mlp", "table.hidden": 64, "table.ridge": 0}
 MODELS = {
     "Logistic": {},
-    "Logistic, epsilon 1": {"dp.epsilon": 1},
+    "Logistic, epsilon 1": under_dp(1),
     "MLP": {"model": "mlp"},
     "MLP of 64, no ridge": OVERFITTED,
-    "MLP of 64, epsilon 1": OVERFITTED | {"dp.epsilon": 1},
+    "MLP of 64, epsilon 1": OVERFITTED | under_dp(1),
 }
 
 

@@ -95,6 +95,13 @@ def test_both_ways_of_running_name_what_a_setting_needs(values, remedy):
         run_locally(server_app.app, LocalGrid(client_app.app, 2, values))
 
 
+def test_k_is_refused_for_a_table_without_quasi_identifiers(tmp_path):
+    (tmp_path / "rows.csv").write_text("marker,outcome\n" + "".join(f"{n % 7}.5,{'ab'[n % 2]}\n" for n in range(40)))
+    values = {"task": "table", "data.path": str(tmp_path / "rows.csv"), "table.label": "outcome", "anonymity.k": 10}
+    with pytest.raises(SettingsError, match=r"`table\.quasi`"):
+        simulate(parse_settings(values))
+
+
 @pytest.mark.parametrize("stage", CINE_STAGES)
 def test_a_stage_is_no_task(stage):
     with pytest.raises(SettingsError, match="Set `task=cine`"):

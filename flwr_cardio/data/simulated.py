@@ -14,6 +14,7 @@ from flwr_cardio.data.splits import assign_folds, deal_to_sites, hash_folds, has
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError, LeakError, SettingsError, TooFewPatientsError
+from flwr_cardio.relevance import refuse_idle, schema_rules
 from flwr_cardio.settings import DEFAULT_SITES, DataSettings, Settings
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ def _deal_rows(settings: Settings, sites: int) -> list[SiteData]:
     from flwr_cardio.data.tables.cohort import open_tables  # pandas is slow to import
 
     cohort = open_tables(settings)
+    refuse_idle(settings, schema_rules(cohort.schema))
     schema, hospitals = cohort.schema, {name: n for n, name in enumerate(sorted(set(cohort.hospitals)))}
     facts = {"Tested on": f"the rows that `{schema.split}` marks"} if schema.split else {}
     if len(hospitals) > 1 and sites != 1:

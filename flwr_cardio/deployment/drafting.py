@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from flwr_cardio.data.tables.schema import Schema, declared_schema
 from flwr_cardio.deployment.plan import NOT_PLANNED, SERVERS_OWN, plannable
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.relevance import refuse_idle
+from flwr_cardio.relevance import refuse_idle, schema_rules
 from flwr_cardio.settings import Settings, Value, check_keys, parse_settings
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -30,6 +30,8 @@ def draft_study(values: Mapping[str, Any], classes: Sequence[str], ranges: Range
         implied["dp.secure"] = bool(settings.dp.epsilon)
     settings = settings.replace(implied)
     table = _agreed_schema(settings) if settings.task == "table" else None
+    if table:
+        refuse_idle(settings, schema_rules(table), but=["anonymity.k"])
     if (table and classes) or (settings.table.schema and not table):
         raise SettingsError("Give either `--classes`, for cine studies, or `task=table` with `table.schema=FILE`.")
     return {"quorum": settings.quorum, "classes": tuple(classes), "table": table, "settings": plannable(settings)}
