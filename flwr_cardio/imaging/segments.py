@@ -19,6 +19,8 @@ WEDGES = 24
 SEPTUM_REACH_PIXELS = 2
 # A slice whose cavity keeps less of its wall than this has left the ventricle, as the base does in systole.
 MIN_WALL_MM = 1.0
+# Of the greatest area of wall at end-systole. A basal slice with less has passed into the valve plane.
+BASAL_WALL = 0.75
 
 
 class Segment(NamedTuple):
@@ -61,23 +63,36 @@ class Anatomy:
         turned = -positions * np.exp(-1j * self.first_wedge)
         return np.asarray(turned.conj() if self.mirrored else turned)
 
-    def wedges_of(self, segment: Segment) -> NDArray[np.bool_]:
+    def wedges_of(self, segment: Segment, levels: NDArray[np.intp] | None = None) -> NDArray[np.bool_]:
         """(slice, wedge). A slice that never shows a cavity cuts along the apex's wall, and is in no segment."""
         middles = np.exp(1j * (self.first_wedge + (np.arange(WEDGES) + 0.5) * 2 * np.pi / WEDGES))
         degrees_off = np.angle(self.to_standard_view(middles) * np.exp(1j * np.radians(segment.degrees)), deg=True)
-        return np.outer((self.levels == segment.level) & self.has_cavity, abs(degrees_off) < segment.width / 2)
+        on_level = (self.levels if levels is None else levels) == segment.level
+        return np.outer(on_level & self.has_cavity, abs(degrees_off) < segment.width / 2)
 
     def walls(self, diastole: int, systole: int) -> Floats:
-        """(segment, 2): the thickness in mm at the two frames, over the slices that show it at both; else NaN."""
+        """(segment, 2): the thickness in mm at the two frames; NaN for a segment that either does not show."""
         thickness = np.full((len(SEGMENTS), 2), np.nan)
-        for row, segment in zip(thickness, SEGMENTS, strict=True):
-            inner, outer = (
-                sector_radius((areas[[diastole, systole]] * self.wedges_of(segment)).sum(axis=2), 360 / segment.width)
-                for areas in (self.wedges.cavity, self.wedges.disc)
-            )
-            if (shown := (inner > 0).all(axis=0) & (outer - inner >= MIN_WALL_MM).all(axis=0)).any():
-                row[:] = np.average((outer - inner)[:, shown], axis=1, weights=outer[0, shown])
-        return thickness
+        for column, (frame, levels) in enumerate(((diastole, self.levels), (systole, self._descended(systole)))):
+            for row, segment in enumerate(SEGMENTS):
+                inner, outer = (
+                    sector_radius((areas[frame] * self.wedges_of(segment, levels)).sum(axis=1), 360 / segment.width)
+                    for areas in (self.wedges.cavity, self.wedges.disc)
+                )
+                if (shown := (inner > 0) & (outer - inner >= MIN_WALL_MM)).any():
+                    thickness[row, column] = np.average((outer - inner)[shown], weights=outer[shown])
+        return np.where(np.isnan(thickness).any(axis=1, keepdims=True), np.nan, thickness)
+
+    def _descended(self, systole: int) -> NDArray[np.intp]:
+        """The levels at end-systole, when the base has left its slices and the apex has not moved."""
+        slices = np.array([index for index in self.slices if self.has_cavity[index]], np.intp)
+        wall = (self.wedges.disc - self.wedges.cavity)[systole, slices].sum(axis=1)
+        left = np.cumsum(wall > BASAL_WALL * wall.max(initial=0)) == 0
+        if not left.any() or np.count_nonzero(~left) < len(LEVELS):
+            return self.levels
+        levels = np.full_like(self.levels, -1)
+        levels[slices[~left]] = (len(LEVELS) * _along(np.ones(np.count_nonzero(~left)))).astype(np.intp)
+        return levels
 
     def middle_slice(self, level: int) -> int | None:
         own = [index for index in self.slices if self.levels[index] == level and self.has_cavity[index]]
