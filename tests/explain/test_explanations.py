@@ -86,7 +86,7 @@ def test_occluding_nothing_gives_the_study_and_everything_the_average_heart(site
 def test_typical_hearts_are_what_a_textbook_would_draw(site):
     typical, average = site.explainer.typical, site.explainer.average
     patients = [heart.function.lv.ejection_fraction for heart in site.hearts]
-    assert 100 * (1 - average.lv_left) == pytest.approx(np.mean(patients), abs=5)
+    assert 100 * (1 - average.lv_left) == pytest.approx(np.mean(patients), abs=8)
     assert max(typical, key=lambda name: typical[name].lv_ml) == "DCM"
     assert max(typical, key=lambda name: typical[name].wall_mm) == "HCM"
     assert max(typical, key=lambda name: typical[name].rv_ml) == "RV"

@@ -70,9 +70,18 @@ def test_an_oblique_affine_undoes_a_mirror_image():
 def test_what_a_study_does_not_show_is_not_made_up():
     masks = drawn_heart()
     assert np.isfinite(anatomy_of(masks[:, 2:4]).walls(0, 1)[:, 0]).tolist() == [s.level == 1 for s in SEGMENTS]
-    masks[1, :2] = 0
-    assert np.isfinite(anatomy_of(masks).walls(0, 1)[:, 0]).tolist() == [s.level > 0 for s in SEGMENTS]
+    masks[1, :-2] = 0
+    assert np.isfinite(anatomy_of(masks).walls(0, 1)[:, 0]).tolist() == [s.level == 2 for s in SEGMENTS]
     assert anatomy_of(masks * (masks != Structure.RV)).septum is None
+
+
+def test_the_rings_follow_the_base_as_it_descends():
+    masks = drawn_heart()
+    descended = masks.copy()
+    # The first slice now cuts the valve plane, where the wall is no thicker than in diastole and half is missing.
+    descended[1, 0] = masks[0, 0] * (np.arange(masks.shape[2]) < masks.shape[2] // 2)[:, None]
+    before, after = (anatomy_of(own).walls(0, 1)[:6] for own in (masks, descended))
+    assert np.median(after[:, 1]) == pytest.approx(np.median(before[:, 1]), rel=0.1)
 
 
 def test_acdc_stacks_run_from_the_base_whichever_way_they_are_stored(real_data):

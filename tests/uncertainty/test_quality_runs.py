@@ -16,8 +16,13 @@ from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.study import Structure
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.imaging.preprocess import Preprocessor
-from flwr_cardio.imaging.segmenters import NO_CONTOURS, PARTIAL_CONTOURS
+from flwr_cardio.imaging.segmenters import NO_CONTOURS, PARTIAL_CONTOURS, AdaptiveKMeans
+from flwr_cardio.imaging.signs import CINE_SIGNS
+from flwr_cardio.models.builtin import BuiltinSegmenter, shipped_weights
+from flwr_cardio.models.flow import SignFlow
+from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.settings import Settings
+from flwr_cardio.training.measuring import preprocessor_for
 from flwr_cardio.training.task import Setup
 from flwr_cardio.training.tasks import build_task
 
@@ -129,3 +134,25 @@ def test_segment_replaces_only_the_same_studys_masks(studies, tmp_path):
     with pytest.raises(OutputError, match="another study's"):
         segment(tmp_path / "patient004", tmp_path / "masks", segmenter="kmeans")
     assert file.read_bytes() == first
+
+
+def test_a_model_of_pairs_checks_a_cine_at_its_extremes(run, studies):
+    flow = TrainedModel.load(run.folder).flow
+    cine = open_cohort(studies / "patient003").cases[0]
+    analysis = Preprocessor(AdaptiveKMeans()).measure(cine).analysis
+    assert np.isfinite(analysis.signs).all()
+    assert np.isnan(flow.signs_of(analysis)).sum() == len(CINE_SIGNS)
+    assert SignFlow().signs_of(analysis) is analysis.signs
+
+
+def test_a_model_keeps_the_built_in_weights_that_it_was_trained_with(run, tmp_path):
+    model = TrainedModel.load(run.folder)
+    older = {name: 0.5 * array if array.dtype.kind == "f" else array for name, array in shipped_weights().items()}
+    card = model.card.model_copy(update={"segmenter": "builtin"})
+    TrainedModel(card, model.classifier, older, model.flow).save(tmp_path)
+    chosen = {
+        name: preprocessor_for(Settings().replace({"init": str(tmp_path), "segmenter": name})).segmenter.fingerprint()
+        for name in ("auto", "builtin")
+    }
+    assert chosen["auto"] == BuiltinSegmenter(older).fingerprint() != chosen["builtin"]
+    assert chosen["builtin"] == BuiltinSegmenter().fingerprint()
