@@ -68,17 +68,14 @@ METHODS = {
 }
 
 
-def main(
-    data: Annotated[str, typer.Argument(help="Folder of labelled studies.")],
-    segmenters: Annotated[str, typer.Option(help="The `folds` folder of a 5-fold run with `segmenter=unet`.")] = "",
-) -> None:
-    """Compare the methods on the same 5 folds, on k-means masks and, if given, on the U-Nets'."""
-    compare(cross_validation(data), segmenters)
+def main(data: Annotated[str, typer.Argument(help="Folder of labelled studies.")]) -> None:
+    """Compare the methods on the same 5 folds, on the built-in segmenter's masks and on those of k-means."""
+    compare(cross_validation(data))
 
 
-def compare(settings: Settings, segmenters: str = "") -> None:
-    if segmenters:
-        _print_scores("U-Net masks", open_folds(settings.replace({"init": segmenters}).with_absolute_paths()))
+def compare(settings: Settings) -> None:
+    _print_scores("Built-in segmenter", open_folds(settings))
+    settings = settings.replace({"segmenter": "kmeans"})
     with_ghe = _print_scores("K-means masks", open_folds(settings))
     without = open_folds(settings.replace({"imaging.equalise": False}))
     right = ((name, _run(method, without)[0]) for name, method in METHODS.items())

@@ -23,21 +23,12 @@ Predictions = NDArray[np.int64]
 
 
 def main(
-    data: Annotated[str, typer.Argument(help="Folder of labelled studies with masks.")],
-    out: Annotated[Path, typer.Option(help="For the runs. Segmenters already there are reused.")] = Path(
-        "outputs/study"
-    ),
+    data: Annotated[str, typer.Argument(help="Folder of labelled studies.")],
+    out: Annotated[Path, typer.Option(help="For the runs.")] = Path("outputs/study"),
     normal: Annotated[str, typer.Option(help="The label of healthy patients.")] = "NOR",
 ) -> None:
-    """Train a segmenter in each of 5 folds, then compare ways of training the MF-LSTM on its masks.
-
-    Every row uses the same federated segmenters, so a site alone is better off here than it would really be.
-    """
-    settings = cross_validation(data).replace({"sites": SITES})
-    segmenters = out.resolve() / "segmenters"
-    if not (segmenters / "folds").is_dir():
-        simulate(settings.replace({"segmenter": "unet", "out": str(segmenters)}))
-    compare(settings.replace({"init": str(segmenters / "folds")}), out, normal)
+    """Compare ways of training the MF-LSTM over 5 folds, all on the built-in segmenter's masks."""
+    compare(cross_validation(data).replace({"sites": SITES}), out, normal)
 
 
 def compare(settings: Settings, out: Path, normal: str) -> None:

@@ -1,11 +1,11 @@
-"""The heart's neighbourhood as a segmentation network sees it."""
+"""The heart's neighbourhood as the U-Net of version 0.1.0 sees it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_cardio.data.study import Images, Masks, Structure, Study
+from flwr_cardio.data.study import Images, Study
 from flwr_cardio.imaging.localise import locate_heart
 from flwr_cardio.imaging.window import Window, cut_window
 
@@ -16,8 +16,6 @@ BRIGHTEST = 1.25
 # Brings the deviation over time to about the range of the images.
 MOTION_GAIN = 3
 EDGE_PIXELS = 3
-# Marks the pixels of a reference mask that the study does not cover.
-OUT_OF_VIEW = len(Structure)
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,6 @@ class Crop:
         )
         row, column = (float(np.abs(at - wanted).argmin()) for at, wanted in zip(positions, middle, strict=True))
         return row, column
-
-    def reference(self, mask: Masks) -> Masks:
-        """A (slice, row, column) mask on the study's grid, resampled as the images were."""
-        shares = self.window.resample(np.stack([mask == value for value in Structure]).astype(np.float32))
-        return np.where(self.window.in_view, shares.argmax(axis=0), OUT_OF_VIEW).astype(np.uint8)
 
 
 def crop_heart(study: Study, *, side: int, pixel_mm: float, centre: tuple[float, float] | None = None) -> Crop:

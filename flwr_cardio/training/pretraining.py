@@ -114,11 +114,11 @@ def _near_ventricles(mask: Masks) -> slice:
     return slice(max(outlined[0] - EMPTY_SLICES_KEPT, 0), outlined[-1] + EMPTY_SLICES_KEPT)
 
 
-def pretrain(course: Course, seed: int, start: Weights | None = None) -> Weights:
+def pretrain(course: Course, seed: int) -> Weights:
     """The same seed gives the same weights on one kind of CPU, however many cores it has."""
     use_one_thread()
     with seeded(seed):
-        network = course.network.build(start)
+        network = course.network.build()
     hidden, rest = split_for_muon(network)
     muon, adam = Muon(hidden, 0, WEIGHT_DECAY), torch.optim.AdamW(rest, weight_decay=WEIGHT_DECAY, fused=True)
     random = torch.Generator().manual_seed(seed)

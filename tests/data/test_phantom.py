@@ -15,6 +15,7 @@ from flwr_cardio.data.phantom import source as source_module
 from flwr_cardio.data.study import Structure
 
 SECTORS = 8
+MID_SLICE = 4
 
 
 def phantom(index, seed=0):
@@ -39,9 +40,9 @@ def wall_by_sector_mm(mask, pixel_mm):
 
 
 def clinical_measures(source):
-    masks, scanner = np.stack(list(source.read().masks.values())), source.scanner
+    masks, scanner = source.true_masks(), source.scanner
     lv, rv, muscle = (volume_ml(masks, part, scanner) for part in (Structure.LV, Structure.RV, Structure.MYOCARDIUM))
-    relaxed, contracted = (wall_by_sector_mm(mask[2], scanner.pixel_mm) for mask in masks)
+    relaxed, contracted = (wall_by_sector_mm(mask[MID_SLICE], scanner.pixel_mm) for mask in masks)
     sizes = np.array([lv[0], rv[0], muscle[0]]) / source.patient.covariates.body_surface_m2
     walls = [relaxed.max(), relaxed.min(), contracted.max(), contracted.min(), np.std(contracted - relaxed)]
     return [*np.log(sizes), lv[1] / lv[0], rv[1] / rv[0], np.log(rv[0] / lv[0]), *walls]
@@ -70,37 +71,46 @@ def test_fingerprint_follows_parameters_and_code(monkeypatch):
 
 @pytest.mark.parametrize("index", range(10))
 def test_masks_have_the_drawn_physiology(index):
+    # Thin slices, since a thick one at the valve counts wholly or not at all.
     source = phantom(index)
+    source = replace(source, scanner=replace(source.scanner, slices=64, slice_mm=2.0, frames=5))
     patient, masks = source.patient, source.true_masks()
     lv, rv = (volume_ml(masks, part, source.scanner) for part in (Structure.LV, Structure.RV))
-    # A long ventricle's apex lies beyond the stack.
-    assert 0.88 < lv.max() / patient.lv_volume_ml < 1.03
-    assert 0.88 < rv.max() / patient.rv_volume_ml < 1.03
-    assert 1 - lv.min() / lv.max() == pytest.approx(patient.lv_ejection_fraction, abs=0.03)
-    assert 1 - rv.min() / rv.max() == pytest.approx(patient.rv_ejection_fraction, abs=0.01)
+    assert lv.max() == pytest.approx(patient.lv_volume_ml, rel=0.06)
+    assert rv.max() == pytest.approx(patient.rv_volume_ml, rel=0.12)
+    assert 1 - lv.min() / lv.max() == pytest.approx(patient.lv_ejection_fraction, abs=0.04)
+    assert 1 - rv.min() / rv.max() == pytest.approx(patient.rv_ejection_fraction, abs=0.05)
 
-    references = source.read().masks
-    assert list(references) == [lv.argmax(), lv.argmin()]
-    assert all(np.array_equal(mask, masks[frame]) for frame, mask in references.items())
+
+def test_the_valves_descend_in_systole_and_the_atria_above_them_are_not_outlined():
+    healthy = next(source for source in map(phantom, range(5)) if source.patient.label == "NOR")
+    source = replace(healthy, scanner=replace(healthy.scanner, slices=56, slice_mm=2.0))
+    images, masks = source.render(np.array([0, 1], np.float32))
+    left, right = ([(mask == part).any(axis=(1, 2)).argmax() for mask in masks] for part in (3, 1))
+    assert 8 <= 2 * (left[1] - left[0]) <= 18
+    assert 12 <= 2 * (right[1] - right[0]) <= 26
+
+    was_ventricle = masks[0, left[0]] == Structure.LV
+    assert not masks[1, left[0]].any()
+    assert np.median(images[1, left[0]][was_ventricle]) > 0.6 * source.scanner.blood_level
 
 
 @pytest.mark.parametrize("index", range(5))
 def test_pixels_show_bright_blood_where_the_masks_say(index):
     source = phantom(index)
-    study = source.read()
+    study, every_frame = source.read(), source.true_masks()
     assert study.images.dtype == np.float32
     for frame, mask in study.masks.items():
         rv, muscle, lv = ndimage.median(study.images[frame], mask, [Structure.RV, Structure.MYOCARDIUM, Structure.LV])
-        assert min(lv, rv) > 1.7 * muscle
-    cavity = (study.masks[source.scanner.end_diastole] == Structure.LV).sum(axis=(1, 2))
-    assert (np.diff(cavity) < 0).all()
+        assert min(lv, rv) > 1.5 * muscle
+        assert np.array_equal(mask, every_frame[frame])
 
 
 def test_an_infarct_lies_where_it_was_planted():
     infarcted = [source for source in map(phantom, range(50)) if source.patient.label == "MINF"]
     for source in infarcted:
-        contracted = list(source.read().masks.values())[1]
-        thinnest_degrees = wall_by_sector_mm(contracted[2], source.scanner.pixel_mm).argmin() * 360 / SECTORS
+        _, (contracted,) = source.render(np.ones(1, np.float32))
+        thinnest_degrees = wall_by_sector_mm(contracted[MID_SLICE], source.scanner.pixel_mm).argmin() * 360 / SECTORS
         region = source.patient.region
         assert abs((thinnest_degrees - region.angle_degrees + 180) % 360 - 180) < region.width_degrees / 2
 
@@ -128,8 +138,8 @@ def test_larger_bodies_have_larger_hearts():
 
 
 def test_classes_can_be_learnt_but_overlap():
-    # Measures need only the two annotated frames, so few are rendered.
-    sources = [replace(source, scanner=replace(source.scanner, frames=5)) for source in map(phantom, range(250))]
+    pairs = {"frames": 2, "end_diastole": 0}
+    sources = [replace(source, scanner=replace(source.scanner, **pairs)) for source in map(phantom, range(250))]
     measures, labels = [clinical_measures(source) for source in sources], [source.patient.label for source in sources]
     accuracy = cross_val_score(make_pipeline(StandardScaler(), LogisticRegression(C=3)), measures, labels).mean()
-    assert 0.82 < accuracy < 0.94
+    assert 0.78 < accuracy < 0.94

@@ -1,28 +1,28 @@
-"""Both stages, on a cohort small enough for a test. The U-Net trained here is rough, but must find the heart."""
+"""Fine-tuning the segmenter and then training on its masks, on a cohort small enough for a test."""
 
 import json
 import shutil
-from dataclasses import replace
 
 import nibabel
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.segment import segment
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.phantom import PhantomSource, draw_patient, draw_scanner
 from flwr_cardio.data.simulated import deal_cohort
 from flwr_cardio.errors import DataError, ModelError
-from flwr_cardio.imaging.overlap import dice
+from flwr_cardio.models.builtin import BuiltinSegmenter
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.settings import Settings
 
 
 @pytest.fixture(scope="module")
 def two_stages(cohort_folder):
-    changes = {"data.path": str(cohort_folder), "sites": 2, "rounds": 3, "segmenter": "unet", "unet.rounds": 10}
+    changes = {"data.path": str(cohort_folder), "sites": 2, "rounds": 3, "segmenter": "unet", "unet.rounds": 2}
     return Settings().replace(changes)
 
 
@@ -45,34 +45,27 @@ def test_the_segmenter_learns_and_the_report_says_that_it_ran(trained):
         "distribution",
         "diagnosis",
     ]
-    assert trained.metrics["segmentation"]["LV Dice"] > 0.8
-    assert "U-Net, federated" in (trained.folder / "report.html").read_text()
+    assert trained.metrics["segmentation"]["LV Dice"] > 0.9
+    assert "built-in, fine-tuned" in (trained.folder / "report.html").read_text()
 
 
-def test_it_carries_over_to_another_orientation_range_and_field_of_view(trained, cohort_folder):
-    study = open_cohort(cohort_folder / "patient000").cases[0].source.read()
-    segmenter = TrainedModel.load(trained.folder).segmenter
-
-    def change(array):
-        return np.pad(array[:, ::-1, ::-1].swapaxes(2, 3), [(0, 0), (0, 0), (90, 10), (20, 70)])
-
-    spacing = replace(study.spacing, row=study.spacing.column, column=study.spacing.row)
-    other = replace(study, images=change(study.images) * 37 + 500, spacing=spacing, masks={})
-    assert dice(segmenter(other) == 3, change(segmenter(study)) == 3) > 0.85
-
-
-def test_a_crop_that_cuts_the_heart_is_moved(trained, cohort_folder, monkeypatch):
-    study = open_cohort(cohort_folder / "patient000").cases[0].source.read()
-    frame, truth = next(iter(study.masks.items()))
-    left = np.flatnonzero(truth.any(axis=(0, 1)))[0]
-    cutting_30_mm = np.argwhere(truth)[:, 1].mean(), left + (84 + 30) / study.spacing.column
-    monkeypatch.setattr("flwr_cardio.imaging.crop.locate_heart", lambda _: cutting_30_mm)
-    found = TrainedModel.load(trained.folder).segmenter(study)[frame]
-    assert np.flatnonzero(found.any(axis=(0, 1)))[0] < left + 15 / study.spacing.column
+def test_fine_tuning_learns_the_sites_own_convention(two_stages, cohort_folder, tmp_path):
+    folder = shutil.copytree(cohort_folder, tmp_path / "cohort")
+    for file in folder.glob("*/*_gt.nii.gz"):
+        image = nibabel.load(file)
+        mask = np.asarray(image.dataobj).copy()
+        mask[ndimage.binary_dilation(mask == 3, ndimage.generate_binary_structure(2, 1)[..., None])] = 3
+        nibabel.save(nibabel.Nifti1Image(mask, image.affine), file)
+    outcome = run(two_stages, tmp_path / "out", data__path=str(folder), rounds=1)
+    study = PhantomSource(draw_patient(1, 0), draw_scanner(7, 0)).read()
+    before, after = (
+        np.sum(each(study) == 3) for each in (BuiltinSegmenter(), TrainedModel.load(outcome.folder).segmenter)
+    )
+    assert 1.08 < after / before < 1.3
 
 
 def test_threads_and_encryption_change_no_bit(two_stages, tmp_path, monkeypatch):
-    short = two_stages.replace({"unet.rounds": 3, "data.path": "", "data.patients": 5, "rounds": 1})
+    short = two_stages.replace({"unet.rounds": 2, "data.path": "", "data.patients": 5, "rounds": 1})
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
     threaded = run(short, tmp_path / "a")
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
@@ -83,24 +76,28 @@ def test_threads_and_encryption_change_no_bit(two_stages, tmp_path, monkeypatch)
 
 def test_a_site_without_masks_joins_the_second_stage(two_stages, trained, cohort_folder, tmp_path):
     folder = shutil.copytree(cohort_folder, tmp_path / "cohort")
-    for case in deal_cohort(two_stages, 2)[0].cases:
+    for case in deal_cohort(two_stages, 3)[0].cases:
         for mask in (folder / case.id).glob("*_gt.nii.gz"):
             mask.unlink()
-    outcome = run(two_stages, tmp_path / "out", data__path=str(folder), init=str(trained.folder), unet__rounds=1)
-    assert (outcome.metrics["studies"], outcome.metrics["facts"]["Segmenter"]) == (15, "U-Net, federated")
+    outcome = run(
+        two_stages, tmp_path / "out", data__path=str(folder), sites=3, init=str(trained.folder), unet__rounds=1
+    )
+    assert (outcome.metrics["studies"], outcome.metrics["facts"]["Segmenter"]) == (15, "built-in, fine-tuned")
     assert segmenter_of(outcome.folder / "model") != segmenter_of(trained.folder / "model")
 
 
-def test_with_no_masks_anywhere_k_means_serves(two_stages, cohort_folder, tmp_path):
+def test_with_no_masks_anywhere_the_built_in_one_stays(two_stages, cohort_folder, tmp_path):
     folder = shutil.copytree(cohort_folder, tmp_path / "cohort", ignore=shutil.ignore_patterns("*_gt*"))
     outcome = run(two_stages, tmp_path / "out", data__path=str(folder))
-    assert outcome.metrics["facts"]["Segmenter"] == "adaptive k-means, since no site has masks of all three structures"
+    assert (
+        outcome.metrics["facts"]["Segmenter"] == "built-in, since too few sites have contours of all three structures"
+    )
     assert [training["task"] for training in outcome.metrics["trainings"]] == ["distribution", "diagnosis"]
 
 
-def test_init_reuses_the_segmenter_and_goes_on_training(two_stages, trained, tmp_path):
-    changes = {"segmenter": "auto", "init": str(trained.folder / "model"), "rounds": 1, "train__learning_rate": 1e-9}
-    outcome = run(two_stages, tmp_path, **changes)
+def test_init_reuses_the_segmenter_and_goes_on_training(small_run, trained, tmp_path):
+    changes = {"init": str(trained.folder / "model"), "rounds": 1, "train__learning_rate": 1e-9}
+    outcome = run(small_run, tmp_path, **changes)
     assert segmenter_of(outcome.folder / "model") == segmenter_of(trained.folder / "model")
     before, after = (TrainedModel.load(each.folder).classifier.state_dict() for each in (trained, outcome))
     for name, weights in before.items():

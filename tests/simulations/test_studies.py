@@ -8,7 +8,7 @@ from scipy import stats
 
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.settings import Settings
-from simulations import baselines, federation, hyperkinesia
+from simulations import baselines, federation, hyperkinesia, segmenter, selection
 from simulations.common import cross_validation, with_interval
 
 
@@ -44,8 +44,8 @@ def test_the_federation_study_reports_what_the_runs_scored(settings, tmp_path, c
 def test_every_baseline_is_scored_with_and_without_equalisation(settings, capsys):
     baselines.compare(settings)
     rows = first_figures(capsys.readouterr().out)
-    assert [name for name, _ in rows] == 2 * list(baselines.METHODS)
-    (_, with_ghe), (_, without) = rows[5], rows[11]
+    assert [name for name, _ in rows] == 3 * list(baselines.METHODS)
+    (_, with_ghe), (_, without) = rows[11], rows[17]
     assert with_ghe[0] > 0.3
     assert without[1] == pytest.approx(with_ghe[0] - without[0], abs=2e-3)
 
@@ -58,3 +58,28 @@ def test_a_split_by_image_flatters_a_model_that_has_learnt_nothing_general(cohor
     accuracy = {name: figures[1:2] for name, figures in first_figures(capsys.readouterr().out)}
     assert accuracy["Image"] > [0.7]
     assert accuracy["Examination"] == [0]
+
+
+def test_selection_prefers_the_simpler_of_two_equals_but_not_a_clearly_worse_one():
+    best = 1.0 * (np.arange(60) < 54)
+    equal, worse = np.roll(best, 3), 1.0 * (np.arange(60) < 40)
+    equal[3] = 0
+    assert selection.simplest_of_the_best(np.array([worse, equal, best])) == 1
+
+
+def test_nested_selection_passes_over_a_model_that_has_not_learnt(settings, capsys):
+    selection.select(settings, {"untrained": {"rounds": 1}, "trained": {"rounds": 12}})
+    (_, untrained), (_, trained) = first_figures(capsys.readouterr().out)
+    assert trained[0] > untrained[0]
+    assert trained[1] > untrained[1]
+
+
+def test_the_segmenter_study_finds_no_error_in_the_true_masks(cohort_folder, capsys):
+    case = open_cohort(cohort_folder).cases[0]
+    study = case.source.read()
+    fullest, emptiest = sorted(study.masks.values(), key=lambda mask: -np.sum(mask == 3))
+    truth = np.stack([study.masks.get(frame, emptiest) for frame in range(len(study.images))])
+    segmenter.compare([(case, lambda _: truth)], turn=False)
+    figures = dict(first_figures(capsys.readouterr().out))
+    assert [figures[name] for name in segmenter.FIGURES[:3]] == [[1], [1], [1]]
+    assert figures["Mass error, g"] < [0.05 * np.sum(fullest == 2) * study.spacing.pixel_area / 100]

@@ -16,12 +16,13 @@ from flwr_cardio.imaging.components import largest_body
 from flwr_cardio.imaging.localise import locate_heart
 from flwr_cardio.imaging.window import cut_window
 from flwr_cardio.models.builtin.networks import LOCATOR, probabilities
-from flwr_cardio.models.builtin.views import NEIGHBOUR_MM, Heart, Pose, View, pixel_positions
+from flwr_cardio.models.builtin.views import Heart, Pose, View, pixel_positions
 from flwr_cardio.models.unet import UNet
 
 LOCATOR_FIELD_MM = 240.0
 COARSE_MM = LOCATOR_FIELD_MM / LOCATOR.side
 WIDEST_FIELD_MM = 600.0
+LOCATOR_SLICES = 5
 KEY_FRAME_REACH_MM = 45.0
 # A heart that is found further from the centre, as a share of half the field, is looked at again.
 OFF_CENTRE = 0.3
@@ -42,10 +43,7 @@ def find_heart(study: Study, locator: UNet) -> Heart:
     centre = complex(column - middle, row - middle) * COARSE_MM
     first, second = _most_different_frames(coarse, centre)
 
-    # Thin slices tell no more about where the heart is.
-    step = max(1, int(NEIGHBOUR_MM / np.median(study.spacing.slices)))
-    depths = tuple(step * depth for depth in study.spacing.slices[::step])
-    pair = Study(study.images[[first, second], ::step], replace(study.spacing, slices=depths))
+    pair = Study(study.images[[first, second]], study.spacing)
     for _ in range(2):
         pose = Pose(centre, LOCATOR_FIELD_MM / 2)
         view = View(pair, Heart(pose, 0, 1, base_first=True), LOCATOR.side)
@@ -111,10 +109,12 @@ def _most_different_frames(coarse: Study, centre: complex) -> tuple[int, int]:
 
 
 def _look(view: View, locator: UNet) -> list[Shares]:
-    """At each of the two frames, averaged over the square's eight symmetries."""
+    """A few slices at each of the two frames, averaged over the square's eight symmetries."""
+    count = len(view.study.spacing.slices)
+    chosen = np.unique((np.arange(LOCATOR_SLICES) + 0.5) * count // LOCATOR_SLICES).astype(int).tolist()
     looks = []
     for frame in range(2):
-        slices, total = view.channels(frame), 0
+        slices, total = view.channels(frame)[chosen], 0
         for turns, flips in itertools.product(range(4), ([], [-1])):
             found = probabilities(locator, slices.rot90(turns, (-2, -1)).flip(flips))
             total += found.flip(flips).rot90(-turns, (-2, -1)).numpy() / 8

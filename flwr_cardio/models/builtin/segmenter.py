@@ -11,16 +11,18 @@ from flwr_cardio.data.study import Masks, Structure, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.files import digest_files
 from flwr_cardio.imaging.components import tidy_heart
+from flwr_cardio.models.builtin.consistency import settle_slices, smooth_over_time
 from flwr_cardio.models.builtin.locator import NO_VENTRICLE, find_heart, look_closer
 from flwr_cardio.models.builtin.networks import FOLDER, LOCATOR, OUTLINER, probabilities, shipped_weights
-from flwr_cardio.models.builtin.views import View
+from flwr_cardio.models.builtin.views import View, pixel_positions
 from flwr_cardio.models.weights import Weights
 
-# A study of few frames has time to spare, so its outlines are averaged over these: (degrees, zoom, mirror).
+# Each look at a frame takes the next of these, so that the outliner's whims average out: (degrees, zoom, mirror).
 VARIATIONS = ((0, 1, False), (0, 1, True), (12, 1.08, False), (12, 0.93, True), (-12, 0.93, False), (-12, 1.08, True))
+# A study of few frames has the time for several looks at each.
 LOOKS_AT_A_SLICE = 12
-# In a cine of many frames each frame borrows from its neighbours instead. This is the Gaussian's width, in beats.
-SMOOTHING_BEATS = 0.022
+# With this many frames, neighbours are so alike that they can stand in for a second look.
+FRAMES_TO_SMOOTH = 20
 
 
 class BuiltinSegmenter:
@@ -38,15 +40,13 @@ class BuiltinSegmenter:
 
     @torch.inference_mode()
     def __call__(self, study: Study) -> Masks:
-        view, frames = self.view(study), len(study.images)
-        variations = VARIATIONS[: max(1, LOOKS_AT_A_SLICE // frames)]
-        views = [view.varied(degrees=degrees, zoom=zoom, mirror=mirror) for degrees, zoom, mirror in variations]
-        found = [self._outline(each) for each in views]
+        view = self.view(study)
+        shares = settle_slices(self._outline(view))
+        positions = pixel_positions(study)[view.footprint]
         masks = np.zeros(study.images.shape, np.uint8)
-        for frame in range(frames):
-            # Probabilities are resampled rather than labels, so that contours keep the study's own resolution.
-            shares = sum(each.restore(own[frame], view.footprint) for each, own in zip(views, found, strict=True))
-            masks[frame, :, *view.footprint] = tidy_heart(np.asarray(shares) / len(views))
+        # Probabilities are resampled rather than labels, so that contours keep the study's own resolution.
+        for mask, frame in zip(masks, shares, strict=True):
+            mask[:, *view.footprint] = tidy_heart(view.restore(frame, positions).numpy())
         if not (masks == Structure.LV).any():
             raise DataError(NO_VENTRICLE)
         return masks
@@ -56,12 +56,17 @@ class BuiltinSegmenter:
         return look_closer(View(study, find_heart(study, self._locator), OUTLINER.side), self._outliner)
 
     def _outline(self, view: View) -> Tensor:
-        """(frame, slice, structure, row, column), without the background."""
+        """Probabilities as (frame, slice, structure, row, column), without the background."""
         frames = len(view.study.images)
-        found = torch.stack([probabilities(self._outliner, view.channels(frame))[:, 1:] for frame in range(frames)])
-        weight = float(np.exp(-0.5 / (SMOOTHING_BEATS * frames) ** 2))
-        if weight < 0.01:
-            return found
-        # The last frame does not borrow from the first, since many cines stop short of a whole beat.
-        padded = torch.cat([found[:1], found, found[-1:]])
-        return (found + weight * (padded[:-2] + padded[2:])) / (1 + 2 * weight)
+        views = [view.varied(degrees=degrees, zoom=zoom, mirror=mirror) for degrees, zoom, mirror in VARIATIONS]
+
+        def look(frame: int, variation: View) -> Tensor:
+            found = probabilities(self._outliner, variation.channels(frame))[:, 1:]
+            return variation.restore(found, view.positions)
+
+        if frames >= FRAMES_TO_SMOOTH:
+            # Counted from end-diastole, so that it does not matter at which phase the cine starts.
+            turns = (np.arange(frames) - view.heart.fullest) % frames % 2
+            return smooth_over_time(torch.stack([look(frame, views[turn]) for frame, turn in enumerate(turns)]))
+        views = views[: max(1, LOOKS_AT_A_SLICE // frames)]
+        return torch.stack([torch.stack([look(frame, each) for each in views]).mean(dim=0) for frame in range(frames)])

@@ -95,10 +95,10 @@ class View:
         factor = fine.shape[-1] // self.side
         return (functional.avg_pool2d(fine, factor) if factor > 1 else fine).reshape(*planes.shape[:-2], -1, self.side)
 
-    def restore(self, planes: Tensor, window: tuple[slice, slice]) -> Tensor:
-        """(..., row, column) from the square's grid to a window of the study's. Beyond the square it gives 0."""
+    def restore(self, planes: Tensor, positions: NDArray[np.complex128]) -> Tensor:
+        """(..., row, column) from the square's grid to any grid of positions. Beyond the square it gives 0."""
         pose = self.heart.pose
-        within = (pixel_positions(self.study)[window] - pose.centre) / pose.right
+        within = (positions - pose.centre) / pose.right
         grid = np.stack([within.real, -within.imag if pose.mirrored else within.imag], axis=-1)
         grids = torch.tensor(grid, dtype=torch.float32)[None]
         restored = functional.grid_sample(planes.flatten(0, -3)[None], grids, align_corners=False)
