@@ -43,7 +43,7 @@ def vary_contrast(inputs: Tensor, random: torch.Generator) -> Tensor:
     coarse = torch.exp(GAIN * gain + SHADING * _uniform(random, count, 1, 3, 3))
     shading = functional.interpolate(coarse, inputs.shape[2:], mode="bilinear", align_corners=True)
     grain = NOISE * noise**2 * torch.randn((count, 1, *inputs.shape[2:]), generator=random)
-    varied = (inputs.clamp(min=1e-6).log() * torch.exp(GAMMA * gamma)).exp() * shading + grain * (inputs > 0)
+    varied: Tensor = (inputs.clamp(min=1e-6).log() * torch.exp(GAMMA * gamma)).exp() * shading + grain * (inputs > 0)
 
     least, most = SHARPNESS
     sharpness = least + (most - least) * torch.rand((count, 1, 1, 1), generator=random)

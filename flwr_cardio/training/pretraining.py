@@ -103,7 +103,7 @@ def _cutting_window(mask: Masks, pixel_mm: float, rng: np.random.Generator) -> t
     """A field of view that often cuts the RV, and now and then the LV."""
     least, most = CUT_MARGIN_MM
     top, bottom, left, right = ((least + (most - least) * rng.random(4) ** 1.5) / pixel_mm).astype(int)
-    rows, columns = window_around((mask >= Structure.MYOCARDIUM).any(axis=0))
+    rows, columns = window_around(mask.max(axis=0) >= Structure.MYOCARDIUM)
     return slice(max(rows.start - top, 0), rows.stop + bottom), slice(
         max(columns.start - left, 0), columns.stop + right
     )
@@ -130,7 +130,7 @@ def pretrain(course: Course, seed: int) -> Weights:
             passes = math.ceil(STEPS_A_ROUND * BATCH_SIZE / len(targets))
             order = torch.cat([torch.randperm(len(targets), generator=random) for _ in range(passes)])
             total = 0.0
-            for step, batch in enumerate(order.split(BATCH_SIZE)[:STEPS_A_ROUND], round_ * STEPS_A_ROUND):
+            for step, batch in enumerate(torch.split(order, BATCH_SIZE)[:STEPS_A_ROUND], round_ * STEPS_A_ROUND):
                 rate = LEARNING_RATE * _schedule(step, course.rounds * STEPS_A_ROUND)
                 muon.learning_rate = adam.param_groups[0]["lr"] = rate
                 total += _backward(network, channels[batch].float(), targets[batch] / SHARE_LEVELS, random)

@@ -52,7 +52,7 @@ class Quirks:
         top, left = (self._rng.uniform(64, 65, 2) * side).tolist()
         row = (plane.inferior * (per_mm / scale) + (top + slid * math.sin(heading))).astype(np.int32)
         column = (plane.lateral * (per_mm / scale) + (left + slid * math.cos(heading))).astype(np.int32)
-        return _tile().take(((row & side - 1) << TILE_BITS) | (column & side - 1))
+        return np.asarray(_tile().take((row & (side - 1)) << TILE_BITS | column & (side - 1)))
 
 
 @cache

@@ -47,5 +47,5 @@ def shipped_weights(network: Network = OUTLINER) -> Weights:
 @torch.inference_mode()
 def probabilities(network: UNet, slices: Tensor) -> Tensor:
     """From (slice, channel, row, column) to (slice, structure, row, column)."""
-    logits = [network(batch.to(best_device())).cpu() for batch in slices.split(SLICES_AT_ONCE)]
+    logits = [network(batch.to(best_device())).cpu() for batch in torch.split(slices, SLICES_AT_ONCE)]
     return torch.cat(logits).contiguous().softmax(dim=1)
