@@ -1,6 +1,6 @@
 """Redraws the README's picture: the case report of a phantom patient whom the model has not seen.
 
-It first trains a U-Net and an MF-LSTM on the phantom, which takes some minutes, unless it is given such a model.
+It first makes the default run on the phantom, unless it is given that run's model.
 """
 
 import io
@@ -28,11 +28,7 @@ SCALE = 0.8
 
 
 def train(folder: Path) -> Path:
-    """The U-Net learns from a few patients, which is quicker and enough."""
-    few = {"segmenter": "unet", "data.patients": 20, "unet.rounds": 30, "rounds": 1, "out": str(folder / "unet")}
-    settings = Settings().replace({"encryption": "none"})
-    first = simulate(settings.replace(few)).folder
-    return simulate(settings.replace({"init": str(first), "init_classifier": False, "out": str(folder)})).folder
+    return simulate(Settings().replace({"out": str(folder)})).folder
 
 
 def write_patient(folder: Path, index: int) -> Path:

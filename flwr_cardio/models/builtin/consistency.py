@@ -9,6 +9,8 @@ from torch import Tensor
 # A slice belongs to a ventricle if the outliner is at least this sure of it.
 LEAST_CONFIDENCE = 0.55
 FULL_CONFIDENCE = 0.95
+# In a cine of this many frames, a valve does not pass a slice and return within one frame.
+FRAMES_TO_FILTER = 16
 VENTRICLES = slice(0, 1), slice(1, 3)
 
 
@@ -29,6 +31,8 @@ def settle_slices(shares: Tensor) -> Tensor:
         # The height of the plateau: a mean in which the more probable pixels count much more.
         weights = ventricle * ventricle * ventricle
         confidence = (weights * ventricle).sum(dim=(-2, -1)) / weights.sum(dim=(-2, -1)).clamp(min=1e-6)
+        if len(confidence) >= FRAMES_TO_FILTER:
+            confidence = torch.stack([confidence.roll(shift, 0) for shift in (-1, 0, 1)]).median(dim=0).values
         gain = (confidence > LEAST_CONFIDENCE) * FULL_CONFIDENCE / confidence.clamp(LEAST_CONFIDENCE, FULL_CONFIDENCE)
         shares[:, :, structures] *= gain[..., None, None, None]
     return shares
