@@ -43,6 +43,14 @@ def sync_folder(folder: Path) -> None:
             raise
 
 
+def is_replaceable(path: Path, mark: str) -> bool:
+    """Whether it is absent or empty, or has the mark that an earlier version of the same output would."""
+    try:
+        return not path.stat().st_size or mark.encode() in path.read_bytes()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+
+
 def digest_files(paths: Iterable[Path], salt: str = "") -> str:
     """A digest of the files' contents, in order, whatever their names."""
     digest = hashlib.sha256(salt.encode())

@@ -17,7 +17,7 @@ from flwr_cardio.data.study import Case, Cuff
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.explain.explainer import Explainer
 from flwr_cardio.explain.similar import Member
-from flwr_cardio.files import write_atomically
+from flwr_cardio.files import is_replaceable, write_atomically
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor, Unoutlined
@@ -80,7 +80,7 @@ class CaseReports:
         if self._cuff:
             studies = [replace(study, case=replace(study.case, cuff=self._cuff)) for study in studies]
         files = {_page_path(self._folder, study): study.case for study in studies}
-        if kept := [file.name for file, case in files.items() if not _is_replaceable(file, case)]:
+        if kept := [file.name for file, case in files.items() if not is_replaceable(file, page_mark(_origin(case)))]:
             raise OutputError(
                 f"These files in {self._folder} are not case reports of the same studies: {listing(kept)}. Nothing "
                 "was overwritten. Give another `--report`, or move them away."
@@ -172,10 +172,3 @@ def _page_path(folder: Path, study: Measured | Unoutlined) -> Path:
 def _origin(case: Case) -> str:
     """The same after the contours are corrected."""
     return without_contours(case.source).fingerprint()
-
-
-def _is_replaceable(file: Path, case: Case) -> bool:
-    try:
-        return page_mark(_origin(case)).encode() in file.read_bytes()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)

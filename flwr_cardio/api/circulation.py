@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flwr_cardio.anonymize.output import write_report
+from flwr_cardio.files import is_replaceable
 from flwr_cardio.physiology.circulation import personalise as fitting
 from flwr_cardio.physiology.circulation.indices import INDICES, Loop, indices, loops
 from flwr_cardio.physiology.circulation.model import simulate
 from flwr_cardio.physiology.circulation.parameters import patients, with_conditions
 from flwr_cardio.report.circulation import personalised_page, simulated_page, values_table
+
+SIMULATED_MARK = "<title>Simulated circulation"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ def circulation(
             "Indices": values_table("Index", result.indices, healthy.indices),
             "Parameters": values_table("Parameter", result.parameters, healthy.parameters),
         }
+        # Such a page is about no patient, and trying other parameters is the command's purpose.
+        overwrite = overwrite or is_replaceable(report.expanduser(), SIMULATED_MARK)
         write_report(report, simulated_page(result.loops, healthy.loops, tables), overwrite=overwrite)
     return result
 

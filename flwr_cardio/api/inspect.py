@@ -10,9 +10,11 @@ from flwr_cardio.data.cohort import Skipped, nothing_usable, open_cohort
 from flwr_cardio.data.options import ReadingOptions
 from flwr_cardio.data.study import Case, View
 from flwr_cardio.errors import DataError, OutputError
-from flwr_cardio.files import write_atomically
+from flwr_cardio.files import is_replaceable, write_atomically
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.report.contact_sheet import contact_sheet, thumbnails
+
+SHEET_MARK = "<title>Contact sheet"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Inspection:
 
 def inspect(path: Path, options: ReadingOptions | None = None, report: Path | None = None) -> Inspection:
     """Reads every study in full, so that a damaged one shows. `report` is where to write a contact sheet."""
+    if report is not None and not is_replaceable(report.expanduser(), SHEET_MARK):
+        raise OutputError(f"{report} exists, and is no contact sheet. Give another `--report`.")
     cohort = open_cohort(path, options, any_view=True)
     results = list(map_on_all_cores(partial(_examine, pictured=report is not None), cohort.cases, "Reading"))
     skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped)), *cohort.set_aside]

@@ -22,8 +22,9 @@ from flwr_cardio.data.cohort import (
     warn_of_skipped,
     warn_of_studies,
 )
-from flwr_cardio.data.contours import without_contours
+from flwr_cardio.data.contours import FOREIGN, without_contours
 from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.views import ASSUMED
 from flwr_cardio.errors import DataError, ModelError
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import CardiacFunction
@@ -45,6 +46,8 @@ Network = Callable[[NDArray[np.float32]], NDArray[np.float64]]
 """From standardised (study, phase, feature) inputs to (study, class) logits, or NaN for a study that it keeps back."""
 
 KEPT_BACK = "Its measures are beyond the range that can be encrypted, so it was not sent. Check the contours."
+# Warnings of reading. Another view, or another patient's contours, can pass every check of quality control.
+REFERRING = (ASSUMED, FOREIGN)
 # The features from here on are the patient's own, and a case report must not hint at their values.
 FIRST_COVARIATE = FEATURES.index("age")
 
@@ -169,8 +172,9 @@ def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], *, of_c
     analysis, patient = study.analysis, study.case.covariates
     function = analysis.function(patient.body_surface_m2)
     problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=of_children)]
+    reasons = [*(problem.reason for problem in problems), *(text for text in study.warnings if text in REFERRING)]
     if verdict.label:
-        verdict = with_problems(verdict, [problem.reason for problem in problems], misleading=misleads(problems))
+        verdict = with_problems(verdict, reasons, misleading=misleads(problems))
     return Prediction(
         study.case.id,
         **vars(verdict),

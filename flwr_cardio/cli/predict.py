@@ -11,7 +11,8 @@ import typer
 from flwr_cardio.cli.case_report import CohortFolder, HeartRate, Pressure, ReportFolder, ShowIds, case_reports
 from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
-from flwr_cardio.cli.studies import AsJson, Studies, exit_if_lost, print_table
+from flwr_cardio.cli.studies import PARTIAL_STATUS, AsJson, Studies, exit_if_lost, print_table
+from flwr_cardio.errors import SettingsError
 from flwr_cardio.inference.options import Server
 
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ def predict(
         heart_rate=heart_rate,
     )
     if is_table_model(model):
+        if options != ReadingOptions():
+            raise SettingsError(
+                "`--labels`, `--masks`, `--label-map` and `--spacing` are for cine studies, and this model is for "
+                "tables. Leave them out."
+            )
         _predict_rows(path, model, server, as_json)
         return
     predictions = predict(path, model, options, reports, server=server)
@@ -118,7 +124,7 @@ def _predict_rows(path: Path, model: Path, server: Server | None, as_json: bool)
             if row.decision == "refer":
                 print(f"Row {row.row}{f' of `{row.sheet}`' if row.sheet else ''} is referred. {row.reason}")
     if any(row.cut_short for row in rows):
-        raise typer.Exit(3)
+        raise typer.Exit(PARTIAL_STATUS)
 
 
 def _with_interval(value: float, interval: tuple[float, float] | None) -> str:

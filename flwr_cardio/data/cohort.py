@@ -37,7 +37,7 @@ UNREAD = {
     **dict.fromkeys((".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"), "It is packed, and not as zip. Unpack it."),
     **dict.fromkeys((".nrrd", ".mha", ".mhd", ".img", ".rec"), "Its image format is not read. Convert it to NIfTI."),
 }
-# Sheets that are read unasked, if they lie at the top and nothing else gives labels. The second is M&Ms-2's.
+# Sheets that are read unasked, if they lie at the top. The second is M&Ms-2's.
 SHEET_NAMES = ("labels.csv", "dataset_information.csv")
 
 
@@ -155,24 +155,25 @@ def _label(
     options: ReadingOptions,
     findings: Findings,
 ) -> list[Case]:
-    """From the first source that gives any label: sheets and manifests, `Info.cfg`, folders, a sheet at the top."""
+    """From the first source that gives any label: sheets and manifests, `Info.cfg`, a sheet at the top, folders."""
     paths = [str(file) for file in files]
     cases = sheets.apply(found)
     if not nifti.SUFFIX.search(root.name):
         findings.warnings += sheets.unmatched(cases, paths)
+    top = [file for file in files if file.folder == root.as_posix() and file.name.casefold() in SHEET_NAMES]
+    if top and not options.labels and not any(case.label for case in cases):
+        with suppress(DataError):
+            sheets = Sheets(read_sheet(top[0], findings.warnings))
+            cases = sheets.apply([replace(item, case=case) for item, case in zip(found, cases, strict=True)])
+            findings.warnings += [f"Labels were taken from {top[0].name}."] * any(case.label for case in cases)
+            findings.warnings += sheets.unmatched(cases, paths)
+            findings.set_aside[:] = [item for item in findings.set_aside if item.path != str(top[0])]
     if by_folder := not options.labels and not any(case.label for case in cases):
-        cases = label_by_folder(found, cases, root.as_posix())
+        cases = label_by_folder(found, cases, root.as_posix(), findings.warnings)
     spellings = usual_spellings([case.label for case in cases if case.label])
     if by_folder and spellings:
         classes = listing(sorted(set(spellings.values())))
         findings.warnings.append(f"Labels were taken from the names of folders: {classes}.")
-    elif by_folder and (top := [f for f in files if f.folder == root.as_posix() and f.name.casefold() in SHEET_NAMES]):
-        with suppress(DataError):
-            sheets = Sheets(read_sheet(top[0], findings.warnings))
-            cases = sheets.apply([replace(item, case=case) for item, case in zip(found, cases, strict=True)])
-            findings.warnings += [f"Labels were taken from {top[0].name}.", *sheets.unmatched(cases, paths)]
-            findings.set_aside[:] = [item for item in findings.set_aside if item.path != str(top[0])]
-        return cases
     return [replace(case, label=spellings[case.label]) if case.label else case for case in cases]
 
 

@@ -24,6 +24,7 @@ from flwr_cardio.errors import DataError
 SAME_IMAGE = 0.999
 # The septum takes up under half of the right ventricle's border.
 SURROUNDED = 0.7
+FOREIGN = "`segment` wrote its masks for another file of the same name. Check that they are this patient's."
 _SWAPPED_VENTRICLES = np.array([Structure.BACKGROUND, Structure.LV, Structure.MYOCARDIUM, Structure.RV], np.uint8)
 
 
@@ -88,11 +89,14 @@ class Contoured:
     def read(self) -> Study:
         study = self.source.read()
         try:
-            return replace(study, masks=self.files.read(self.source, study))
+            masks = self.files.read(self.source, study)
         except DataError as error:
             if not self.files.optional:
                 raise
             return replace(study, warnings=(*study.warnings, f"Its contours were not used: {error}"))
+        origin = self.source.fingerprint()
+        foreign = any(nifti.was_written_for_another(file, origin) for file in self.files.volumes)
+        return replace(study, masks=masks, warnings=(*study.warnings, *[FOREIGN] * foreign))
 
 
 class ContourIndex:

@@ -23,6 +23,14 @@ DIAGNOSIS = re.compile(
     r"|(class|label|grade)[ _-]?\d",
     re.IGNORECASE,
 )
+# Part of such a name is enough to show that the folders beside it are classes too, and not hospitals or doctors.
+_CONDITION = re.compile(
+    r"normal|health|control|disease|sick|patholog|benign|malign|cardiomyo|pathy|itis|osis|amyloid|sarcoid|fabry|infarct"
+    r"|isch(a?em)|hypertroph|hypertens|dilat|failure|arrhythm|compaction|takotsubo|fallot|congenital|athlet|regurg"
+    r"|kinesi|kinetic|gesund|krank|(?<![a-z])(mild|moderate|severe|ill|cases|yes|sain|sano|mi|ami|cad|ihd|hhd|chd|hf"
+    r"|hf[rp]ef|icm|nicm|rcm|acm|lvh|lvnc|pah|tof|asd|vsd)(?![a-z])",
+    re.IGNORECASE,
+)
 _NO_CLASS = re.compile(
     r".*\d.*|(train|test|val|site|hospital|cent(er|re)|clinic|batch|part|fold|scanner|vendor|export|siemens|philips)"
     r".*|ge|dicom|nifti|png|data|images?|raw|old|new|.",
@@ -155,24 +163,33 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(names[:NAMES_SHOWN]) + more
 
 
-def label_by_folder(found: Sequence[Found], cases: Sequence[Case], root: str) -> list[Case]:
-    """Labels from the first level of folders that divides patients into named groups, if there is one."""
+def label_by_folder(found: Sequence[Found], cases: Sequence[Case], root: str, warnings: list[str]) -> list[Case]:
+    """Labels from the first level of folders that divides patients by their condition, if there is one."""
     folders = [{tuple(path.removeprefix(root).split("/")[1:-1]) for path in item.paths} for item in found]
+    unknown: list[str] = []
     for level in range(min((len(parts) for own in folders for parts in own), default=0)):
         names = [sorted({parts[level].removesuffix(".zip") for parts in own}) for own in folders]
         patients = Counter(n for n, _ in {(n, c.patient) for c, own in zip(cases, names, strict=True) for n in own})
         shared = max(patients.values()) > 1
         diagnoses = all(DIAGNOSIS.fullmatch(name) for name in patients)
         groups = shared and all(DIAGNOSIS.fullmatch(name) or not _NO_CLASS.fullmatch(name) for name in patients)
-        if len(patients) > 1 and (diagnoses or groups):
+        known = any(DIAGNOSIS.fullmatch(name) or _CONDITION.search(name) for name in patients)
+        if len(patients) > 1 and (diagnoses or (groups and known)):
             return [
                 replace(case, label=own[0])
                 if len(own) == 1
                 else _warned(case, f"Its images lie under contradictory labels ({listing(own)}), so it has none.")
                 for case, own in zip(cases, names, strict=True)
             ]
-        if not shared and len(patients) > 1:
+        if len(patients) > 1 and groups:
+            unknown += patients
+        if len(patients) > 1 and not shared:
             break
+    if unknown:
+        warnings.append(
+            f"The folders {listing(sorted(unknown))} name no known condition, so they give no labels. If they are "
+            "classes, list them in a manifest.csv beside them, with the columns path and label."
+        )
     return list(cases)
 
 

@@ -116,6 +116,12 @@ def is_untouched_mask(path: Path, origin: str | None = None) -> bool:
         return False
 
 
+def was_written_for_another(file: File, origin: str) -> bool:
+    """Whether `write_masks` noted another origin. An editor may have removed the note."""
+    header = open_volume(file).header
+    return header.get_intent()[2] == WRITER and header["aux_file"].item() not in (b"", origin[:ORIGIN_LENGTH].encode())
+
+
 def _seal(image: nibabel.Nifti1Image) -> bytes:
     return hashlib.sha256(np.asarray(image.dataobj).tobytes(order="F")).hexdigest().encode()
 

@@ -131,8 +131,7 @@ def _find_stacks(images: Mapping[File, nibabel.Nifti1Image], findings: Findings)
     cines = [file for file, image in images.items() if nifti.count_frames(image, file) > 1]
     stills = group_by(sorted(images.keys() - set(cines)), lambda file: name_of(file).stack.casefold())
     slices = [item for file in cines if (item := Slice.of(file, images[file]))]
-    others = {item.file for item in slices if described_as_other(stem(item.file)) or stem(item.file).endswith("_ph")}
-    others = others if len(others) < len(cines) else set()
+    others = _other_sequences(cines, {item.file for item in slices})
     findings.set_aside += [Skipped(str(file), "Its name says that it is another sequence.") for file in sorted(others)]
     stacks = [own for own in group_slices([item for item in slices if item.file not in others]) if len(own) > 1]
     for stack in stacks:
@@ -155,6 +154,14 @@ def _find_stacks(images: Mapping[File, nibabel.Nifti1Image], findings: Findings)
             if len(files) < PAIR_FRAMES or file not in files:
                 listed = findings.set_aside if named_view(stem(file)) == "long-axis" and cines else findings.skipped
                 listed.append(Skipped(str(file), nifti.not_a_cine(images[file], file)))
+
+
+def _other_sequences(cines: Sequence[File], slices: set[File]) -> set[File]:
+    """By name, and only beside the same person's cine, since a name such as `Perfetti` may be the patient's."""
+    named = {file for file in cines if described_as_other(stem(file)) or stem(file).endswith("_ph")}
+    people = {_first_word(stem(file)) for file in cines if file not in named}
+    anonymous = any(not name_of(file).subject for file in cines if file not in named)
+    return {file for file in named if people and (anonymous or file in slices or _first_word(stem(file)) in people)}
 
 
 def _study(

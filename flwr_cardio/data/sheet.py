@@ -24,7 +24,11 @@ HEADINGS = {
         *("patientid", "patient", "subjectid", "subject", "participantid", "externalcode", "mrn", "caseid", "id"),
         *("subjectcode", "patientcode", "participant", "eid"),
     ),
-    "label": ("label", "diagnosis", "dx", "class", "pathology", "disease", "group"),
+    "label": (
+        *("label", "diagnosis", "dx"),
+        *(kind + word for kind in ("final", "primary", "main", "clinical", "cmr") for word in ("diagnosis", "dx")),
+        *("diagnose", "pathology", "disease", "class", "group", "condition", "phenotype"),
+    ),
     "age": ("age", "ageyears", "agey", "patientage"),
     "sex": ("sex", "gender", "patientsex"),
     "height_cm": ("height", "heightcm", "heightm", "heightin", "heightinches"),
@@ -55,8 +59,8 @@ SEXES: Mapping[str, Literal["F", "M"]] = {
 }
 UNSTATED_SEX = ("o", "other", "u", "unknown", "x")
 _SPLIT = re.compile(
-    r"(train(ing)?|tr|test(ing)?|ts|val(id(ation)?)?|dev|tun(e|ing)|hold.?out|held.?out|(in|ex)ternal|fold|split)"
-    r"([ _-]?(set|\d+))?",
+    r"(train(ing)?|tr|test(ing)?|ts|val(id(ation)?)?|dev|tun(e|ing)|hold.?out|held.?out|(in|ex)ternal|fold|split"
+    r"|derivation|development|eval(uation)?|calibration|discovery|replication)([ _-]?(set|\d+))?",
     re.IGNORECASE,
 )
 
@@ -151,7 +155,10 @@ def _label_column(table: "pd.DataFrame", name: str, warnings: list[str]) -> str 
     """The best-named column that holds something else than `train` and `test`."""
     named = [column for heading in HEADINGS["label"] for column in table.columns if _plain(column) == heading]
     values = {column: {cell for cell in table[column] if cell.casefold() not in BLANKS} for column in named}
-    usable = [column for column in named if not all(map(is_split, values[column]))]
+    # Most are enough, since such a column may also say `excluded`.
+    usable = [
+        column for column in named if values[column] and 2 * sum(map(is_split, values[column])) <= len(values[column])
+    ]
     if not usable and (splits := [column for column in named if values[column]]):
         raise DataError(
             f"The column `{splits[0]}` of {name} divides training from testing, and holds no diagnosis. Which of its "

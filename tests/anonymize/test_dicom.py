@@ -283,7 +283,7 @@ def test_a_sheet_is_rewritten_and_the_copy_trains(source, out, tmp_path, command
     for index in range(10):
         images, spacing = heart(index)
         sizes = spacing.row, spacing.column, spacing.slices[0]
-        datasets = cine_datasets(images[::4], f"MARKER{index}", spacing=sizes, PatientSize=1.7, PatientWeight=70)
+        datasets = cine_datasets(images[::2], f"MARKER{index}", spacing=sizes, PatientSize=1.7, PatientWeight=70)
         save(datasets, tmp_path / "export" / f"MARKER^{index}")
         rows.append(f"marker{index};Marker;{['sick', 'healthy'][index % 2]};{88 + index}")
     (sheet := tmp_path / "sheet.csv").write_text("\n".join(rows))
@@ -330,6 +330,7 @@ def test_nothing_of_the_patient_the_visit_or_the_request_survives(source, out, c
     values = {"SQ": [code], "DS": "31.77", "FL": 31.77, "FD": 31.77, "IS": "3177", "US": 3177, "CS": "YES"}
     planted = [tag for tag in DicomDictionary if tag >> 16 in (0x10, 0x12, 0x32, 0x38, 0x40)]
     planted += map(keyword_dict.get, ["ProcedureCodeSequence", "BodyPartThickness", "ContrastBolusVolume"])
+    planted += map(keyword_dict.get, ["ContrastFlowRate", "ContrastFlowDuration", "BreastImplantPresent"])
     of_the_image = ("RealWorldValue", "MeasurementUnits", "PurposeOfReference", "Deidentification", "PatientIdentity")
     planted = [
         tag for tag in planted if dictionary_VR(tag) in values and not keyword_for_tag(tag).startswith(of_the_image)

@@ -220,7 +220,7 @@ def test_the_command(command, tmp_path):
 DATE_FORMS = (
     "%Y", "%Y.0", "%Y-%m", "%m/%Y", "%Y%m", "%Y%m%d", "%Y%m%d.0", "%d%m%Y", "%y%m%d", "%d%m%y", "%Y%m%dT%H%M",
     "%Y%m%d%H%M%S", "%d%b%Y", "%b-%y", "%B %Y", "%B", "%d. %B %Y", "%A, %B %d, %Y", "%d.%m.", "%d.%m.%y",
-    "%Y年%m月%d日", "%G-W%V", "MI in %b %Y",
+    "%Y年%m月%d日", "%G-W%V", "MI in %b %Y", "%Y_%m_%d", "%d_%m_%Y", "%Y:%m:%d", "%m-%y", "%YM%m", "FY%Y",
 )  # fmt: skip
 DAY_COUNTS = {
     "Excel": lambda day: str((day - date(1899, 12, 30)).days),
@@ -256,6 +256,8 @@ def test_parts_of_dates_and_a_single_date_go_and_measurements_stay():
         "day of death": between(1, 29),
         "YOB": between(30, 99),
         "scan_year": between(15, 24),
+        "monthofbirth": between(1, 13),
+        "count_taken": between(44_000, 44_050),
         "status": ["alive"] * 299 + ["died 3 May 2021"],
     }
     harmless = {
@@ -264,6 +266,10 @@ def test_parts_of_dates_and_a_single_date_go_and_measurements_stay():
         "cigarettes_per_day": between(0, 30),
         "follow_up_months": between(0, 60),
         "death_1_year": between(0, 2),
+        "pack_year": between(0, 60),
+        "income": between(20_000, 50_000, 777),
+        "NT-proBNP (pg/ml)": between(9000, 35_000, 777),
+        "rent": between(9000, 35_000, 500),
         "leucocytes": between(4000, 11_000, 100),
         "platelets": between(150_000, 400_000, 5000),
         "proBNP": np.exp(random.normal(7, 1.5, 300)).astype(int) // 50 * 50,

@@ -8,7 +8,7 @@ from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.inspect import inspect
 from flwr_cardio.data.dicom.source import DicomSource
 from flwr_cardio.data.simulated import deal_cohort
-from flwr_cardio.errors import LeakError
+from flwr_cardio.errors import LeakError, OutputError
 from flwr_cardio.settings import Settings
 
 
@@ -86,3 +86,14 @@ def test_the_command_prints_json_and_writes_a_contact_sheet(command, export, pix
     assert "Too few patients in a class to test it in each of 5 folds: HCM has 1." in result.stderr
     page = (tmp_path / "sheet.html").read_text()
     assert (page.count("data:image/jpeg"), "&lt;b&gt;x" in page, "<b>x" in page) == (22, True, False)
+
+
+def test_a_contact_sheet_replaces_only_its_like(export, tmp_path):
+    page = tmp_path / "sheet.html"
+    inspect(export / "NOR/0", report=page)
+    inspect(export / "NOR/2", report=page)
+    assert "<h2>P2</h2>" in page.read_text()
+    page.write_text("notes")
+    with pytest.raises(OutputError, match="no contact sheet"):
+        inspect(export, report=page)
+    assert page.read_text() == "notes"

@@ -78,9 +78,9 @@ def test_swapped_ventricles_are_noticed(tmp_path, export):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
-@pytest.mark.parametrize("names", [("RV cavity", "LV myocardium", "Left ventricle"), ("one", "two", "three")])
+@pytest.mark.parametrize("names", ["RV cavity,LV myocardium,Left ventricle", "one,two,three", "RV,Myo,Blood pool"])
 def test_dicom_segmentations(tmp_path, export, masks, only_study, kind, names):
-    datasets = export[0]
+    datasets, names = export[0], names.split(",")
     tissue = codes.SCT.Tissue
     segments = [highdicom.seg.SegmentDescription(n + 1, name, tissue, tissue, "MANUAL") for n, name in enumerate(names)]
     for frame in (2, 7):
@@ -88,7 +88,7 @@ def test_dicom_segmentations(tmp_path, export, masks, only_study, kind, names):
             datasets[frame::10], masks[frame], kind, segments, uid.generate_uid(), 9, uid.generate_uid(), 1, *"abcd"
         )
         made.save_as(tmp_path / f"export/seg{frame}")
-    if names[0] == "one":
+    if names[2] != "Left ventricle":
         assert "label map" in only_study(tmp_path / "export").warnings[0]
         assert_same(contours(tmp_path, "rv:1 myo:2 lv:3"), masks)
     else:

@@ -163,6 +163,8 @@ def test_the_apex_lies_to_the_left_front_and_feet(tmp_path, pixels, only_study, 
         ("MRModifierSequence", {"InversionRecovery": "YES"}, False),
         ("MRModifierSequence", {"InversionTimes": [300.0, 900.0]}, False),
         ("MRModifierSequence", {"InversionRecovery": "NO"}, True),
+        ("MRModifierSequence", {"T2Preparation": "YES"}, False),
+        ("MRImageFrameTypeSequence", {"FrameType": ["ORIGINAL", "PRIMARY", "MULTIECHO", "NONE"]}, False),
         ("MRImageFrameTypeSequence", {"AcquisitionContrast": "PERFUSION"}, False),
         ("MRImageFrameTypeSequence", {"AcquisitionContrast": "TAGGING"}, False),
         ("MRImageFrameTypeSequence", {"AcquisitionContrast": "T2"}, True),
@@ -224,3 +226,10 @@ def test_every_file_is_used_or_named(tmp_path_factory, pixels, extras):
         known |= set(map(str, [*files, *(case.source.files.volumes if source is not case.source else ())]))
         known |= {f"{files[0].folder}/Info.cfg"} if case.covariates.height_cm else set()
     assert {path.as_posix() for path in root.rglob("*") if path.is_file()} == known
+
+
+@pytest.mark.parametrize("elements", [{"ScanningSequence": ["GR", "IR"]}, {"SaturationRecovery": "YES"}])
+def test_a_prepared_sequence_is_no_cine_whatever_its_name(tmp_path, pixels, elements):
+    save(cine_datasets(pixels(3, 2), SeriesDescription="SAX Cine IR", **elements), tmp_path)
+    with pytest.raises(DataError, match="another sequence"):
+        open_cohort(tmp_path)

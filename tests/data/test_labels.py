@@ -91,12 +91,19 @@ def test_leading_zeros_are_restored_where_only_one_patient_fits(export):
     assert [case.label for case in with_sheet(export, "patient,label\n7,DCM\n").cases] == ["DCM", None]
 
 
-@pytest.mark.parametrize("headings", ["Group,Dx", "label,Disease", "Class,group"])
+@pytest.mark.parametrize("headings", ["Group,Dx", "label,Disease", "Class,group", "Group,Final diagnosis"])
 def test_a_split_is_never_the_diagnosis(export, headings):
     rows = "007,train,DCM\n7,Test,NOR\nB2,val,NOR\n"
     assert [case.label for case in with_sheet(export, f"id,{headings}\n{rows}").cases] == ["DCM", "NOR", "NOR"]
     with pytest.raises(DataError, match=r"divides training from testing.*Outcome"):
         with_sheet(export, f"id,{headings.split(',')[0]},Outcome\n{rows}")
+
+
+@pytest.mark.parametrize("parts", ["train test excluded", "derivation validation derivation"])
+def test_nor_is_a_split_in_other_words(export, parts):
+    rows = "".join(f"{name},{part}\n" for name, part in zip(["007", "7", "B2"], parts.split(), strict=True))
+    with pytest.raises(DataError, match="divides training from testing"):
+        with_sheet(export, f"id,group\n{rows}")
 
 
 def test_a_minus_beside_a_plus_is_a_class(export):
@@ -197,6 +204,8 @@ def test_a_sheet_without_a_key_column_is_refused(export):
     [
         ("amyloid/a amyloid/b sarcoid/c", ["amyloid", "amyloid", "sarcoid"]),
         ("train/NOR/a test/DCM/b train/DCM/c", ["NOR", "DCM", "DCM"]),
+        ("leeds/a leeds/b london/c", [None] * 3),
+        ("leeds/amyloid/a leeds/other/b london/other/c", ["amyloid", "other", "other"]),
         ("site_a/a site_a/b site_b/c", [None] * 3),
         ("smith/cine jones/cine brown/stack", [None] * 3),
     ],
@@ -205,3 +214,15 @@ def test_only_folders_that_look_like_classes_give_labels(tmp_path, pixels, folde
     for seed, folder in enumerate(folders.split()):
         save(cine_datasets(pixels(3, 1, seed), f"P{seed}"), tmp_path / folder)
     assert [case.label for case in open_cohort(tmp_path).cases] == labels
+
+
+def test_a_sheet_at_the_top_outranks_folders_and_a_manifest_makes_any_folder_a_class(tmp_path, pixels):
+    for seed, folder in enumerate(["apple/a", "apple/b", "pear/c"]):
+        save(cine_datasets(pixels(3, 1, seed), f"P{seed}"), tmp_path / folder)
+    assert "apple, pear name no known condition" in open_cohort(tmp_path).warnings[0]
+    (tmp_path / "manifest.csv").write_text("path,label\napple,red\npear,green\n")
+    assert [case.label for case in open_cohort(tmp_path).cases] == ["red", "red", "green"]
+    (tmp_path / "manifest.csv").unlink()
+    (tmp_path / "pear").rename(tmp_path / "normal")
+    (tmp_path / "labels.csv").write_text("id,label\nP0,DCM\nP1,NOR\nP2,HCM\n")
+    assert [case.label for case in open_cohort(tmp_path).cases] == ["DCM", "NOR", "HCM"]

@@ -169,3 +169,13 @@ def test_a_pair_keeps_its_base_and_its_losses_in_a_record(tmp_path, heart, only_
     del first_version["lost"], first_version["base_first"]
     old = CineFacts.from_bytes(json.dumps(first_version).encode()).study(study.images)
     assert (old.base_first, old.lost) == (True, ())
+
+
+@pytest.mark.parametrize(
+    ("names", "count"),
+    [("p1_cine p1_perfusion p1_sax_tagging", 1), ("sa shmolli_t1map", 1), ("Perfetti Smith", 2), ("p1_perf", 1)],
+)
+def test_another_sequence_of_a_patient_is_no_second_patient(tmp_path, pixels, names, count):
+    save(tmp_path, {name: pixels(6, 3, seed, size=(12, 12)) for seed, name in enumerate(names.split())})
+    cohort = open_cohort(tmp_path)
+    assert (len(cohort.cases), len(cohort.set_aside)) == (count, len(names.split()) - count)

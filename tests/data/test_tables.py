@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flwr_cardio.data.simulated import deal_cohort
 from flwr_cardio.data.table import read_table
 from flwr_cardio.data.tables.cohort import open_tables
 from flwr_cardio.data.tables.schema import Column, Schema
@@ -255,8 +256,8 @@ def test_a_row_and_its_copy_share_a_fold(tmp_path):
 
 @pytest.mark.parametrize("changes", [{"table.loss": "absolute"}, {"table.targets": "dose", "table.balance": True}])
 def test_a_setting_without_effect_is_refused(tmp_path, changes):
-    with pytest.raises(SettingsError, match="Leave it out"):
-        cohort_of(save(tmp_path / "a.csv", [HEADER, *records(0, 9)]), changes=changes)
+    with pytest.raises(SettingsError, match="would have no effect"):
+        deal_cohort(settings_for(save(tmp_path / "a.csv", [HEADER, *records(0, 9)]), changes=changes), 1)
 
 
 def test_a_table_without_rows_is_named(tmp_path):

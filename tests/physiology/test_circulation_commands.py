@@ -95,13 +95,13 @@ def test_the_table_is_reproduced_through_a_service(tmp_path, capsys, monkeypatch
     assert float(printed.partition("plaintext answers: ")[2].split()[0]) < 1e-3
 
 
-def test_one_report_replaces_another_only_when_asked(tmp_path):
+def test_a_simulated_page_replaces_only_its_like_unasked(tmp_path):
     page = tmp_path / "a.html"
-    for _ in range(2):
-        run(f"circulation --report {page}")
-    healthy = page.read_bytes()
+    page.write_text("notes")
     with pytest.raises(CardioError, match="--overwrite"):
-        run(f"circulation --condition dilated --report {page}")
-    assert page.read_bytes() == healthy
-    run(f"circulation --condition dilated --report {page} --overwrite")
+        run(f"circulation --report {page}")
+    assert page.read_text() == "notes"
+    run(f"circulation --report {page} --overwrite")
+    healthy = page.read_bytes()
+    run(f"circulation --condition dilated --report {page}")
     assert page.read_bytes() != healthy

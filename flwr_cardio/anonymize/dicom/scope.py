@@ -18,7 +18,10 @@ AcquisitionContextSequence ContentCreatorName PatientBirthDate PatientSex
 # In those groups, but about the patient's size, treatment or other visits.
 _OF_THE_PATIENT = re.compile(
     r"BodyPartThickness|WaterEquivalent|ContrastBolus(Volume|TotalDose)|Radionuclide|Radiopharm|Intervention|Therapy"
-    r"|PatientPhysiological|NumberOf(Patient|Study)Related|OtherStudyNumbers"
+    r"|PatientPhysiological|NumberOf(Patient|Study)Related|OtherStudyNumbers|BreastImplant|AnatomyThickness"
+    r"|MassFactorPatient|PatientSpecification|PotentialRe|RequestedSeries"
+    # The rate times the duration is the dose, which is given by body weight.
+    r"|ContrastFlow"
 )
 _NEEDED = """
 ImagePositionPatient ImageOrientationPatient PixelSpacing SliceThickness SpacingBetweenSlices RescaleSlope
@@ -33,4 +36,4 @@ _NAMED = frozenset(_ALSO_OF_THE_IMAGE.split())
 def describes_the_image(tag: int, keyword: str, vr: str) -> bool:
     group = tag >> 16
     by_group = group in IMAGE_GROUPS and (group, vr) != (0x0008, "SQ")
-    return keyword in _NAMED or (by_group and not _OF_THE_PATIENT.match(keyword))
+    return keyword in _NAMED or (by_group and not _OF_THE_PATIENT.search(keyword))

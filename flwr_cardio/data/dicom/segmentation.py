@@ -17,7 +17,7 @@ from flwr_cardio.errors import DataError
 
 # The first that matches a segment's name counts.
 NAMES = (
-    (r"atri|scar|infarct|papillar|background|(right|\brv).*(myo|epi|wall)", Structure.BACKGROUND),
+    (r"atri|aort|scar|infarct|papillar|background|(right|\brv).*(myo|epi|wall)", Structure.BACKGROUND),
     (r"myo|epicard|\bepi\b|wall", Structure.MYOCARDIUM),
     (r"right.*ventric|\brv", Structure.RV),
     (r"left.*ventric|\blv|endocard", Structure.LV),
@@ -113,11 +113,18 @@ def _segments(dataset: pydicom.Dataset, item: pydicom.Dataset, stored: Masks) ->
 
 
 def _meanings(dataset: pydicom.Dataset, file: File) -> dict[int, Structure]:
-    meanings = {}
+    meanings, unknown = {}, []
     for segment in dataset.SegmentSequence:
         names = (segment.SegmentLabel, segment.SegmentedPropertyTypeCodeSequence[0].CodeMeaning)
         matches = (structure for name in names if (structure := structure_named(str(name))) is not None)
-        meanings[int(segment.SegmentNumber)] = next(matches, Structure.BACKGROUND)
+        if (meaning := next(matches, None)) is None:
+            unknown.append(segment.SegmentLabel)
+        meanings[int(segment.SegmentNumber)] = meaning or Structure.BACKGROUND
     if not any(meanings.values()):
         raise DataError(f"No segment of {file.name} is named as a ventricle or myocardium. Give a label map.")
+    if unknown and not {*meanings.values()} >= {Structure.RV, Structure.MYOCARDIUM, Structure.LV}:
+        raise DataError(
+            f"The segment `{unknown[0]}` of {file.name} may be a ventricle or the myocardium. Give a label map of the "
+            "segments' numbers, such as `lv:1 myocardium:2 background:3`."
+        )
     return meanings

@@ -82,7 +82,6 @@ def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort
     private = bool(settings.dp.epsilon)
     completed, left_out = complete(schema, pooled, private=private, log=settings.table.log)
     cohort = TableCohort(completed, [*warnings, *left_out], private)
-    _check_effect(settings, schema)
     if cohort.schema.split and settings.folds > 1:
         raise SettingsError("A split column fixes the test rows. Leave out either it or `folds`.")
     for hospital, table in tables:
@@ -97,14 +96,6 @@ def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort
         raise DataError(f"`{cohort.schema.split}` must mark some rows `train` and some `test`. Correct it, or omit it.")
     cohort.warnings += _doubts(cohort)
     return cohort
-
-
-def _check_effect(settings: Settings, declared: Schema) -> None:
-    table = settings.table
-    if table.loss != "squared" and not declared.targets:
-        raise SettingsError("`table.loss` applies only to `table.targets`. Leave it out.")
-    if table.balance and declared.targets:
-        raise SettingsError("`table.balance` weighs classes, and `table.targets` has none. Leave it out.")
 
 
 def _whole_rows(table: Table, schema: Schema) -> pd.DataFrame:
@@ -136,7 +127,8 @@ def _with_roles_filled(cohort: TableCohort, table: pd.DataFrame, file: str) -> p
 def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> None:
     schema, alone = cohort.schema, cohort.private
     values, outside = encode(table, schema, file, strict=True, alone=alone)
-    cohort.warnings += [f"{file} has no `{name}`, so it counts as missing." for name in outside if name not in table]
+    lacking = [name for name in outside if name not in table or (len(table) and (table[name] == "").all())]
+    cohort.warnings += [f"{file} has no `{name}`, so it counts as missing." for name in lacking]
     cohort.warnings += [
         f"In {file}, values of `{name}` beyond its range count as its ends: {count}."
         for name, count in outside.sum().items()

@@ -30,7 +30,9 @@ _CERTAIN = re.compile(
 )
 # These are dates if most of a column's values are such.
 _LIKELY = re.compile(
-    rf"{_YEAR}[-/ ][01]?\d|[01]?\d[-/. ]{_YEAR}|{_MONTH}/\d\d|{_YEAR}[-/]({_YEAR}|\d\d)"
+    rf"{_YEAR}[-/ ][01]?\d|[01]?\d[-/. ]{_YEAR}|{_MONTH}[-/]\d\d|\d\d-{_MONTH}|{_YEAR}[-/]({_YEAR}|\d\d)"
+    rf"|{_YEAR}([_:\\]\d\d?){{1,2}}([ T_].*)?|(\d\d?[_:\\]){{1,2}}{_YEAR}|{_YEAR}-?M{_MONTH}|{_YEAR}'?s"
+    rf"|(FY|spring|summer|autumn|fall|winter) ?{_YEAR}"
     rf"|([0-3]?\d{_GAP})?{_MONTH_NAME}({_GAP}\'?\d\d?(st|nd|rd|th)?)?\.?|[0-3]?\d\.[01]?\d\.|{_DAY}/{_MONTH}"
     rf"|{_YEAR} \d\d? \d\d?|\d\d? \d\d? {_YEAR}|{_YEAR}{_MONTH}({_DAY}([ T_]?[\d:.]{{4,}}Z?)?)?"
     rf"|\d\d{_MONTH}{_DAY}|({_DAY}{_MONTH}|{_MONTH}{_DAY})(19|20)?\d\d",
@@ -60,6 +62,9 @@ def mostly_dates(values: Sequence[str]) -> bool:
 
     if any(count(*span) > most for span in (YEARS, *TIMESTAMPS)):
         return True
+    # Money is often rounded, and days never are.
+    if (numbers % 50 == 0).sum() > most:
+        return False
     outside = len(values) - count(*SERIAL_DAYS)
     return outside < most and outside <= 2 + len(values) / 20 and bool(numbers.median() > LEAST_MEDIAN_DAY)
 

@@ -39,17 +39,23 @@ HEADINGS = {
     r"\b(notes?|comments?|remarks?|free text)\b"
     r"|\b(befund|anamnese|freitext|bemerkung(en)?|kommentar|commentaires?|observaciones)\b": Suspicion("free text"),
     r"\b(zip|zipcode|post ?code|postal|plz|city|town|county|latitude|longitude)\b": Suspicion("a place", True),
-    r"\b(dob|dod|yob|dates?|datetime|timestamp|born|birth ?(day|date|year|yr|month|mo|dt)|fecha|дата)\b|datum\b|日期"
+    r"\b(dob|dod|yob|dates?|datetime|timestamp|born|birth ?(day|date|year|yr|month|mon?|dt)|fecha|дата)\b|datum\b|日期"
     r"|^(patient )?birth$|\b(geb|geburts(tag|jahr|monat)|geboorte(jaar|maand)|naissance|nacimiento|nascita)\b"
-    r"|^(year|yr|month|day|week) (of )?birth\b": Suspicion("a date", True),
+    r"|^(date|year|yr|month|day|week) ?(of)? ?birth\b|\bbirth ?(week|quarter|season)\b": Suspicion("a date", True),
 }
 # Such as `month of death` or `scan_year`, but not `cigarettes per day` or `age year`.
 DATE_PART = re.compile(r"^(year|month|week|day) of\b|^(?!age\b)(?!.*\b(per|a)\b)(.* )?(year|month|jahr|monat|mois)$")
+# Numbers under such a heading are no dates, though they may lie where Excel's day numbers do.
+AMOUNT = re.compile(
+    r"\b(income|salary|wages?|costs?|charges?|price|amount|count|steps|dose|volume|product|rpp|platelets?|plt|wbc"
+    r"|\w*bnp|troponin|ferritin|ck|ldh|dimer|calories|kcal|usd|eur|gbp|ml|ul|[mnp]?g|[mnp]?g l|pack years?)"
+    r"( per \w+)?$"
+)
 QUASI_KINDS = frozenset({"age", "sex", "height_cm", "weight_kg"})
 # What an acquaintance may know, beside the age, sex, height and weight.
 DEMOGRAPHIC = re.compile(
     r"(occupation|profession|job|employer|ethnicity|ethnic group|race|nationality|country( of birth)?|birth ?place"
-    r"|place of birth|marital( status)?|religion|language|alter|geschlecht|beruf|sexe|sexo|edad)|age (at|in) .*"
+    r"|place of birth|marital( status)?|religion|language|alter|geschlecht|beruf|sexe|sexo|edad)|age .*"
 )
 CONTENTS = {
     r"\w@[\w-]+\.\w|https?://": Suspicion("e-mail or web addresses"),
@@ -100,7 +106,8 @@ def suspect(cells: "pd.Series[str]", people: int) -> Suspicion | None:
     if by_variety and by_variety.reason == "free text":
         return by_variety
     # A column of two answers, such as death within a year, is no part of a date.
-    if any_date(worded) or mostly_dates(_sample(values)) or (len(values) > 2 and DATE_PART.search(heading)):
+    likely = mostly_dates(_sample(values)) or (len(values) > 2 and DATE_PART.search(heading))
+    if any_date(worded) or (likely and not AMOUNT.search(heading)):
         return Suspicion("dates", generalisable=True)
     return by_variety
 
