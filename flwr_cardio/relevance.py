@@ -48,13 +48,6 @@ def _reads_no_masks(settings: Settings) -> bool:
     return settings.segmenter in ("builtin", "kmeans") or (settings.segmenter == "auto" and not settings.init)
 
 
-def _infers_no_range(settings: Settings) -> bool:
-    from flwr_cardio.data.tables.schema import declared_schema
-
-    schema = declared_schema(settings.table)
-    return bool(schema.columns) and all(target.range for target in schema.targets.values())
-
-
 def _none_may_be_absent(settings: Settings) -> bool:
     return 0 < settings.sites <= max(2, settings.quorum)
 
@@ -101,12 +94,6 @@ RULES = (
         "task table.targets table.schema",
         lambda s: s.task == "table" and not (s.table.targets or s.table.schema),
         "numbers to predict, as `table.targets`",
-    ),
-    Rule(
-        "table.log",
-        "table.schema table.targets",
-        lambda s: s.task == "table" and s.table.log and _infers_no_range(s),
-        "a range to infer; where the schema declares one, write `log: true` beside it",
     ),
     Rule("table.balance", "table.targets", lambda s: s.table.targets, "classes to predict, and so no `table.targets`"),
     Rule("data.split_seed", "table.split", lambda s: s.table.split, "a split by chance, and so no `table.split`"),

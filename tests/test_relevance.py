@@ -102,20 +102,6 @@ def test_k_is_refused_for_a_table_without_quasi_identifiers(tmp_path):
         simulate(parse_settings(values))
 
 
-def test_logarithms_are_refused_only_where_the_schema_leaves_nothing_to_infer(tmp_path):
-    (tmp_path / "schema.yaml").write_text("{targets: {y: {range: [1, 9]}}, columns: {x: {range: [1, 9]}}}")
-    values = {
-        "task": "table",
-        "data.path": "rows.csv",
-        "table.schema": str(tmp_path / "schema.yaml"),
-        "table.log": True,
-    }
-    refuse_idle(parse_settings(values | {"table.targets": "z"}))
-    with pytest.raises(SettingsError, match="write `log: true`"):
-        refuse_idle(parse_settings(values))
-    assert not drop_excused(parse_settings(values), typed=["preset"]).table.log
-
-
 def test_masks_may_serve_the_segmenter_of_an_earlier_model():
     values = {"data.path": "studies", "data.masks": "masks"}
     assert drop_excused(parse_settings(values | {"init": "run"}), typed=()).data.masks == "masks"

@@ -50,7 +50,7 @@ def write_anatomies(out: Path, count: int, seed: int = 0) -> tuple[Path, Path]:
     )
     set_aside(out, (ROWS_NAME, SCHEMA_NAME))
     write_atomically(out / ROWS_NAME, rows.to_csv(index=False).encode())
-    write_atomically(out / SCHEMA_NAME, schema.model_dump_json(indent=1, exclude_defaults=True).encode())
+    write_atomically(out / SCHEMA_NAME, schema.model_dump_json(indent=1, exclude_unset=True).encode())
     return out / ROWS_NAME, out / SCHEMA_NAME
 
 

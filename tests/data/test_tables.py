@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 
 import numpy as np
@@ -265,3 +266,12 @@ def test_a_table_without_rows_is_named(tmp_path):
         cohort_of(save(tmp_path / "a.csv", [HEADER]))
     save(tmp_path / "b.csv", [HEADER, *records(0, 9)])
     assert "a.csv has no rows under its header." in cohort_of(tmp_path).warnings
+
+
+def test_declared_ranges_that_logarithms_pass_over_are_named(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,outcome\n1,2,3,a\n4,5,6,b\n")
+    columns = {"x": {"range": [1, 9]}, "y": {"range": [1, 9], "log": True}, "z": {"range": [0, 9]}}
+    (tmp_path / "schema.json").write_text(json.dumps({"label": "outcome", "columns": columns}))
+    changes = {"table.schema": str(tmp_path / "schema.json"), "table.log": True}
+    (warning,) = cohort_of(tmp_path / "a.csv", changes=changes).warnings
+    assert "ranges of x. Write `log: true`" in warning

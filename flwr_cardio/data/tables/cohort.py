@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from flwr_cardio.data.labels import listing
 from flwr_cardio.data.splits import assign_folds, hash_folds
 from flwr_cardio.data.study import Case, Skipped
 from flwr_cardio.data.table import BLANKS, Table, blanks_among
@@ -82,6 +83,11 @@ def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort
     private = bool(settings.dp.epsilon)
     completed, left_out = complete(schema, pooled, private=private, log=settings.table.log)
     cohort = TableCohort(completed, [*warnings, *left_out], private)
+    # Not refused, since `preset=surrogate` sets it and may be given a schema.
+    if settings.table.log and settings.data.path and (plain := schema.without_logarithms):
+        cohort.warnings.append(
+            f"`table.log` does not apply to the schema's ranges of {listing(plain)}. Write `log: true` beside each."
+        )
     if cohort.schema.split and settings.folds > 1:
         raise SettingsError("A split column fixes the test rows. Leave out either it or `folds`.")
     for hospital, table in tables:

@@ -98,6 +98,12 @@ class Schema(_Declared):
         return [name for name in (self.label, *self.targets, self.patient, self.site, self.split) if name]
 
     @property
+    def without_logarithms(self) -> list[str]:
+        """The numbers that could be taken as logarithms, and of which it does not say whether they are."""
+        scales = {**self.columns, **self.targets}.items()
+        return [name for name, own in scales if own.range and own.range[0] > 0 and "log" not in own.model_fields_set]
+
+    @property
     def spans(self) -> dict[str, slice]:
         """Where each column lies in an encoded row."""
         spans, start = {}, 0
