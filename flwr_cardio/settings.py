@@ -167,11 +167,11 @@ class TrainSettings:
 @dataclass(frozen=True, config=CHECKS)
 class UnetSettings(TrainSettings):
     epochs: Epochs = 1
-    batch_size: BatchSize = 4
+    batch_size: BatchSize = 8
     optimiser: Optimiser = "muon"
-    learning_rate: LearningRate = 0.008
+    learning_rate: LearningRate = 0.004
     method: Method = "fedavgm"
-    rounds: int = Field(default=45, ge=1, le=10_000, description="Rounds of training the segmenter.")
+    rounds: int = Field(default=10, ge=1, le=10_000, description="Rounds of fine-tuning the segmenter.")
 
 
 @dataclass(frozen=True, config=CHECKS)

@@ -19,6 +19,8 @@ CENTRING_WINDOW_MM = 35.0
 CENTRING_STEPS = 5
 # Noise has a ratio of 1.
 MIN_BEAT_TO_NOISE = 1.5
+# With fewer frames, a beat's own overtones fold onto the few harmonics that there are.
+FRAMES_TO_TELL_NOISE = 6
 NO_BEAT = "Nothing in the cine beats, so the heart cannot be found. Give a series whose frames cover one heartbeat."
 
 
@@ -43,7 +45,7 @@ def locate_heart(study: Study) -> tuple[float, float]:
         nearness = np.exp(-0.5 * np.square((positions - centre) * step_mm / CENTRING_WINDOW_MM).sum(axis=1))
         centre = np.average(positions, axis=0, weights=nearness * energy.ravel())
     near = np.hypot(*((positions - centre) * step_mm).T) < CENTRING_WINDOW_MM
-    if _is_noise(images[..., near.reshape(energy.shape)]):
+    if len(images) >= FRAMES_TO_TELL_NOISE and _is_noise(images[..., near.reshape(energy.shape)]):
         raise DataError(NO_BEAT)
     row, column = centre * stride
     return float(row), float(column)
@@ -66,7 +68,7 @@ def beat_strength(images: Images, pixel_mm: NDArray[np.float64] | float) -> NDAr
 
 
 def _is_noise(samples: Images) -> bool:
-    """Whether the first harmonic of (frame, ...) samples is barely stronger than the higher ones, if there are any."""
+    """Whether the first harmonic of (frame, ...) samples is barely stronger than the higher ones."""
     spectrum = np.fft.rfft(samples.reshape(len(samples), -1).astype(np.float64), axis=0)
     first, *higher = np.square(np.abs(spectrum[1:])).sum(axis=1)
-    return bool(higher) and bool(first < MIN_BEAT_TO_NOISE * np.mean(higher))
+    return bool(first < MIN_BEAT_TO_NOISE * np.mean(higher))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
+from flwr_cardio.data.study import Structure
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.quality import problems
 from flwr_cardio.imaging.quality.problems import Problem
@@ -32,6 +33,10 @@ MOST_SPIKE = 0.3
 LEAST_STROKE = 0.25
 # With fewer frames, a sound beat takes large steps too.
 FRAMES_TO_JUDGE_STEPS = 10
+# The mitral valve takes a whole slice out of the LV as it passes, which is a step in any sound curve. So the limits
+# hold for the slices that it never reaches, and this many times the limits for the whole LV.
+VALVE_TRAVEL_MM = 18
+VALVE_ALLOWANCE = 1.8
 
 
 def beat_problems(scene: Scene) -> Iterator[Problem]:
@@ -50,7 +55,7 @@ def beat_problems(scene: Scene) -> Iterator[Problem]:
         yield problems.SEVERAL_BEATS if power[1:4].sum() > power[4:].sum() else problems.VOLUME_JUMP
     else:
         yield from _seam_problems(change, scene.lv_volumes)
-    if jump(scene.lv_volumes) > 1:
+    if jump(_below_valve(scene)) > 1 or jump(scene.lv_volumes) > VALVE_ALLOWANCE:
         yield problems.VOLUME_JUMP
 
 
@@ -89,6 +94,14 @@ def _seam_problems(change: Floats, volumes: Floats) -> Iterator[Problem]:
         yield problems.PARTIAL_BEAT
     elif seam > SHORT_SEAM or (seam > LEAST_SEAM and over_steps > SEAM_OVER_STEPS) or steep:
         yield problems.SHORT_BEAT
+
+
+def _below_valve(scene: Scene) -> Floats:
+    """By frame: the volume of the cavity in the slices that stay in the ventricle."""
+    depths = scene.depths[scene.lv_slices]
+    below = scene.lv_slices[np.cumsum(depths) - depths >= min(VALVE_TRAVEL_MM, depths.sum() / 4)]
+    slices = below if len(below) else scene.lv_slices
+    return np.asarray(scene.areas[Structure.LV][:, slices] @ scene.depths[slices])
 
 
 def jump(volumes: Floats) -> float:

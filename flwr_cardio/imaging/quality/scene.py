@@ -80,7 +80,8 @@ class Scene:
     @cached_property
     def lv_slices(self) -> NDArray[np.intp]:
         """Those with a cavity at end-diastole, from base to apex."""
-        return self.from_base[self.areas[Structure.LV][self.function.end_diastole, self.from_base] > 0]
+        cavity = self.areas[Structure.LV][self.function.end_diastole, self.from_base]
+        return np.asarray(self.from_base[cavity > 0])
 
     @cached_property
     def middle_slices(self) -> NDArray[np.intp]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # A slice belongs to a ventricle if the outliner is at least this sure of it.
-LEAST_CONFIDENCE = 0.55
+LEAST_CONFIDENCE = 0.4
 FULL_CONFIDENCE = 0.95
 # In a cine of this many frames, a valve does not pass a slice and return within one frame.
 FRAMES_TO_FILTER = 16

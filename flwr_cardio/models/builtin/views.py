@@ -90,7 +90,7 @@ class View:
 
     def resample(self, planes: NDArray[np.float32]) -> Tensor:
         """(..., row, column) from the study's grid to the square's. Finer pixels are averaged, against aliasing."""
-        flat = torch.tensor(planes).flatten(0, -3)[None]
+        flat = torch.from_numpy(np.array(planes, np.float32, order="C")).flatten(0, -3)[None]
         fine = functional.grid_sample(flat, self._grid, padding_mode="border", align_corners=False)
         factor = fine.shape[-1] // self.side
         return (functional.avg_pool2d(fine, factor) if factor > 1 else fine).reshape(*planes.shape[:-2], -1, self.side)
