@@ -29,7 +29,7 @@ PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "dp.ledger"
 @dataclass(frozen=True, config=CHECKS)
 class DataSettings:
     path: str = Field(default="", description="Folder of studies or tables, or one table. Empty: synthetic data.")
-    patients: int = Field(default=80, ge=1, le=100_000, description="Size of the phantom cohort.")
+    patients: int = Field(default=60, ge=1, le=100_000, description="Size of the phantom cohort.")
     dirichlet_alpha: float = Field(
         default=0.0, ge=0, description="Label skew between sites: 0.1 is severe, 10 is mild. 0: deal patients evenly."
     )

@@ -45,7 +45,10 @@ def classical(build: Callable[[int], object], size: Callable[[object], int], *, 
         pipeline = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), build(seed))
         known, new, labels = training.inputs.flatten(1).numpy(), unseen.inputs.flatten(1).numpy(), training.targets
         pipeline.fit(known, np.eye(len(task.setup.classes))[labels] if regression else labels)
-        return softmax(pipeline.predict(new), axis=1) if regression else pipeline.predict_proba(new), size(pipeline[-1])
+        if regression:
+            return softmax(pipeline.predict(new), axis=1), size(pipeline[-1])
+        # Quality control may have left a class without a patient to train on.
+        return pipeline.predict_proba(new) @ np.eye(len(task.setup.classes))[pipeline.classes_], size(pipeline[-1])
 
     return fit
 

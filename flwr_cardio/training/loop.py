@@ -32,7 +32,8 @@ def use_one_thread() -> None:
 def seeded(*seeds: int) -> Iterator[None]:
     """Borrow torch's global random state, which initialisers and dropout draw from, from all other threads."""
     with _global_random_state, torch.random.fork_rng():
-        torch.manual_seed(_mix(seeds))
+        # Seeding every kind of device takes a millisecond, which adds up over a run's rounds.
+        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(_mix(seeds))
         yield
 
 

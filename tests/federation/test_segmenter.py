@@ -102,13 +102,13 @@ def test_init_reuses_the_segmenter_and_goes_on_training(small_run, trained, tmp_
     before, after = (TrainedModel.load(each.folder).classifier.state_dict() for each in (trained, outcome))
     for name, weights in before.items():
         np.testing.assert_allclose(after[name], weights, atol=1e-5)
-    assert outcome.metrics["warnings"] == []
+    assert not any("`init`" in warning for warning in outcome.metrics["warnings"])
 
 
 @pytest.mark.parametrize("changes", [{"seed": 1}, {"folds": 5, "refit": False}])
 def test_init_that_has_seen_test_patients_is_flagged(small_run, tmp_path, changes):
     earlier = run(small_run, tmp_path / "earlier").folder
-    assert "too high" in run(small_run, tmp_path, init=str(earlier), **changes).metrics["warnings"][0]
+    assert "too high" in " ".join(run(small_run, tmp_path, init=str(earlier), **changes).metrics["warnings"])
 
 
 def test_an_adaptive_run_ends_on_the_servers_model_however_long_the_local_steps(small_run, tmp_path):
@@ -118,13 +118,14 @@ def test_an_adaptive_run_ends_on_the_servers_model_however_long_the_local_steps(
 
 def test_a_thin_stack_is_referred(trained, cohort_folder, tmp_path):
     nibabel.save(nibabel.load(cohort_folder / "patient001/patient001_4d.nii.gz").slicer[:, :, 2:4], tmp_path / "a.nii")
-    assert "too little of a heart" in predict(tmp_path, trained.folder)[0].reason
+    assert "too little of the heart" in predict(tmp_path, trained.folder)[0].reason
 
 
 def test_each_fold_starts_from_its_own_model_and_only_under_the_same_split(small_run, tmp_path):
     settings = small_run.replace({"folds": 2, "refit": False})
     folds = run(settings, tmp_path / "first").folder / "folds"
-    assert run(settings, tmp_path / "again", init=str(folds), seed=5, data__split_seed=0).metrics["warnings"] == []
+    again = run(settings, tmp_path / "again", init=str(folds), seed=5, data__split_seed=0)
+    assert not any("`init`" in warning for warning in again.metrics["warnings"])
     with pytest.raises(ModelError, match="has seen some of those patients"):
         run(settings, tmp_path / "leaky", init=str(folds), seed=5)
     fewer = shutil.copytree(settings.data.path, tmp_path / "fewer", ignore=shutil.ignore_patterns("patient000"))

@@ -47,9 +47,9 @@ def test_the_phantom_is_learnt_but_not_perfectly(tmp_path):
 
 def test_real_patients_are_diagnosed_well_above_chance(real_data, tmp_path):
     settings = Settings().replace(
-        {"data.path": str(real_data / "acdc"), "folds": 2, "refit": False, "rounds": 30, "out": str(tmp_path)}
+        {"data.path": str(real_data / "acdc_whole"), "folds": 2, "refit": False, "rounds": 30, "out": str(tmp_path)}
     )
-    assert simulate(settings).metrics["accuracy"] >= 0.5
+    assert simulate(settings).metrics["accuracy"] >= 0.75
 
 
 def test_the_last_point_of_the_curve_is_the_reported_accuracy(small_run):

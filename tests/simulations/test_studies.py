@@ -1,15 +1,18 @@
 """Each study, cut down to a few phantom patients and steps."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from flwr_cardio.data.cohort import open_cohort
+from flwr_cardio.imaging.analysis import only_frames
 from flwr_cardio.settings import Settings
 from simulations import baselines, federation, hyperkinesia, segmenter, selection
 from simulations.common import cross_validation, with_interval
+from simulations.faults import InMemory
 
 
 def first_figures(output):
@@ -67,8 +70,9 @@ def test_selection_prefers_the_simpler_of_two_equals_but_not_a_clearly_worse_one
     assert selection.simplest_of_the_best(np.array([worse, equal, best])) == 1
 
 
-def test_nested_selection_passes_over_a_model_that_has_not_learnt(settings, capsys):
-    selection.select(settings, {"untrained": {"rounds": 1}, "trained": {"rounds": 12}})
+def test_nested_selection_passes_over_a_model_that_has_not_learnt(settings, capsys, monkeypatch):
+    monkeypatch.setattr(selection, "INNER_FOLDS", 2)
+    selection.select(settings, {"untrained": {"rounds": 1}, "trained": {"rounds": 25}})
     (_, untrained), (_, trained) = first_figures(capsys.readouterr().out)
     assert trained[0] > untrained[0]
     assert trained[1] > untrained[1]
@@ -77,9 +81,8 @@ def test_nested_selection_passes_over_a_model_that_has_not_learnt(settings, caps
 def test_the_segmenter_study_finds_no_error_in_the_true_masks(cohort_folder, capsys):
     case = open_cohort(cohort_folder).cases[0]
     study = case.source.read()
-    fullest, emptiest = sorted(study.masks.values(), key=lambda mask: -np.sum(mask == 3))
-    truth = np.stack([study.masks.get(frame, emptiest) for frame in range(len(study.images))])
-    segmenter.compare([(case, lambda _: truth)], turn=False)
+    pair = only_frames(study, sorted(study.masks))
+    truth = np.stack([pair.masks[0], pair.masks[1]])
+    segmenter.compare([(replace(case, source=InMemory(pair)), lambda _: truth)], turn=False)
     figures = dict(first_figures(capsys.readouterr().out))
-    assert [figures[name] for name in segmenter.FIGURES[:3]] == [[1], [1], [1]]
-    assert figures["Mass error, g"] < [0.05 * np.sum(fullest == 2) * study.spacing.pixel_area / 100]
+    assert [figures[name] for name in segmenter.FIGURES[:6]] == [[1], [1], [1], [0], [0], [0]]

@@ -71,7 +71,7 @@ def draw_scanner(seed: int, hospital: int) -> Scanner:
         columns=columns,
         slice_mm=slice_mm,
         slices=round(STACK_MM / slice_mm),
-        frames=int(rng.integers(10, 15)),
+        frames=int(rng.integers(10, 13)),
         end_diastole=int(rng.choice([0, 0, 1])),
         muscle_signal=rng.uniform(0.2, 0.34),
         fat_signal=rng.uniform(0.85, 1.25),
