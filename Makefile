@@ -36,7 +36,7 @@ picture: .venv/installed
 	$(BIN)/python tools/readme_picture.py
 
 segmenter: .venv/installed
-	$(BIN)/python -m flwr_cardio.training.pretraining $(ARGS)
+	$(BIN)/python -m flwr_cardio.tasks.cine.pretraining $(ARGS)
 
 # Records the versions in .venv, without local build tags, so that the lock suits any platform.
 lock:

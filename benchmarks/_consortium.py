@@ -22,8 +22,8 @@ from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
 from flwr_cardio.deployment.apps import bundle
 from flwr_cardio.deployment.folders import ConsortiumFolder
-from flwr_cardio.deployment.processes import free_port
 from flwr_cardio.errors import CardioError, FederationError
+from flwr_cardio.runtime.processes import free_port
 
 ROOT = Path(__file__).parents[1]
 NAMES = ("north", "south", "west", "east")

@@ -8,9 +8,9 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-from flwr_cardio.deployment.processes import fetch_eagerly
-from flwr_cardio.federation.exchange import exchange
-from flwr_cardio.federation.records import to_arrays, to_record
+from flwr_cardio.plugin.exchange import exchange
+from flwr_cardio.plugin.records import to_arrays, to_record
+from flwr_cardio.runtime.processes import fetch_eagerly
 
 server, client = ServerApp(), ClientApp()
 
@@ -54,8 +54,8 @@ def _load(message: Message, context: Context) -> tuple:
 @cache
 def _examples(path: str) -> tuple:
     from flwr_cardio.deployment.folders import SiteFolder
-    from flwr_cardio.deployment.own_data import own_data, own_settings
-    from flwr_cardio.training.cine import CineDiagnosis
+    from flwr_cardio.deployment.site.own_data import own_data, own_settings
+    from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
     from flwr_cardio.training.task import Setup
 
     folder = SiteFolder(Path(path))

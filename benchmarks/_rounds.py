@@ -22,11 +22,11 @@ from flwr.serverapp.strategy import FedAvg
 from numpy.typing import NDArray
 
 from flwr_cardio import EncryptedFedAvg, encryption_mod
-from flwr_cardio.crypto.fixed_point import sum_bits
-from flwr_cardio.crypto.scheme import KEY_BITS
-from flwr_cardio.federation.local_engine import LocalGrid
-from flwr_cardio.federation.policy import simulating_locally
-from flwr_cardio.federation.protocol import size_of
+from flwr_cardio.crypto.sum.fixed_point import sum_bits
+from flwr_cardio.crypto.sum.scheme import KEY_BITS
+from flwr_cardio.plugin.policy import simulating_locally
+from flwr_cardio.plugin.protocol import size_of
+from flwr_cardio.runtime.local_engine import LocalGrid
 
 
 @dataclass(frozen=True)

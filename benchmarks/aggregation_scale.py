@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from flwr_cardio.crypto.ckks import Ckks
-from flwr_cardio.crypto.fixed_point import sum_limit
-from flwr_cardio.crypto.summation import RunningSum, Sealed, SiteKey
+from flwr_cardio.crypto.sum.ckks import Ckks
+from flwr_cardio.crypto.sum.fixed_point import sum_limit
+from flwr_cardio.crypto.sum.summation import RunningSum, Sealed, SiteKey
 from flwr_cardio.progress import progress
 
 SIZES = ((1, 5), (25, 5), (1, 100))

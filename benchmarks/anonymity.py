@@ -15,7 +15,7 @@ import platformdirs
 from benchmarks._measure import in_turn, real_data
 from flwr_cardio.anonymize.tables.release import Rules, release
 from flwr_cardio.api.anonymize import anonymize
-from flwr_cardio.data.table import read_table
+from flwr_cardio.data.tables.reader import read_table
 
 K = 10
 PEERS = {"anjana": "1.2.3", "anonypy": "0.2.1"}

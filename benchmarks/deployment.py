@@ -21,11 +21,11 @@ from benchmarks import _plain_app
 from benchmarks._consortium import ROOT, write_app
 from flwr_cardio.cli.failure import exit_on_failure, unwind_on_signals
 from flwr_cardio.deployment.apps import hash_of
-from flwr_cardio.deployment.control import connected
+from flwr_cardio.deployment.coordinator.control import connected
 from flwr_cardio.deployment.folders import ConsortiumFolder, SiteFolder
-from flwr_cardio.deployment.gate import Gate
-from flwr_cardio.deployment.node import run_node
-from flwr_cardio.deployment.processes import search_path
+from flwr_cardio.deployment.site.gate import Gate
+from flwr_cardio.deployment.site.node import run_node
+from flwr_cardio.runtime.processes import search_path
 from tools.deploy_demo import provision
 
 ROUNDS = 6

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
-from flwr_cardio.crypto.fixed_point import MAX_SITES
-from flwr_cardio.crypto.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
-from flwr_cardio.crypto.schemes import Encryption
+from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
+from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
+from flwr_cardio.crypto.sum.schemes import Encryption
 from flwr_cardio.errors import SettingsError
 
 Value = bool | int | float | str

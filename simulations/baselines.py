@@ -19,9 +19,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.metrics import count_outcomes, score
 from flwr_cardio.training.task import Examples, Task
-from flwr_cardio.training.tasks import build_task
 from simulations.common import SEEDS, Fold, cross_validation, open_folds, print_table, train_in_one_place, with_interval
 
 Fitted = tuple[NDArray[np.float64], int]

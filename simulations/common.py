@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.study import Case
 from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.init import held_out_name, load_init
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
 from flwr_cardio.training.server_step import ServerState, rests, server_step
 from flwr_cardio.training.task import Examples, Setup, Task
-from flwr_cardio.training.tasks import build_task
 
 SEEDS = (0, 1, 2)
 RESAMPLES = 10_000

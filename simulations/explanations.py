@@ -17,9 +17,9 @@ from scipy.stats import spearmanr
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.data import phantom
 from flwr_cardio.data.study import Case
-from flwr_cardio.explain.explainer import Explainer
-from flwr_cardio.explain.saliency import REGIONS
-from flwr_cardio.explain.similar import NEIGHBOURS, Member
+from flwr_cardio.diagnosis.explain.explainer import Explainer
+from flwr_cardio.diagnosis.explain.saliency import REGIONS
+from flwr_cardio.diagnosis.explain.similar import NEIGHBOURS, Member
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import cardiac_function

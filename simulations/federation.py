@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.settings import Settings
 from simulations.common import SEEDS, Fold, cross_validation, open_folds, print_table, train_in_one_place, with_interval

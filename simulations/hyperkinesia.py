@@ -12,7 +12,7 @@ from skimage.transform import resize
 from torch import nn
 
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.splits import assign_folds
+from flwr_cardio.data.cohort.splits import assign_folds
 from flwr_cardio.data.study import Case
 from flwr_cardio.imaging.equalise import equalise
 from flwr_cardio.models.mf_lstm import MfLstm

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.crypto.linear import decrypt_images, linear_layer, sum_frames
-from flwr_cardio.crypto.pixels import HEADROOM, Pixels
-from flwr_cardio.crypto.study_file import StudyFile, write_study
-from flwr_cardio.crypto.study_keys import PrivateStudyKey, PublicStudyKey
+from flwr_cardio.crypto.studies.pixels import HEADROOM, Pixels
+from flwr_cardio.crypto.studies.study_file import StudyFile, write_study
+from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey, PublicStudyKey
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import open_cohort
 from simulations.common import print_table

@@ -13,17 +13,17 @@ from torch import nn
 from flwr_cardio.anonymize.covariates import Hierarchy
 from flwr_cardio.data import phantom
 from flwr_cardio.federation.budget import Budget
-from flwr_cardio.federation.plan import plan_stages
+from flwr_cardio.federation.stages import plan_stages
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.measures import measure
 from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
 from flwr_cardio.training.private_loop import train_privately
 from flwr_cardio.training.server_step import ServerState, server_step
 from flwr_cardio.training.task import Examples, Setup, Task
-from flwr_cardio.training.tasks import build_task
 from simulations.common import print_table
 
 SITES = 4

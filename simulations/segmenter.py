@@ -13,8 +13,8 @@ from scipy import ndimage
 
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.study import Case, Masks, Spacing, Structure, Study
-from flwr_cardio.imaging.agreement import compare_with_reference
 from flwr_cardio.imaging.function import CardiacFunction, cardiac_function
+from flwr_cardio.imaging.masks.agreement import compare_with_reference
 from flwr_cardio.imaging.measures import measure
 from flwr_cardio.imaging.segmenters import Segmenter, run_segmenter
 from flwr_cardio.models.segmenters import DEFAULT, build_segmenter

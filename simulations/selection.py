@@ -9,12 +9,12 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from flwr_cardio.data.splits import assign_folds
+from flwr_cardio.data.cohort.splits import assign_folds
 from flwr_cardio.data.study import Case
 from flwr_cardio.progress import progress
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.task import Task
-from flwr_cardio.training.tasks import build_task
 from simulations.common import cross_validation, open_folds, print_table, train_in_one_place, with_interval
 
 # From the simplest to the most complex.

@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 from flwr_cardio.api.predict import Prediction, diagnose
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.study import Case, Study
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import Preprocessor

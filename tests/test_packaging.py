@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from flwr_cardio import __version__
-from flwr_cardio.federation.fab import write_thin_app
+from flwr_cardio.runtime.bundle import write_thin_app
 from flwr_cardio.settings import Settings
 from tools.generate import generated_files
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks._consortium import NAMES, Consortium, write_dicom
 from flwr_cardio.cli.failure import exit_on_failure, unwind_on_signals
-from flwr_cardio.deployment.proxy import find_caddy
+from flwr_cardio.deployment.coordinator.proxy import find_caddy
 from flwr_cardio.errors import CardioError
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import tomli_w
 from packaging.requirements import Requirement
 
-from flwr_cardio.federation.fab import run_config_table
+from flwr_cardio.runtime.bundle import run_config_table
 from flwr_cardio.settings import Settings, describe_settings
 
 ROOT = Path(__file__).parents[1]

@@ -14,8 +14,9 @@ from browser import open_tab
 from flwr_cardio.api.case_report import CaseReports
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.data import nifti, phantom
-from flwr_cardio.data.nifti_extension import CineFacts
+from flwr_cardio.data import phantom
+from flwr_cardio.data.readers import nifti
+from flwr_cardio.data.readers.nifti.extension import CineFacts
 from flwr_cardio.data.study import Case
 from flwr_cardio.settings import Settings
 

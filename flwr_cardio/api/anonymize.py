@@ -11,7 +11,7 @@ from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.anonymize.tables.measures import Measures, measure
 from flwr_cardio.anonymize.tables.release import Rules as Rules
 from flwr_cardio.anonymize.tables.release import release
-from flwr_cardio.data.table import Book, read_book, read_table, spans
+from flwr_cardio.data.tables.reader import Book, read_book, read_table, spans
 from flwr_cardio.data.tables.schema import fold
 from flwr_cardio.errors import DataError, OutputError
 

@@ -8,15 +8,15 @@ from pathlib import Path
 from flwr_cardio import __version__
 from flwr_cardio.api.predict import Prediction
 from flwr_cardio.data.cohort import Skipped, nothing_usable, open_cohort, warn_of_skipped
-from flwr_cardio.data.contours import without_contours
-from flwr_cardio.data.labels import listing
-from flwr_cardio.data.leaks import all_marks
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.cohort.labels import listing
+from flwr_cardio.data.cohort.leaks import all_marks
+from flwr_cardio.data.readers.contours import without_contours
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case, Cuff
+from flwr_cardio.diagnosis.explain.explainer import Explainer
+from flwr_cardio.diagnosis.explain.similar import Member
 from flwr_cardio.errors import OutputError, SettingsError
-from flwr_cardio.explain.explainer import Explainer
-from flwr_cardio.explain.similar import Member
 from flwr_cardio.files import is_replaceable, write_atomically
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import cycle_features

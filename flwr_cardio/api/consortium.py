@@ -10,16 +10,16 @@ from pydantic import ValidationError
 from flwr_cardio.deployment import documents, systemd
 from flwr_cardio.deployment.apps import bundle, hash_of, thin_app
 from flwr_cardio.deployment.certificates import new_authority
-from flwr_cardio.deployment.control import connected
-from flwr_cardio.deployment.drafting import Ranges, draft_own_app, draft_study, typed_like
+from flwr_cardio.deployment.coordinator.control import connected
+from flwr_cardio.deployment.coordinator.drafting import Ranges, draft_own_app, draft_study, typed_like
+from flwr_cardio.deployment.coordinator.hub import issue_certificate, run_hub
+from flwr_cardio.deployment.coordinator.proxy import find_caddy, listening_point
+from flwr_cardio.deployment.coordinator.server_app import ServerRecord, recorded_runs
 from flwr_cardio.deployment.folders import Charter, ConsortiumFolder
-from flwr_cardio.deployment.hub import issue_certificate, run_hub
 from flwr_cardio.deployment.plan import RESUME, RETIRED_UNET, Plan, plannable
-from flwr_cardio.deployment.proxy import find_caddy, listening_point
 from flwr_cardio.deployment.roster import NAME_RULE, Member, check_roster, is_member
-from flwr_cardio.deployment.server_app import ServerRecord, recorded_runs
 from flwr_cardio.errors import DeploymentError, FederationError, SettingsError, UnapprovedRunError
-from flwr_cardio.federation.logbook import INDEX
+from flwr_cardio.plugin.checkpoint import INDEX
 from flwr_cardio.progress import log
 from flwr_cardio.settings import Settings, Value, parse_settings
 

@@ -15,13 +15,13 @@ from flwr_cardio.anonymize.dicom.rewrite import NoImageError, rewrite
 from flwr_cardio.anonymize.output import check_apart, check_free, write
 from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.data.cohort import MANIFEST_NAME, REASONS_SHOWN
-from flwr_cardio.data.dicom.elements import PREAMBLE_BYTES, is_dicom, parse, reading
-from flwr_cardio.data.dicom.header import Exam, read_exam
-from flwr_cardio.data.dicom.people import differ
-from flwr_cardio.data.labels import Sheets
-from flwr_cardio.data.sheet import Row, read_manifest, read_sheet
+from flwr_cardio.data.cohort.labels import Sheets
+from flwr_cardio.data.cohort.sheet import Row, read_manifest, read_sheet
+from flwr_cardio.data.readers.dicom.elements import PREAMBLE_BYTES, is_dicom, parse, reading
+from flwr_cardio.data.readers.dicom.header import Exam, read_exam
+from flwr_cardio.data.readers.dicom.people import differ
+from flwr_cardio.data.readers.tree import File, group_by, list_files
 from flwr_cardio.data.study import Skipped
-from flwr_cardio.data.tree import File, group_by, list_files
 from flwr_cardio.errors import DataError, OutputError
 from flwr_cardio.parallel import map_on_all_cores
 

@@ -10,14 +10,14 @@ from functools import partial
 from pathlib import Path
 
 from flwr_cardio.api.study_keys import read_private_key, read_public_key
-from flwr_cardio.crypto.pixels import HEADROOM, MAX_HEADROOM
-from flwr_cardio.crypto.study_file import NAME, StudyFile, write_study
-from flwr_cardio.crypto.study_keys import PrivateStudyKey, PublicStudyKey
+from flwr_cardio.crypto.studies.pixels import HEADROOM, MAX_HEADROOM
+from flwr_cardio.crypto.studies.study_file import NAME, StudyFile, write_study
+from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey, PublicStudyKey
 from flwr_cardio.data.cohort import open_cohort, warn_of_cohort
-from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.record import Record
+from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.readers.record import Record
+from flwr_cardio.data.readers.tree import File, list_files
 from flwr_cardio.data.study import Case, Skipped, check_voxel_count
-from flwr_cardio.data.tree import File, list_files
 from flwr_cardio.errors import DataError, OutputError, ProtocolError, SettingsError
 from flwr_cardio.files import write_atomically
 from flwr_cardio.progress import log, progress

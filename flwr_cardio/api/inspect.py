@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from flwr_cardio.data import views
-from flwr_cardio.data.audit import Audited, audit
 from flwr_cardio.data.cohort import Skipped, nothing_usable, open_cohort
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.cohort.audit import Audited, audit
+from flwr_cardio.data.readers import views
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.study import Case, View
 from flwr_cardio.errors import DataError, OutputError
 from flwr_cardio.files import is_replaceable, write_atomically

@@ -22,13 +22,13 @@ from flwr_cardio.data.cohort import (
     warn_of_skipped,
     warn_of_studies,
 )
-from flwr_cardio.data.contours import FOREIGN, without_contours
-from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.views import ASSUMED
+from flwr_cardio.data.readers.contours import FOREIGN, without_contours
+from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.readers.views import ASSUMED
 from flwr_cardio.errors import DataError, ModelError
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import CardiacFunction
-from flwr_cardio.imaging.outlines import MIN_SLICES_OF_WHOLE_HEART
+from flwr_cardio.imaging.masks.outlines import MIN_SLICES_OF_WHOLE_HEART
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor, Unoutlined
 from flwr_cardio.imaging.quality.checks import answer_problems, marked
 from flwr_cardio.imaging.quality.problems import LOST_SLICES, Problem, misleads

@@ -12,7 +12,7 @@ import torch
 from flwr_cardio.anonymize.rows import banded
 from flwr_cardio.api.remote import connect, run_remotely
 from flwr_cardio.data.cohort import warn_of_studies
-from flwr_cardio.data.table import Table
+from flwr_cardio.data.tables.reader import Table
 from flwr_cardio.data.tables.rows import Encoded, encode, read_rows
 from flwr_cardio.errors import DataError, ModelError
 from flwr_cardio.inference.options import Server

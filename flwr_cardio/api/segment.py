@@ -15,10 +15,10 @@ from flwr_cardio.data.cohort import (
     warn_of_skipped,
     warn_of_studies,
 )
-from flwr_cardio.data.contours import without_contours
-from flwr_cardio.data.labels import listing
-from flwr_cardio.data.nifti import is_untouched_mask, write_masks
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.cohort.labels import listing
+from flwr_cardio.data.readers.contours import without_contours
+from flwr_cardio.data.readers.nifti import is_untouched_mask, write_masks
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor

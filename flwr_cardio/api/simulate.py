@@ -10,21 +10,21 @@ from typing import Any
 import joblib
 
 from flwr_cardio.data.cohort import Cohort, Skipped, nothing_usable, warn_of_cohort, warn_of_skipped
-from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.study import Case
 from flwr_cardio.errors import DataError
 from flwr_cardio.federation import client_app, server_app
-from flwr_cardio.federation.flower_engine import run_on_flower
-from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.imaging.preprocess import warn_of_problems
 from flwr_cardio.models.networks import build_network
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.relevance import refuse_idle
+from flwr_cardio.runtime.flower_engine import run_on_flower
+from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import DEFAULT_SITES, Settings
-from flwr_cardio.training.measuring import preprocessor_for
-from flwr_cardio.training.table import check_settings
+from flwr_cardio.tasks.cine.measuring import preprocessor_for
+from flwr_cardio.tasks.table.classification import check_settings
 
 OUTPUTS = Path("outputs")
 

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.deployment import documents, systemd
-from flwr_cardio.deployment.audit import AuditLog
 from flwr_cardio.deployment.certificates import new_node_key, public_pem
 from flwr_cardio.deployment.folders import A_PLAN, SiteFolder
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import Member
-from flwr_cardio.deployment.site_policy import SitePolicy
+from flwr_cardio.deployment.site.audit import AuditLog
+from flwr_cardio.deployment.site.policy import SitePolicy
 from flwr_cardio.errors import DataError, DeploymentError, UnapprovedAppError
 from flwr_cardio.files import digest_files
 from flwr_cardio.settings import PATH_KEYS
@@ -112,15 +112,15 @@ def approve(path: Path, plan_file: Path, fingerprint: str, app: Path | None = No
 
 def start(path: Path) -> NoReturn:
     """Serves until it is interrupted."""
-    from flwr_cardio.deployment.gate import Gate
-    from flwr_cardio.deployment.node import run_node
+    from flwr_cardio.deployment.site.gate import Gate
+    from flwr_cardio.deployment.site.node import run_node
 
     folder = SiteFolder.open(path)
     run_node(folder, Gate(folder))
 
 
 def status(path: Path) -> Status:
-    from flwr_cardio.deployment.runs import runs_in
+    from flwr_cardio.deployment.site.runs import runs_in
 
     folder = SiteFolder.open(path)
     plan = documents.read(folder.plan_file, Plan, A_PLAN).fingerprint if folder.plan_file.exists() else None

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from flwr_cardio.data.cohort import Cohort, warn_of_cohort, warn_of_skipped
 from flwr_cardio.data.study import Skipped
-from flwr_cardio.deployment.audit import AuditLog
-from flwr_cardio.deployment.fleet import Greeting, greet, knock
 from flwr_cardio.deployment.folders import SiteFolder
-from flwr_cardio.deployment.own_data import own_data, own_paths, own_settings
-from flwr_cardio.deployment.processes import keep_loopback_direct
+from flwr_cardio.deployment.site.audit import AuditLog
+from flwr_cardio.deployment.site.fleet import Greeting, greet, knock
+from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
 from flwr_cardio.errors import CardioError, DataError, DeploymentError
 from flwr_cardio.imaging.preprocess import Measured, warn_of_problems
 from flwr_cardio.imaging.quality.problems import misleads
+from flwr_cardio.runtime.processes import keep_loopback_direct
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _budget(folder: SiteFolder) -> str:
     if ledger is None:
         return "none, as the policy states"
     from flwr_cardio.federation.budget import Budget
-    from flwr_cardio.federation.plan import plan_stages
+    from flwr_cardio.federation.stages import plan_stages
 
     settings = own_settings(folder, plan, {}, folder.runs)
     Budget(settings, plan_stages(settings), ledger).check()
@@ -94,7 +94,7 @@ def _data(folder: SiteFolder) -> str:
     settings = own_settings(folder, plan, {}, folder.runs)
     data, results = own_data(settings, plan, folder.position(plan)), []
     if not plan.table:
-        from flwr_cardio.training.measuring import preprocessor_for  # torch is slow to import
+        from flwr_cardio.tasks.cine.measuring import preprocessor_for  # torch is slow to import
 
         results = preprocessor_for(settings).measure_all(data.cases)
     failed = [result for result in results if isinstance(result, Skipped)]

@@ -5,8 +5,8 @@ from codecs import BOM_UTF8
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from flwr_cardio.crypto.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
-from flwr_cardio.crypto.study_keys import PrivateStudyKey, PublicStudyKey
+from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey, PublicStudyKey
+from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import OutputError, PolicyError, ProtocolError, SettingsError
 

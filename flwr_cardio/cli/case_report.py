@@ -9,7 +9,7 @@ from flwr_cardio.errors import SettingsError
 
 if TYPE_CHECKING:
     from flwr_cardio.api.case_report import CaseReports
-    from flwr_cardio.data.options import ReadingOptions
+    from flwr_cardio.data.readers.options import ReadingOptions
 
 ReportFolder = Annotated[
     Path | None, typer.Option("--report", metavar="DIR", help="Write a page about each study, as DIR/<id>.html.")

@@ -41,8 +41,8 @@ def encrypt(
 ) -> None:
     """Encrypt and sign each study, with its id, label and masks. Prints which file holds which study."""
     from flwr_cardio.api.encrypt import encrypt
-    from flwr_cardio.crypto.pixels import HEADROOM
-    from flwr_cardio.data.options import ReadingOptions
+    from flwr_cardio.crypto.studies.pixels import HEADROOM
+    from flwr_cardio.data.readers.options import ReadingOptions
 
     options = ReadingOptions.parse(labels, masks, label_map, spacing)
     bits = HEADROOM if headroom is None else headroom

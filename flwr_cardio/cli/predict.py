@@ -40,7 +40,7 @@ def predict(
 ) -> None:
     """Diagnose each study under PATH, and report its volumes and ejection fraction. Or classify a table's rows."""
     from flwr_cardio.api.predict import predict
-    from flwr_cardio.data.options import ReadingOptions
+    from flwr_cardio.data.readers.options import ReadingOptions
     from flwr_cardio.models.files import is_table_model
 
     server = parse_server(server_url, token_file, ca_file)

@@ -36,7 +36,7 @@ def inspect(
     """List the studies under PATH, what was left out and why, and what would mislead training."""
     from flwr_cardio.api.inspect import inspect
     from flwr_cardio.data.cohort import warn_of_skipped, warn_of_studies
-    from flwr_cardio.data.options import ReadingOptions
+    from flwr_cardio.data.readers.options import ReadingOptions
 
     if report is not None and report.suffix.casefold() not in (".html", ".htm"):
         report /= "contact-sheet.html"
@@ -68,7 +68,7 @@ def segment(
 ) -> None:
     """Outline both ventricles and the myocardium in every frame."""
     from flwr_cardio.api.segment import segment
-    from flwr_cardio.data.options import ReadingOptions
+    from flwr_cardio.data.readers.options import ReadingOptions
 
     files = segment(path, out, model, ReadingOptions.parse(labels, spacing=spacing), segmenter=segmenter)
     print(*files, sep="\n")

@@ -10,10 +10,10 @@ import gmpy2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flwr_cardio.crypto.frames import DECRYPTIONS_PER_TASK, EncryptedFrames, in_tasks, numbers
-from flwr_cardio.crypto.paillier import PublicKey, unpack
-from flwr_cardio.crypto.pixels import PixelCoding
-from flwr_cardio.crypto.study_keys import PrivateStudyKey, PublicStudyKey
+from flwr_cardio.crypto.studies.frames import DECRYPTIONS_PER_TASK, EncryptedFrames, in_tasks, numbers
+from flwr_cardio.crypto.studies.pixels import PixelCoding
+from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey, PublicStudyKey
+from flwr_cardio.crypto.sum.paillier import PublicKey, unpack
 from flwr_cardio.errors import RangeError
 from flwr_cardio.parallel import map_on_all_cores
 

@@ -17,7 +17,7 @@ from flwr.common.config import get_fab_config
 
 from flwr_cardio.deployment.plan import RESUME
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.federation.fab import write_thin_app
+from flwr_cardio.runtime.bundle import write_thin_app
 from flwr_cardio.settings import Settings
 
 
@@ -25,7 +25,7 @@ from flwr_cardio.settings import Settings
 def thin_app() -> bytes:
     """The same bytes wherever this version is installed, so a site needs no one's word for its hash."""
     with tempfile.TemporaryDirectory() as folder:
-        write_thin_app(Path(folder, "app"), Settings(), "flwr_cardio.deployment", {RESUME: ""})
+        write_thin_app(Path(folder, "app"), Settings(), "flwr_cardio.deployment.coordinator", {RESUME: ""})
         return build_fab_from_disk(Path(folder, "app"))
 
 

@@ -17,7 +17,7 @@ from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.certificates import public_pem
 from flwr_cardio.deployment.plan import Address, Plan
 from flwr_cardio.deployment.roster import Member, Name
-from flwr_cardio.deployment.site_policy import SitePolicy
+from flwr_cardio.deployment.site.policy import SitePolicy
 from flwr_cardio.errors import DeploymentError, PolicyError, RosterError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from flwr_cardio import __version__
-from flwr_cardio.crypto.fixed_point import MAX_SITES
+from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.data.tables.schema import Schema, fold
 from flwr_cardio.deployment.documents import fingerprint_of

@@ -1,1 +1,1 @@
-"""Flower: the encrypted strategy and client mod, and the two apps built from them."""
+"""Our ServerApp and ClientApp: the stages of a run, a site's state, its budget and its results."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flwr_cardio.federation.plan import Stage
+from flwr_cardio.federation.stages import Stage
 from flwr_cardio.privacy.accounting import Demand, Mechanism, calibrate, epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.settings import Settings

@@ -10,18 +10,18 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 from pydantic import TypeAdapter
 
-from flwr_cardio.crypto.packing import Arrays
+from flwr_cardio.crypto.sum.packing import Arrays
 from flwr_cardio.errors import AbsentError, EmptySiteError, ProtocolError
 from flwr_cardio.federation.dropout import absentees
 from flwr_cardio.federation.journal import file_under
-from flwr_cardio.federation.logbook import Cost
-from flwr_cardio.federation.mod import encryption_mod
-from flwr_cardio.federation.plan import SKIP
-from flwr_cardio.federation.policy import policy_of
-from flwr_cardio.federation.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAMPLES, FINISH, MISSED, TOTALS
-from flwr_cardio.federation.records import to_arrays, to_record
+from flwr_cardio.federation.stages import SKIP
 from flwr_cardio.federation.turnout import Turnout, turnout_of
 from flwr_cardio.federation.update import Mean, bare_update, read_mean, wrap_update
+from flwr_cardio.plugin.checkpoint import Cost
+from flwr_cardio.plugin.mod import encryption_mod
+from flwr_cardio.plugin.policy import policy_of
+from flwr_cardio.plugin.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAMPLES, FINISH, MISSED, TOTALS
+from flwr_cardio.plugin.records import to_arrays, to_record
 
 if TYPE_CHECKING:
     from flwr_cardio.federation.notebook import Notebook

@@ -4,9 +4,9 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from flwr_cardio.errors import ProtocolError
 from flwr_cardio.federation.journal import Journal
-from flwr_cardio.federation.plan import SKIP
-from flwr_cardio.federation.records import to_arrays, to_record
+from flwr_cardio.federation.stages import SKIP
 from flwr_cardio.models.weights import Weights
+from flwr_cardio.plugin.records import to_arrays, to_record
 from flwr_cardio.training.server_step import ServerState
 
 ENOUGH = "site.enough-examples"

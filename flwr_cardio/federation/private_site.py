@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from flwr_cardio.crypto.packing import Contribution
-from flwr_cardio.data.simulated import SiteData
+from flwr_cardio.crypto.sum.packing import Contribution
+from flwr_cardio.data.cohort.simulated import SiteData
 from flwr_cardio.federation.budget import Budget
 from flwr_cardio.federation.journal import Journal, Totals, file_under
 from flwr_cardio.federation.notebook import Notebook

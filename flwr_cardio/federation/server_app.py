@@ -8,12 +8,12 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, MessageType
 from flwr.serverapp import Grid, ServerApp
 
 from flwr_cardio.errors import FederationError, SettingsError
-from flwr_cardio.federation.coordinator import Coordinator, Total
 from flwr_cardio.federation.dropout import quorum_of
 from flwr_cardio.federation.journal import Journal
-from flwr_cardio.federation.plan import SKIP, Stage, plan_stages, run_settings
-from flwr_cardio.federation.protocol import DECIDE, DESCRIBE, EVALUATE, FINISH
-from flwr_cardio.federation.strategy import EncryptedFedAvg
+from flwr_cardio.federation.stages import SKIP, Stage, plan_stages, run_settings
+from flwr_cardio.plugin.coordinator import Coordinator, Total
+from flwr_cardio.plugin.protocol import DECIDE, DESCRIBE, EVALUATE, FINISH
+from flwr_cardio.plugin.strategy import EncryptedFedAvg
 from flwr_cardio.progress import log, progress
 from flwr_cardio.relevance import refuse_idle
 from flwr_cardio.settings import Settings

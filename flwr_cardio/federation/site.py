@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from flwr_cardio.crypto.packing import Contribution
-from flwr_cardio.data.simulated import SiteData
+from flwr_cardio.crypto.sum.packing import Contribution
+from flwr_cardio.data.cohort.simulated import SiteData
 from flwr_cardio.errors import EmptySiteError, NoExamplesError
 from flwr_cardio.federation.journal import Journal, Totals, file_under
 from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.output import prepare_output
-from flwr_cardio.federation.plan import plan_stages
+from flwr_cardio.federation.stages import plan_stages
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.init import held_out_name, load_init
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
 from flwr_cardio.training.server_step import ServerState, rests, server_step
 from flwr_cardio.training.task import Examples, Setup, Task
-from flwr_cardio.training.tasks import build_task
 
 
 @dataclass(frozen=True)

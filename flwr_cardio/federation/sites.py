@@ -8,10 +8,10 @@ from typing import Any
 
 from flwr.app import Context
 
-from flwr_cardio.data.simulated import deal_cohort
-from flwr_cardio.federation.plan import run_settings
-from flwr_cardio.federation.policy import current_host, simulated_position
+from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.federation.site import Site
+from flwr_cardio.federation.stages import run_settings
+from flwr_cardio.plugin.policy import current_host, simulated_position
 
 _finding_cohort = threading.Lock()
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_cardio.crypto.packing import Arrays, is_narrow
+from flwr_cardio.crypto.sum.packing import Arrays, is_narrow
 from flwr_cardio.errors import DivergenceError, RangeError
 
 # The stage and round, so that the server cannot pass one mean off as another.

@@ -7,12 +7,12 @@ import joblib
 import numpy as np
 
 from flwr_cardio.data.cohort import warn_of_studies
-from flwr_cardio.data.contours import Contoured, without_contours
+from flwr_cardio.data.readers.contours import Contoured, without_contours
 from flwr_cardio.data.study import Case, Masks, Skipped, Study
 from flwr_cardio.errors import DataError
-from flwr_cardio.imaging.agreement import AGREEMENTS, compare_with_reference
 from flwr_cardio.imaging.analysis import Analysis, analyse
 from flwr_cardio.imaging.cache import Cache, Entry
+from flwr_cardio.imaging.masks.agreement import AGREEMENTS, compare_with_reference
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.quality.checks import case_problems
 from flwr_cardio.imaging.quality.problems import Problem, misleads

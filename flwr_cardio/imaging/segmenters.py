@@ -8,7 +8,7 @@ import numpy as np
 from flwr_cardio.data.study import Masks, Structure, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.imaging.kmeans import segment_kmeans
-from flwr_cardio.imaging.outlines import outlines_whole_heart
+from flwr_cardio.imaging.masks.outlines import outlines_whole_heart
 
 DRAWS_NOTHING = "`contours` reads masks and draws none. Choose another segmenter, such as `builtin`."
 NO_CONTOURS = (

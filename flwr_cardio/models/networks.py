@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from flwr_cardio.extensions import look_up
 from flwr_cardio.models.mf_lstm import MfLstm, dense_head, stacked_lstm
 from flwr_cardio.models.mf_scan import MfScan
-from flwr_cardio.plugins import look_up
 from flwr_cardio.settings import LstmSettings
 
 NetworkFactory = Callable[[int, int, LstmSettings], nn.Module]

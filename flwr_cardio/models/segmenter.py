@@ -10,8 +10,8 @@ import torch
 from flwr_cardio.data.study import Images, Masks, Structure, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.files import digest_files
-from flwr_cardio.imaging.components import keep_one_heart
 from flwr_cardio.imaging.crop import Crop, crop_heart
+from flwr_cardio.imaging.masks.components import keep_one_heart
 from flwr_cardio.models import unet
 from flwr_cardio.models.weights import Weights, best_device, set_weights
 

@@ -2,9 +2,8 @@
 
 import math
 from functools import cache
-from importlib import resources
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 MISSING = "\N{EN DASH}"
 BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
@@ -46,15 +45,10 @@ def size(count: float) -> str:
     return f"{count:.0f} {unit}" if unit_bytes == 1 else f"{count / unit_bytes:.1f} {unit}"
 
 
-def _read_template(name: str) -> str:
-    """The files end in `.md` because `flwr run` ships the package in a FAB, which cannot hold HTML or CSS."""
-    return resources.files("flwr_cardio.report").joinpath("templates", f"{name}.md").read_text(encoding="utf-8")
-
-
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=FunctionLoader(_read_template),
+        loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

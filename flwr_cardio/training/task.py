@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flwr_cardio.anonymize.covariates import Hierarchy
+from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.schema import Schema
-from flwr_cardio.data.tree import group_by
 from flwr_cardio.files import write_atomically
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.models.weights import Weights, get_weights

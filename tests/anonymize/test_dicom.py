@@ -23,7 +23,7 @@ from flwr_cardio.api.simulate import simulate
 from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.settings import Settings

@@ -14,10 +14,10 @@ from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.encrypt import decrypt, encrypt
 from flwr_cardio.api.study_keys import keygen, read_private_key, read_public_key
 from flwr_cardio.cli.main import app
-from flwr_cardio.crypto.study_file import write_study
-from flwr_cardio.data import record
+from flwr_cardio.crypto.studies.study_file import write_study
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.readers import record
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.errors import DataError, OutputError, SettingsError
 
 IMAGES = np.random.default_rng(0).integers(1, 4000, (6, 5, 8, 6)).astype(np.uint16)

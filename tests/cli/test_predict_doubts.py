@@ -12,9 +12,9 @@ from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.segment import segment
 from flwr_cardio.cli.main import app
-from flwr_cardio.data.contours import FOREIGN
-from flwr_cardio.data.options import ReadingOptions
-from flwr_cardio.data.views import ASSUMED
+from flwr_cardio.data.readers.contours import FOREIGN
+from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.readers.views import ASSUMED
 from flwr_cardio.errors import SettingsError
 
 STORED = Path(__file__).parents[1] / "formats/0.1.0"

@@ -1,9 +1,9 @@
 import pytest
 
-from flwr_cardio.crypto.agreement import Terms, accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.identity import Identity
-from flwr_cardio.crypto.schemes import SCHEMES
-from flwr_cardio.crypto.summation import RunningSum, Sealed
+from flwr_cardio.crypto.sum.agreement import Terms, accept_key, deal_key, make_key, new_card
+from flwr_cardio.crypto.sum.schemes import SCHEMES
+from flwr_cardio.crypto.sum.summation import RunningSum, Sealed
 
 
 class Consortium:

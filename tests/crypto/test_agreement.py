@@ -1,7 +1,7 @@
 import pytest
 
-from flwr_cardio.crypto.agreement import Terms, accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.identity import Identity
+from flwr_cardio.crypto.sum.agreement import Terms, accept_key, deal_key, make_key, new_card
 from flwr_cardio.errors import IntegrityError
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flwr_cardio.crypto import fixed_point
-from flwr_cardio.crypto.packing import BOUNDS, Census, Contribution, census_entry, dither_of, pack, unpack
+from flwr_cardio.crypto.sum import fixed_point
+from flwr_cardio.crypto.sum.packing import BOUNDS, Census, Contribution, census_entry, dither_of, pack, unpack
 from flwr_cardio.errors import HandlerError, RangeError
 
 

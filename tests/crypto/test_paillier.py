@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from phe import PaillierPrivateKey, PaillierPublicKey
 
-from flwr_cardio.crypto.fixed_point import sum_bits, sum_limit
-from flwr_cardio.crypto.paillier import Paillier, private_key
+from flwr_cardio.crypto.sum.fixed_point import sum_bits, sum_limit
+from flwr_cardio.crypto.sum.paillier import Paillier, private_key
 from flwr_cardio.errors import PolicyError, ProtocolError
 
 SCHEME = Paillier(5)

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from phe import PaillierPrivateKey, PaillierPublicKey
 
-from flwr_cardio.crypto import framing, study_file
+from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.linear import decrypt_images, linear_layer, sum_frames
-from flwr_cardio.crypto.pixels import PixelCoding
-from flwr_cardio.crypto.study_file import MAGIC, Header, StudyFile, write_study
-from flwr_cardio.crypto.study_keys import PrivateStudyKey
+from flwr_cardio.crypto.studies import study_file
+from flwr_cardio.crypto.studies.pixels import PixelCoding
+from flwr_cardio.crypto.studies.study_file import MAGIC, Header, StudyFile, write_study
+from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey
 from flwr_cardio.errors import DataError, IntegrityError, ProtocolError, RangeError
 
 SHAPE = (3, 2, 9, 11)

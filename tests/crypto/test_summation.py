@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flwr_cardio.crypto import authentication, framing
-from flwr_cardio.crypto.ckks import VALUES_PER_CIPHERTEXT, Ckks
-from flwr_cardio.crypto.fixed_point import sum_limit
-from flwr_cardio.crypto.schemes import SCHEMES
-from flwr_cardio.crypto.summation import Sealed, SiteKey
+from flwr_cardio.crypto import framing
+from flwr_cardio.crypto.sum import authentication
+from flwr_cardio.crypto.sum.ckks import VALUES_PER_CIPHERTEXT, Ckks
+from flwr_cardio.crypto.sum.fixed_point import sum_limit
+from flwr_cardio.crypto.sum.schemes import SCHEMES
+from flwr_cardio.crypto.sum.summation import Sealed, SiteKey
 from flwr_cardio.errors import IntegrityError, ProtocolError, RangeError
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.inspect import inspect
-from flwr_cardio.data.dicom.source import DicomSource
-from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.cohort.simulated import deal_cohort
+from flwr_cardio.data.readers.dicom.source import DicomSource
 from flwr_cardio.errors import LeakError, OutputError
 from flwr_cardio.settings import Settings
 

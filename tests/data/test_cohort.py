@@ -5,9 +5,9 @@ import nibabel
 import numpy as np
 import pytest
 
-from flwr_cardio.data import nifti
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.readers import nifti
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.study import Spacing
 from flwr_cardio.errors import DataError
 

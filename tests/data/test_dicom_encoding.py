@@ -13,9 +13,9 @@ from pydicom.fileset import FileSet
 
 from benchmarks._exports import cine_datasets, compress_with_gdcm, save
 from flwr_cardio.api.inspect import inspect
-from flwr_cardio.data import tree
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.dicom.elements import parse
+from flwr_cardio.data.readers import tree
+from flwr_cardio.data.readers.dicom.elements import parse
 from flwr_cardio.errors import DataError
 
 COMPRESSED = [uid.JPEGLosslessSV1, uid.JPEGLossless, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless]

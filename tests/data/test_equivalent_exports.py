@@ -16,8 +16,8 @@ from pydicom.tag import Tag
 
 from benchmarks._exports import SHORT_AXIS, cine_datasets, save
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.contours import without_contours
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.readers.contours import without_contours
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.errors import DataError
 
 UIDS = ("SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID")

@@ -3,7 +3,7 @@ import PIL.Image
 import pytest
 
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.errors import DataError
 
 SPACED = ReadingOptions.parse(spacing="1.5x1.25x8")

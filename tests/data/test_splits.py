@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flwr_cardio.data.simulated import SiteData, deal_cohort
-from flwr_cardio.data.splits import assign_folds, deal_to_sites
+from flwr_cardio.data.cohort.simulated import SiteData, deal_cohort
+from flwr_cardio.data.cohort.splits import assign_folds, deal_to_sites
 from flwr_cardio.errors import TooFewPatientsError
 from flwr_cardio.settings import Settings
 

@@ -9,12 +9,12 @@ from flwr.common.constant import ErrorCode
 from benchmarks._consortium import NAMES, SCHEMA, write_table
 from flwr_cardio.api import consortium, site
 from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.coordinator.proxy import find_caddy
+from flwr_cardio.deployment.coordinator.server_app import conduct, recorded_runs
 from flwr_cardio.deployment.folders import ConsortiumFolder, Link, SiteFolder
-from flwr_cardio.deployment.gate import Gate
-from flwr_cardio.deployment.proxy import find_caddy
-from flwr_cardio.deployment.server_app import conduct, recorded_runs
+from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.federation.local_engine import LocalGrid
+from flwr_cardio.runtime.local_engine import LocalGrid
 
 
 class Network(LocalGrid):
@@ -124,8 +124,8 @@ class Study:
 def new_study(tmp_path, monkeypatch):
     """In this process a site that is away never returns by itself, so no one waits. Drawing reports is slow."""
     for module in ("exchange", "handshake"):
-        monkeypatch.setattr(f"flwr_cardio.federation.{module}.CONNECT_SECONDS", 0)
-    monkeypatch.setattr("flwr_cardio.federation.exchange.pause", lambda since: None)
+        monkeypatch.setattr(f"flwr_cardio.plugin.{module}.CONNECT_SECONDS", 0)
+    monkeypatch.setattr("flwr_cardio.plugin.exchange.pause", lambda since: None)
     monkeypatch.setattr("flwr_cardio.federation.results.render_training_report", lambda report: "")
     return lambda sites=3, **policy: Study(tmp_path, sites, **policy)
 

@@ -12,10 +12,9 @@ from flwr_cardio.api import consortium as coordinator
 from flwr_cardio.api import site
 from flwr_cardio.api.site_check import check
 from flwr_cardio.deployment.certificates import new_node_key
-from flwr_cardio.deployment.control import connected
+from flwr_cardio.deployment.coordinator.control import connected
+from flwr_cardio.deployment.coordinator.server_app import recorded_runs
 from flwr_cardio.deployment.folders import ConsortiumFolder
-from flwr_cardio.deployment.processes import free_port, running
-from flwr_cardio.deployment.server_app import recorded_runs
 from flwr_cardio.errors import (
     BudgetError,
     FederationError,
@@ -25,6 +24,7 @@ from flwr_cardio.errors import (
     UnapprovedAppError,
     UnapprovedRunError,
 )
+from flwr_cardio.runtime.processes import free_port, running
 
 ASKS_EVERYONE = """
 from flwr.app import Message, RecordDict

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from flwr_cardio.api import site
-from flwr_cardio.deployment.audit import AuditLog
+from flwr_cardio.deployment.site.audit import AuditLog
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.federation.protocol import Reply, disclose
+from flwr_cardio.plugin.protocol import Reply, disclose
 
 
 @pytest.fixture

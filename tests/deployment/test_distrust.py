@@ -11,8 +11,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr_cardio import EncryptedFedAvg, load_arrays
 from flwr_cardio.api import consortium, site
 from flwr_cardio.api.predict_table import predict_table
-from flwr_cardio.crypto.agreement import deal_key, make_key, new_card
 from flwr_cardio.crypto.identity import Identity
+from flwr_cardio.crypto.sum.agreement import deal_key, make_key, new_card
 from flwr_cardio.deployment.apps import bundle
 from flwr_cardio.errors import (
     CardioError,
@@ -28,7 +28,7 @@ from flwr_cardio.errors import (
     UnapprovedAppError,
     UnapprovedRunError,
 )
-from flwr_cardio.federation.protocol import ENVELOPE, Reply, Request, disclose, enclose
+from flwr_cardio.plugin.protocol import ENVELOPE, Reply, Request, disclose, enclose
 
 DIGITS = Path(__file__).parents[2] / "examples/digits"
 
@@ -176,7 +176,7 @@ def test_a_sum_below_the_quorum_retires_the_key_for_good(study, monkeypatch):
     def without_west(name, message, deliver):
         return study.lost(message) if (name, study.round_of(message)) == ("west", 2) else deliver(message)
 
-    monkeypatch.setattr("flwr_cardio.federation.coordinator.Coordinator.quorum", 2)
+    monkeypatch.setattr("flwr_cardio.plugin.coordinator.Coordinator.quorum", 2)
     with refused(IntegrityError):
         study.agree().run(meddle=without_west)
     with refused(IntegrityError):

@@ -11,8 +11,8 @@ import pytest
 
 from flwr_cardio.api import site
 from flwr_cardio.api.site_check import check
-from flwr_cardio.deployment.own_data import own_data
-from flwr_cardio.deployment.runs import SiteRun
+from flwr_cardio.deployment.site.own_data import own_data
+from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import (
     BudgetError,
     CardioError,
@@ -23,8 +23,8 @@ from flwr_cardio.errors import (
     QuorumError,
     StorageError,
 )
-from flwr_cardio.federation.plan import Stage
 from flwr_cardio.federation.site import Site
+from flwr_cardio.federation.stages import Stage
 
 
 class PowerCut(BaseException):
@@ -78,7 +78,7 @@ def test_a_site_that_restarts_mid_round_is_asked_again(study):
 
     crashes, expected = [], study.model(study.agree().run())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("flwr_cardio.federation.exchange.CONNECT_SECONDS", 600)
+        patch.setattr("flwr_cardio.plugin.exchange.CONNECT_SECONDS", 600)
         assert study.model(study.run(meddle=crash_once)) == expected
     assert crashes
 
@@ -145,7 +145,7 @@ def test_a_site_with_no_one_to_test_on_does_not_count_but_gets_the_model(new_stu
         data = own_data(settings, plan, position)
         return data if position else replace(data, folds=dict.fromkeys(data.folds, 1))
 
-    for module in ("deployment.gate", "api.site_check"):
+    for module in ("deployment.site.gate", "api.site_check"):
         monkeypatch.setattr(f"flwr_cardio.{module}.own_data", untested_at_east)
     study = new_study(4, release_totals=True).agree({"quorum": 3, "rounds": 2})
     record = study.run()

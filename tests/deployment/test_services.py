@@ -11,8 +11,8 @@ import pytest
 from benchmarks._consortium import wait_until
 from flwr_cardio.api import consortium as coordinator
 from flwr_cardio.api.predict import predict
-from flwr_cardio.deployment.fleet import knock
 from flwr_cardio.deployment.folders import ConsortiumFolder, SiteFolder
+from flwr_cardio.deployment.site.fleet import knock
 from flwr_cardio.errors import DeploymentError
 from tools.deploy_demo import provision, train
 

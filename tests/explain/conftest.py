@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from flwr_cardio.data import phantom
-from flwr_cardio.data.leaks import mark_images
+from flwr_cardio.data.cohort.leaks import mark_images
 from flwr_cardio.data.study import Case, Spacing, Study
-from flwr_cardio.explain.explainer import Explainer
-from flwr_cardio.explain.similar import Member
+from flwr_cardio.diagnosis.explain.explainer import Explainer
+from flwr_cardio.diagnosis.explain.similar import Member
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.measures import measure

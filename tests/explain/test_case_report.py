@@ -14,8 +14,8 @@ from flwr_cardio.api.case_report import UNTOLD, CaseReports
 from flwr_cardio.api.predict import diagnose, examine_studies
 from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
-from flwr_cardio.data.contours import Contoured, MaskFiles
 from flwr_cardio.data.phantom.patient import Region
+from flwr_cardio.data.readers.contours import Contoured, MaskFiles
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.imaging.analysis import only_frames

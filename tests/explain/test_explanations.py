@@ -8,8 +8,8 @@ import torch
 from flwr_cardio.data import phantom
 from flwr_cardio.data.phantom.patient import Region
 from flwr_cardio.data.study import Covariates
-from flwr_cardio.explain.explainer import Explainer
-from flwr_cardio.explain.saliency import REGIONS
+from flwr_cardio.diagnosis.explain.explainer import Explainer
+from flwr_cardio.diagnosis.explain.saliency import REGIONS
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.segments import SEGMENTS
 from flwr_cardio.models.classifier import Classifier

@@ -8,8 +8,8 @@ import pytest
 
 from flwr_cardio.errors import FederationError, ProtocolError
 from flwr_cardio.federation import client_app, server_app
-from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 
 WRITER = 2
 

@@ -13,9 +13,9 @@ from flwr.serverapp.strategy import FedAvg
 
 from flwr_cardio import EncryptedFedAvg, encryption_mod, load_arrays
 from flwr_cardio.errors import FederationError, ModelError, SettingsError
-from flwr_cardio.federation import mod, policy
-from flwr_cardio.federation.local_engine import LocalGrid
-from flwr_cardio.federation.policy import Policy, simulating_locally
+from flwr_cardio.plugin import mod, policy
+from flwr_cardio.plugin.policy import Policy, simulating_locally
+from flwr_cardio.runtime.local_engine import LocalGrid
 
 SITES = 5
 KEYS = {"weighted_by_key": "rows", "arrayrecord_key": "model", "configrecord_key": "orders"}

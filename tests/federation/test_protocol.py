@@ -5,16 +5,16 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from flwr_cardio.crypto.agreement import Terms, new_card
 from flwr_cardio.crypto.identity import Identity
-from flwr_cardio.crypto.packing import Layout
-from flwr_cardio.crypto.summation import Sealed
+from flwr_cardio.crypto.sum.agreement import Terms, new_card
+from flwr_cardio.crypto.sum.packing import Layout
+from flwr_cardio.crypto.sum.summation import Sealed
 from flwr_cardio.errors import FederationError, PolicyError, ProtocolError
-from flwr_cardio.federation.local_engine import LocalGrid
-from flwr_cardio.federation.mod import encryption_mod
-from flwr_cardio.federation.policy import Policy, simulating_locally
-from flwr_cardio.federation.protocol import ENVELOPE, Reply, Request, disclose, enclose
-from flwr_cardio.federation.strategy import EncryptedFedAvg
+from flwr_cardio.plugin.mod import encryption_mod
+from flwr_cardio.plugin.policy import Policy, simulating_locally
+from flwr_cardio.plugin.protocol import ENVELOPE, Reply, Request, disclose, enclose
+from flwr_cardio.plugin.strategy import EncryptedFedAvg
+from flwr_cardio.runtime.local_engine import LocalGrid
 
 EXAMPLES = [10, 20, 30, 40]
 STEPS = [0.1, 0.2, 0.3, 0.4]

@@ -7,7 +7,7 @@ import pytest
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.errors import DataError, OutputError, RangeError, SettingsError, TooFewPatientsError, TrainingError
 from flwr_cardio.federation import client_app, server_app
-from flwr_cardio.federation.local_engine import LocalGrid, run_locally
+from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import Settings
 
 

@@ -6,14 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flwr_cardio.crypto.fixed_point import sum_limit
-from flwr_cardio.crypto.packing import BOUNDS, Census, Contribution, census_entry, pack, unpack
+from flwr_cardio.crypto.sum.fixed_point import sum_limit
+from flwr_cardio.crypto.sum.packing import BOUNDS, Census, Contribution, census_entry, pack, unpack
 from flwr_cardio.errors import DivergenceError, RangeError
 from flwr_cardio.federation import client_app, server_app, site
-from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.update import read_mean, wrap_update
 from flwr_cardio.models.table import TableModel
+from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import parse_settings
 
 RANGE = 8.0

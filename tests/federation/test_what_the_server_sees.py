@@ -6,12 +6,12 @@ import struct
 import numpy as np
 import pytest
 
-from flwr_cardio.crypto.summation import Sealed
+from flwr_cardio.crypto.sum.summation import Sealed
 from flwr_cardio.federation import client_app, server_app
-from flwr_cardio.federation.local_engine import LocalGrid, run_locally
-from flwr_cardio.federation.member import MEMORY, Memory
-from flwr_cardio.federation.protocol import ENVELOPE, Reply, disclose
 from flwr_cardio.federation.site import Site
+from flwr_cardio.plugin.member import MEMORY, Memory
+from flwr_cardio.plugin.protocol import ENVELOPE, Reply, disclose
+from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 
 
 class RecordedRun(LocalGrid):

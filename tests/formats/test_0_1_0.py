@@ -16,24 +16,24 @@ from flwr_cardio.api.encrypt import decrypt
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.study_keys import read_private_key, read_public_key
-from flwr_cardio.crypto.packing import Contribution, Layout, pack, unpack
-from flwr_cardio.crypto.summation import Sealed
+from flwr_cardio.crypto.sum.packing import Contribution, Layout, pack, unpack
+from flwr_cardio.crypto.sum.summation import Sealed
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.folders import SiteFolder
-from flwr_cardio.deployment.own_data import own_settings
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import Member
-from flwr_cardio.deployment.runs import SiteRun
+from flwr_cardio.deployment.site.own_data import own_settings
+from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.federation.logbook import Logbook
-from flwr_cardio.federation.member import MEMORY, MODEL, SENT, Memory
 from flwr_cardio.federation.notebook import Notebook
-from flwr_cardio.federation.records import to_arrays
 from flwr_cardio.federation.update import bare_update, read_mean
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import fingerprint
 from flwr_cardio.models.folder import Preprocessing
 from flwr_cardio.models.table import TableModel
+from flwr_cardio.plugin.checkpoint import Logbook
+from flwr_cardio.plugin.member import MEMORY, MODEL, SENT, Memory
+from flwr_cardio.plugin.records import to_arrays
 from flwr_cardio.privacy.ledger import Ledger
 
 STORED = Path(__file__).with_name("0.1.0")

@@ -15,6 +15,9 @@ from pathlib import Path
 import nibabel
 import numpy as np
 from flwr.app import Array, ArrayRecord
+from flwr_cardio.deployment.runs import runs_in
+from flwr_cardio.federation.checkpoint import save_arrays
+from flwr_cardio.federation.member import MODEL
 
 from flwr_cardio import __version__
 from flwr_cardio.anonymize.secret import Secret
@@ -29,9 +32,6 @@ from flwr_cardio.api.simulate import simulate
 from flwr_cardio.api.study_keys import keygen
 from flwr_cardio.data import phantom
 from flwr_cardio.data.tables.synthetic import synthetic_table
-from flwr_cardio.deployment.runs import runs_in
-from flwr_cardio.federation.checkpoint import save_arrays
-from flwr_cardio.federation.member import MODEL
 from flwr_cardio.models.files import fingerprint
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.settings import Settings

@@ -3,7 +3,7 @@ import pytest
 from scipy.cluster.vq import kmeans2
 from skimage import draw, measure
 
-from flwr_cardio.imaging.clustering import adaptive_kmeans, find_objects, kmeans
+from flwr_cardio.imaging.kmeans.clustering import adaptive_kmeans, find_objects, kmeans
 
 
 def disc(centre, radius):

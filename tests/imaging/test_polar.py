@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import ndimage
 
-from flwr_cardio.imaging import polar
+from flwr_cardio.imaging.kmeans import polar
 from flwr_cardio.imaging.window import PIXEL_MM
 
 

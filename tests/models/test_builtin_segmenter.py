@@ -11,13 +11,13 @@ from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.phantom import PhantomSource, draw_patient, draw_scanner
 from flwr_cardio.data.study import Spacing, Structure, Study
 from flwr_cardio.errors import DataError
-from flwr_cardio.imaging.components import tidy_heart
-from flwr_cardio.imaging.overlap import dice
+from flwr_cardio.imaging.masks.components import tidy_heart
+from flwr_cardio.imaging.masks.overlap import dice
 from flwr_cardio.models.builtin import BuiltinSegmenter
 from flwr_cardio.models.builtin.consistency import settle_slices
 from flwr_cardio.models.builtin.networks import FOLDER
 from flwr_cardio.models.builtin.views import Heart, Pose, View, pixel_positions
-from flwr_cardio.training import pretraining
+from flwr_cardio.tasks.cine import pretraining
 from simulations.segmenter import mirrored, quarter_turned, upside_down
 
 STRUCTURES = Structure.LV, Structure.MYOCARDIUM, Structure.RV

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from flwr_cardio.cli.main import app
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.options import ReadingOptions
+from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.study import Cuff
 from flwr_cardio.errors import CardioError
 from flwr_cardio.imaging.function import Ventricle

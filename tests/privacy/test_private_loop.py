@@ -6,14 +6,14 @@ from scipy import stats
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
-from flwr_cardio.data.simulated import deal_cohort
-from flwr_cardio.data.splits import hash_folds, hash_sites
+from flwr_cardio.data.cohort.simulated import deal_cohort
+from flwr_cardio.data.cohort.splits import hash_folds, hash_sites
 from flwr_cardio.privacy.accounting import Mechanism
 from flwr_cardio.privacy.randomness import scramble_global_state
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.private_loop import train_privately
 from flwr_cardio.training.task import Examples, Setup, Task
-from flwr_cardio.training.tasks import build_task
 
 
 class Tally(Task):

@@ -11,11 +11,11 @@ from benchmarks._consortium import SCHEMA, write_table
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
-from flwr_cardio.federation.local_engine import LocalGrid, run_locally
 from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.site import Work
 from flwr_cardio.privacy.accounting import epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
+from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import parse_settings
 from flwr_cardio.training.task import Examples
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import linalg
 
-from flwr_cardio.crypto.study_keys import PrivateStudyKey
+from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey
 from flwr_cardio.models.mf_lstm import MfLstm
 from flwr_cardio.training.loop import seeded
 from flwr_cardio.training.task import Examples

@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.cli.main import app
-from flwr_cardio.data.simulated import deal_cohort
+from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.tables.synthetic import SCHEMA, synthetic_table
 from flwr_cardio.errors import CardioError
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.task import Setup, Task
-from flwr_cardio.training.tasks import build_task
 
 ROWS = synthetic_table(600, 0)
 

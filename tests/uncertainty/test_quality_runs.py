@@ -22,9 +22,9 @@ from flwr_cardio.models.builtin import BuiltinSegmenter, shipped_weights
 from flwr_cardio.models.flow import SignFlow
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.settings import Settings
-from flwr_cardio.training.measuring import preprocessor_for
+from flwr_cardio.tasks.cine.measuring import preprocessor_for
+from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.task import Setup
-from flwr_cardio.training.tasks import build_task
 
 
 def rewrite(file, change):

@@ -11,11 +11,11 @@ import pandas as pd
 from flwr_cardio.anonymize.dicom.person import OLDEST_AGE, patient_pseudonym
 from flwr_cardio.anonymize.output import as_csv
 from flwr_cardio.anonymize.secret import Secret
-from flwr_cardio.data.dicom.header import Exam
-from flwr_cardio.data.dicom.people import EXPORT_FOLDER
-from flwr_cardio.data.labels import DIAGNOSIS, biobank_participant, listing
-from flwr_cardio.data.sheet import Row
-from flwr_cardio.data.tree import File, group_by, lineage
+from flwr_cardio.data.cohort.labels import DIAGNOSIS, biobank_participant, listing
+from flwr_cardio.data.cohort.sheet import Row
+from flwr_cardio.data.readers.dicom.header import Exam
+from flwr_cardio.data.readers.dicom.people import EXPORT_FOLDER
+from flwr_cardio.data.readers.tree import File, group_by, lineage
 
 SHORTEST_NAME = 2
 # A label that this many people have is a class, such as "long QT", even if a patient is called Long.

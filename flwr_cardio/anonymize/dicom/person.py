@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
 from flwr_cardio.anonymize.secret import Secret
-from flwr_cardio.data.dicom.elements import Elements
-from flwr_cardio.data.dicom.header import Exam
-from flwr_cardio.data.dicom.people import is_placeholder
+from flwr_cardio.data.readers.dicom.elements import Elements
+from flwr_cardio.data.readers.dicom.header import Exam
+from flwr_cardio.data.readers.dicom.people import is_placeholder
 
 EVENTS = ("Study", "Series", "Acquisition", "Content")
 # Every study begins at this time, since the true one would find it in the scanner's log.

@@ -22,9 +22,9 @@ from flwr_cardio.anonymize.dicom.person import OLDEST_AGE, Clock, Person
 from flwr_cardio.anonymize.dicom.scope import NEEDED, describes_the_image
 from flwr_cardio.anonymize.dicom.vocabulary import known_words, sequence_name
 from flwr_cardio.anonymize.secret import Secret
-from flwr_cardio.data.dicom.elements import Elements
-from flwr_cardio.data.dicom.header import DEIDENTIFIER, plain_description, read_exam, temporal_position
-from flwr_cardio.data.dicom.segmentation import structure_named
+from flwr_cardio.data.readers.dicom.elements import Elements
+from flwr_cardio.data.readers.dicom.header import DEIDENTIFIER, plain_description, read_exam, temporal_position
+from flwr_cardio.data.readers.dicom.segmentation import structure_named
 from flwr_cardio.data.study import Structure
 from flwr_cardio.errors import DataError
 

@@ -11,10 +11,16 @@ from flwr_cardio.anonymize.dicom.lettering import has_lettering
 from flwr_cardio.anonymize.dicom.person import Person
 from flwr_cardio.anonymize.dicom.profile import Options, Profile, Value, by_keyword, element_head, encode, standard_name
 from flwr_cardio.anonymize.secret import Secret
-from flwr_cardio.data.dicom.elements import PIXEL_DATA, UNDEFINED_LENGTH, Elements, parse, reading
-from flwr_cardio.data.dicom.header import MR_CLASSES, SEGMENTATION_CLASSES, Encoding, plain_description, read_encoding
-from flwr_cardio.data.dicom.pixels import DECODERS, stored_frames
-from flwr_cardio.data.tree import File
+from flwr_cardio.data.readers.dicom.elements import PIXEL_DATA, UNDEFINED_LENGTH, Elements, parse, reading
+from flwr_cardio.data.readers.dicom.header import (
+    MR_CLASSES,
+    SEGMENTATION_CLASSES,
+    Encoding,
+    plain_description,
+    read_encoding,
+)
+from flwr_cardio.data.readers.dicom.pixels import DECODERS, stored_frames
+from flwr_cardio.data.readers.tree import File
 from flwr_cardio.errors import DataError
 
 IMAGE_CLASSES = (*MR_CLASSES, uid.CTImageStorage, uid.EnhancedCTImageStorage)

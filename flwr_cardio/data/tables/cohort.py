@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.data.labels import listing
-from flwr_cardio.data.splits import assign_folds, hash_folds
+from flwr_cardio.data.cohort.labels import listing
+from flwr_cardio.data.cohort.splits import assign_folds, hash_folds
 from flwr_cardio.data.study import Case, Skipped
-from flwr_cardio.data.table import BLANKS, Table, blanks_among
 from flwr_cardio.data.tables import synthetic
 from flwr_cardio.data.tables.folder import read_hospitals
 from flwr_cardio.data.tables.inference import complete
+from flwr_cardio.data.tables.reader import BLANKS, Table, blanks_among
 from flwr_cardio.data.tables.rows import Row, as_codes, as_numbers, encode, is_blank, refuse, renamed
 from flwr_cardio.data.tables.schema import Schema, declared_schema, fold
 from flwr_cardio.errors import DataError, LeakError, SettingsError

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flwr_cardio.data.table import BLANKS
 from flwr_cardio.data.tables.dates import any_date, mostly_dates
+from flwr_cardio.data.tables.reader import BLANKS
 
 
 class Suspicion(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flwr_cardio.data.sheet import find_columns
-from flwr_cardio.data.table import BLANKS, DASHES, blanks_among
+from flwr_cardio.data.cohort.sheet import find_columns
 from flwr_cardio.data.tables.identifiers import MAX_ROWS_A_PERSON, QUASI_KINDS, person_columns, suspect
+from flwr_cardio.data.tables.reader import BLANKS, DASHES, blanks_among
 from flwr_cardio.data.tables.rows import as_codes, as_numbers, is_blank
 from flwr_cardio.data.tables.schema import LABEL_HEADINGS, MAX_CATEGORIES, Column, Scale, Schema, fold
 from flwr_cardio.errors import DataError, SettingsError

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Study
-from flwr_cardio.data.table import BLANKS, TOP_ROWS, Book, Table, read_book
+from flwr_cardio.data.tables.reader import BLANKS, TOP_ROWS, Book, Table, read_book
 from flwr_cardio.data.tables.schema import Column, Schema, fold
 from flwr_cardio.data.tables.values import read_numbers
 from flwr_cardio.errors import DataError

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from flwr_cardio.data.study import Structure
+from flwr_cardio.imaging.masks.outlines import MIN_SLICES_OF_WHOLE_HEART
 from flwr_cardio.imaging.measures import Floats
-from flwr_cardio.imaging.outlines import MIN_SLICES_OF_WHOLE_HEART
 from flwr_cardio.imaging.quality import problems
 from flwr_cardio.imaging.quality.problems import Problem
 from flwr_cardio.imaging.quality.scene import Scene

@@ -12,8 +12,8 @@ from scipy import ndimage
 
 from flwr_cardio.data.study import Spacing, Structure, Study
 from flwr_cardio.errors import DataError
-from flwr_cardio.imaging.components import largest_body
 from flwr_cardio.imaging.localise import locate_heart
+from flwr_cardio.imaging.masks.components import largest_body
 from flwr_cardio.imaging.window import cut_window
 from flwr_cardio.models.builtin.networks import LOCATOR, probabilities
 from flwr_cardio.models.builtin.views import Heart, Pose, View, pixel_positions

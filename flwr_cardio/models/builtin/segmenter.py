@@ -10,7 +10,7 @@ from torch import Tensor
 from flwr_cardio.data.study import Masks, Structure, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.files import digest_files
-from flwr_cardio.imaging.components import tidy_heart
+from flwr_cardio.imaging.masks.components import tidy_heart
 from flwr_cardio.models.builtin.consistency import settle_slices, smooth_over_time
 from flwr_cardio.models.builtin.locator import NO_VENTRICLE, find_heart, look_closer
 from flwr_cardio.models.builtin.networks import FOLDER, LOCATOR, OUTLINER, probabilities, shipped_weights

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.data.table import read_table
+from flwr_cardio.data.tables.reader import read_table
 from flwr_cardio.data.tables.values import read_numbers
 from flwr_cardio.errors import DataError
 from flwr_cardio.physiology.vessels.lumen import Floats, Lumen

@@ -1,0 +1,1 @@
+"""Studies stored and sent under packed Paillier."""

@@ -1,0 +1,1 @@
+"""The exact, authenticated, encrypted sum of integer vectors, and the agreement on its key."""

@@ -1,0 +1,1 @@
+"""From files as hospitals export them to studies."""

@@ -1,0 +1,98 @@
+"""The ServerApp of a consortium: the same course as in simulation, with a roster, checkpoints and resumption."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from flwr_cardio.crypto.wire import WireModel
+from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.folders import ConsortiumFolder
+from flwr_cardio.deployment.plan import RESUME
+from flwr_cardio.errors import DeploymentError
+from flwr_cardio.federation.server_app import follow_plan, strategy_for
+from flwr_cardio.plugin.checkpoint import Logbook
+from flwr_cardio.plugin.coordinator import Coordinator
+from flwr_cardio.plugin.handshake import Membership
+from flwr_cardio.progress import log
+from flwr_cardio.runtime.processes import fetch_eagerly
+from flwr_cardio.settings import Value, parse_settings
+
+RECORD = "run.json"
+
+app = ServerApp()
+
+
+class ServerRecord(WireModel):
+    """What the coordinator keeps of a run, beside its checkpoint."""
+
+    format: Literal[1] = 1
+    name: str
+    started: str
+    plan: str
+    config: dict[str, Value]
+    finished_at: tuple[str, ...] = ()
+    """The sites that hold the model."""
+    scores: dict[str, float] | None = None
+    """Pooled, if every site's policy releases them."""
+
+
+def recorded_runs(folder: ConsortiumFolder) -> list[ServerRecord]:
+    """Oldest first."""
+    records = (documents.read(path, ServerRecord, "the record of a run") for path in folder.runs.glob(f"*/{RECORD}"))
+    return sorted(records, key=lambda record: record.started)
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    if ConsortiumFolder.VARIABLE not in os.environ:
+        raise DeploymentError("This app runs only on a SuperLink that `flwr-cardio consortium start` started.")
+    fetch_eagerly()
+    conduct(ConsortiumFolder.open(Path(os.environ[ConsortiumFolder.VARIABLE])), grid, context)
+
+
+def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:
+    plan, nodes, config = folder.plan(), folder.link().nodes, dict(context.run_config)
+    name = str(int(config.pop(RESUME) or context.run_id))
+    settings, logbook = parse_settings(config), Logbook(folder.runs / name)
+    strategy, members = (
+        strategy_for(settings),
+        Membership(grid, settings.encryption, settings.paillier_bits, settings.timeout),
+    )
+    strategy.quorum = settings.quorum
+
+    if checkpoint := logbook.read():
+        snapshot, sums = checkpoint
+        node_of = {member.identity: nodes[member.name] for member in plan.members}
+        members.restore(snapshot.terms, snapshot.grants, [node_of[card.identity] for card in snapshot.terms.members])
+        strategy.preside(members).restore(snapshot, sums)
+        log.info("Resuming run %s at sum %d, once the sites are back.", name, snapshot.number)
+        members.present(len(plan.members))
+        record = documents.read(logbook.folder / RECORD, ServerRecord, "the record of a run")
+    else:
+        log.info("Run %s is waiting for %d sites.", name, len(plan.members))
+        members.found(max(1, settings.quorum), roster=len(plan.members))
+        log.info("%d sites agreed on a key; encryption: %s", len(members.positions), settings.encryption)
+        strategy.preside(members)
+        record = ServerRecord(name=name, started=datetime.now(UTC).isoformat(), plan=plan.fingerprint, config=config)
+        documents.write(logbook.folder / RECORD, record)
+
+    coordinator = strategy.connect(grid)
+    coordinator.logbook = logbook
+    last = follow_plan(strategy, grid, settings, _turnout)
+    if plan.releases_totals and record.scores is None:
+        coordinator.conclude()
+    release = coordinator.releases.get(last.number)
+    finished = {*record.finished_at, *(site for site, node in nodes.items() if node in last.nodes)}
+    outcome = {"finished_at": tuple(sorted(finished)), "scores": release.metrics if release else record.scores}
+    documents.write(logbook.folder / RECORD, record.model_copy(update=outcome))
+
+
+def _turnout(coordinator: Coordinator) -> str:
+    assert coordinator.model
+    return (
+        f"{len(coordinator.model.nodes)} sites, {coordinator.course.costs[coordinator.course.stage][-1].seconds:.1f} s"
+    )

@@ -1,0 +1,157 @@
+"""Between the SuperNode and the app: every request is recorded and checked, and every reply saved, before it passes."""
+
+import hashlib
+import os
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+from flwr.app import ConfigRecord, Context, Message, RecordDict, UserConfig
+
+from flwr_cardio.deployment.apps import AppShelf, hash_of
+from flwr_cardio.deployment.folders import SiteFolder
+from flwr_cardio.deployment.plan import RESUME, Plan
+from flwr_cardio.deployment.site import transcript
+from flwr_cardio.deployment.site.audit import AuditLog
+from flwr_cardio.deployment.site.own_data import digest_of, own_data, own_paths, own_settings
+from flwr_cardio.deployment.site.runs import SiteRun
+from flwr_cardio.errors import ChangedDataError, PlainMessageError, StorageError, UnapprovedAppError
+from flwr_cardio.federation import client_app
+from flwr_cardio.plugin.policy import Host, Policy, hosted_by
+from flwr_cardio.plugin.protocol import ENVELOPE, Conventions, Request, disclose, public_error
+from flwr_cardio.progress import log
+from flwr_cardio.settings import Settings, Value
+
+if TYPE_CHECKING:
+    from flwr_cardio.federation.site import Site
+
+COHORT = "site.cohort"
+
+
+class Gate:
+    """Keeps only the prepared examples and the loaded app in memory. All else is read from disk for each message."""
+
+    def __init__(self, folder: SiteFolder) -> None:
+        self._folder = folder
+        self._audit = AuditLog(folder.audit_file)
+        self._site: tuple[object, Site, str] | None = None
+        """What it was made from, the site, and the digest of its data."""
+        self._apps = AppShelf(folder.service)
+
+    def answer(self, message: Message, context: Context, fab: bytes) -> Message:
+        try:
+            self._audit.append("received", transcript.received(message, context, hash_of(fab)))
+            reply = self._serve(message, context, fab)
+            entry = transcript.sent(reply, context)
+        except Exception as failure:
+            reply = self._refusal(message, failure)
+            entry = transcript.sent(reply, context)
+        try:
+            self._audit.append("sent", entry)
+        except StorageError as failure:
+            return self._refusal(message, failure)
+        return reply
+
+    def rest(self) -> None:
+        """Gives back the examples' memory."""
+        self._site = None
+
+    def _serve(self, message: Message, context: Context, fab: bytes) -> Message:
+        plan = self._folder.approved()
+        # Of the bytes themselves: the hash that Flower passes on is the server's word.
+        if hash_of(fab) != plan.app:
+            raise UnapprovedAppError(f"The server sent the app {hash_of(fab)}, but the plan's is {plan.app}.")
+        choices = plan.choices(context.run_config)
+        request, _ = disclose(message.content, Request)
+        resumed = "" if plan.own_app else context.run_config.get(RESUME)
+        run = SiteRun(self._folder.runs, str(resumed or context.run_id))
+        run.pin(plan.fingerprint, choices)
+
+        state, index = run.load(), self._folder.position(plan)
+        node: UserConfig = {"partition-id": index, "num-partitions": len(plan.members), **own_paths(self._folder)}
+        own = Context(int(run.name), context.node_id, node, state, {**plan.settings, **choices})
+        host = Host(self._policy(plan, choices), run.folder, partial(self._site_for, plan, choices, run, state))
+        with hosted_by(host):
+            reply = (self._apps.load(fab) if plan.own_app else client_app.app)(message, own)
+        for failure in host.failures:
+            self._record(failure)
+        run.save(state)
+        if plan.is_private and (ledger := self._folder.ledger(run.name)):
+            ledger.settle()
+        if host.failures:
+            run.note(failure=public_error(host.failures[-1]).reason or "")
+            return Message(public_error(host.failures[-1]), reply_to=message)
+        if reply.has_error() or list(reply.content) != [ENVELOPE]:
+            raise PlainMessageError("The app's reply is not the mod's. List `encryption_mod` first among its mods.")
+        run.note(progress=(progress := _progress(message, request) or run.record().progress), failure="")
+        log.info("Run %s: %s", run.name, progress)
+        return reply
+
+    def _policy(self, plan: Plan, choices: Mapping[str, Value]) -> Policy:
+        values, releases = plan.settings, plan.releases_totals and self._folder.policy().release_totals
+        return Policy(
+            sites=len(plan.members),
+            min_contributors=plan.quorum,
+            min_sources=max(member.demands.min_contributors for member in plan.members),
+            releases="final" if releases else "nothing",
+            identity=self._folder.identity(),
+            roster=frozenset(member.identity for member in plan.members),
+            study=f"{plan.fingerprint} {hashlib.sha256(repr(choices).encode()).hexdigest()}",
+            scheme=None if plan.own_app else (str(values["encryption"]), int(values["paillier_bits"])),
+            conventions=None
+            if plan.own_app
+            else Conventions(value_range=float(values["value_range"]), replay_missed=True),
+        )
+
+    def _site_for(self, plan: Plan, choices: Mapping[str, Value], run: SiteRun, state: RecordDict) -> "Site":
+        settings = own_settings(self._folder, plan, choices, run.folder)
+        source = settings, plan.fingerprint, self._folder.policy()
+        if self._site is None or self._site[0] != source:
+            self._site = None
+            site = self._build_site(settings, plan, run)
+            self._site = source, site, digest_of(site.data)
+        _, site, digest = self._site
+        # Other patients would mean other folds, so that the model would be tested on those that it was trained on.
+        if dict(state.setdefault(COHORT, ConfigRecord({"digest": digest}))) != {"digest": digest}:
+            self._site = None
+            raise ChangedDataError(f"The data in {settings.data.path} is not that with which run {run.name} began.")
+        return site
+
+    def _build_site(self, settings: Settings, plan: Plan, run: SiteRun) -> "Site":
+        """Imports torch only now, and Opacus only under DP."""
+        from flwr_cardio.federation.site import Site
+
+        position = self._folder.position(plan)
+        place = own_data(settings, plan, position), position, len(plan.members)
+        if not plan.is_private:
+            return Site(settings, *place, approved=plan.fingerprint)
+        from flwr_cardio.federation.private_site import PrivateSite
+
+        return PrivateSite(settings, *place, approved=plan.fingerprint, ledger=self._folder.ledger(run.name))
+
+    def _refusal(self, message: Message, failure: Exception) -> Message:
+        self._record(failure)
+        return Message(public_error(failure), reply_to=message)
+
+    def _record(self, failure: Exception) -> None:
+        """The details may name patients and files, so they go to a private file and not to the system's journal."""
+        log.warning("%s Details: %s", public_error(failure).reason, self._folder.log_file)
+        text = f"{datetime.now(UTC).isoformat(timespec='seconds')}\n{''.join(traceback.format_exception(failure))}\n"
+        with suppress(OSError), open(self._folder.log_file, "ab", opener=partial(os.open, mode=0o600)) as file:
+            file.write(text.encode(errors="replace"))
+
+
+def _progress(message: Message, request: Request) -> str:
+    if request.action in ("hello", "deal"):
+        return "agreeing on the key"
+    if request.action == "conclude" or message.metadata.message_type == "query.finish":
+        return "finished"
+    config = message.content.config_records.get("config", ConfigRecord())
+    stage, round_ = config.get("stage"), config.get("server-round")
+    steps = [f"stage {stage + 1}"] if isinstance(stage, int) else []
+    if message.metadata.message_type == "evaluate":
+        return ", ".join([*steps, "evaluating"])
+    return ", ".join([*steps, f"round {round_}"] if isinstance(round_, int) else steps)

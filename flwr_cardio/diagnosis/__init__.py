@@ -1,0 +1,1 @@
+"""From one study to its measurements, a decision and explanations."""

@@ -1,0 +1,54 @@
+"""All four explanations of one answer."""
+
+from collections.abc import Sequence
+
+from flwr_cardio.data.cohort.leaks import mark_images
+from flwr_cardio.data.study import Covariates
+from flwr_cardio.diagnosis.explain.attribution import attribute
+from flwr_cardio.diagnosis.explain.hearts import average_heart, typical_hearts
+from flwr_cardio.diagnosis.explain.probe import Probe
+from flwr_cardio.diagnosis.explain.saliency import Occluder, region_saliency
+from flwr_cardio.diagnosis.explain.similar import Member, Neighbourhood
+from flwr_cardio.imaging.features import cycle_features
+from flwr_cardio.imaging.function import cardiac_function
+from flwr_cardio.imaging.segments import SEGMENTS
+from flwr_cardio.models.classifier import Classifier
+from flwr_cardio.models.folder import ModelCard
+from flwr_cardio.report.case.content import Explanations, Neighbour, OutlinedHeart
+
+
+class Explainer:
+    """What depends only on the model and the cohort is worked out once."""
+
+    def __init__(self, classifier: Classifier, card: ModelCard, cohort: Sequence[Member] = ()) -> None:
+        self.model, self._card, phases = Probe(classifier), card, card.imaging.phases
+        self.average = average_heart(self.model, phases)
+        self.baseline = self.model.inputs(self.average.features(phases))
+        self.typical = dict(zip(card.classes, typical_hearts(self.model, self.average, phases), strict=True))
+        self._cohort = Neighbourhood(self.model, self.baseline, cohort) if cohort else None
+
+    def explain(self, heart: OutlinedHeart, covariates: Covariates, label: str, patient: str = "") -> Explanations:
+        """`covariates` are as the model takes them. No study of `patient` counts as similar."""
+        phases, diagnosis = self._card.imaging.phases, self._card.classes.index(label)
+        inputs = self.model.inputs(cycle_features(heart.curves, covariates, phases))
+        regions = region_saliency(self.model, self.occluder(heart, covariates), diagnosis)
+        nearest = self._cohort.nearest(inputs, patient, mark_images(heart.study)) if self._cohort else []
+        return Explanations(
+            label=label,
+            attribution=attribute(self.model, inputs, self.baseline, diagnosis),
+            segments=regions[: len(SEGMENTS)],
+            rv=regions[len(SEGMENTS) :],
+            average=self.average.cycle(phases),
+            average_label=self._card.classes[int(self.model.logits(self.baseline[None]).argmax())],
+            typical={name: typical.cycle(phases) for name, typical in self.typical.items()},
+            similar=[_neighbour(member, distance) for member, distance in nearest],
+            cohort_patients=self._cohort.patients if self._cohort else 0,
+        )
+
+    def occluder(self, heart: OutlinedHeart, covariates: Covariates) -> Occluder:
+        return Occluder(heart.anatomy, heart.study.spacing, heart.curves, covariates, self.average, len(self.baseline))
+
+
+def _neighbour(member: Member, distance: float) -> Neighbour:
+    function = cardiac_function(member.curves, member.case.covariates.body_surface_m2)
+    return Neighbour(member.case.id, member.case.label, distance, member.curves, function)

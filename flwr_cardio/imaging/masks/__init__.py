@@ -1,0 +1,1 @@
+"""Cleaning, correcting and comparing masks."""

@@ -1,0 +1,34 @@
+"""How well a segmenter's masks agree with a study's reference masks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flwr_cardio.data.study import Masks, Structure, Study
+from flwr_cardio.imaging.function import cardiac_function
+from flwr_cardio.imaging.masks.outlines import trusted_slices
+from flwr_cardio.imaging.masks.overlap import dice
+
+STRUCTURES = {"LV": Structure.LV, "Myocardium": Structure.MYOCARDIUM, "RV": Structure.RV}
+AGREEMENTS = (*(f"{name} Dice" for name in STRUCTURES), "Ejection fraction error (points)")
+
+
+def compare_with_reference(study: Study, masks: Masks, curves: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A value for each of `AGREEMENTS`; NaN where the reference cannot tell.
+
+    Dice is over the outlined stack, averaged over the frames with a reference. The reference's ejection fraction is
+    between its fullest and its emptiest frame; the segmenter's is between the frames that it picks itself.
+    """
+    trusted = {frame: trusted_slices(truth) for frame, truth in study.masks.items()}
+    pairs = [(masks[frame, slices], study.masks[frame][slices]) for frame, slices in trusted.items()]
+    values = []
+    for structure in STRUCTURES.values():
+        scores = [dice(found == structure, truth == structure) for found, truth in pairs if structure in truth]
+        values.append(np.mean(scores) if scores else np.nan)
+    volumes = [
+        np.sum(truth == Structure.LV, axis=(1, 2)) @ study.spacing.slices
+        for frame, truth in study.masks.items()
+        if trusted[frame].all() and Structure.LV in truth
+    ]
+    fraction = cardiac_function(curves).lv.ejection_fraction
+    error = abs(fraction - 100 * (1 - min(volumes) / max(volumes))) if fraction is not None and volumes[1:] else np.nan
+    return np.array([*values, error])

@@ -1,0 +1,1 @@
+"""The strategy, the mod and their protocol: all that another Flower app needs, and nothing cardiac."""

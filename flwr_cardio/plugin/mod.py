@@ -1,0 +1,51 @@
+"""The client mod. Handlers inside it see and return plain records; nothing but ciphertext gets past it."""
+
+import copy
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp.typing import ClientAppCallable
+
+from flwr_cardio.errors import AbsentError, CardioError, NotASiteError
+from flwr_cardio.files import write_atomically
+from flwr_cardio.plugin.member import Member
+from flwr_cardio.plugin.policy import keep_locally, policy_of, run_folder
+from flwr_cardio.plugin.protocol import ENVELOPE, Request, disclose, enclose, public_error
+
+
+def encryption_mod(
+    message: Message, context: Context, call_next: ClientAppCallable, *, folder: Path | None = None
+) -> Message:
+    """List it first among a ClientApp's mods, so that it has the last word on every reply.
+
+    The site keeps a run's final model and its latest failure in `folder/run-ID`, by default under ~/flwr-cardio.
+    A provisioned site keeps both in its own folder.
+    """
+
+    def handler(content: RecordDict) -> RecordDict:
+        decrypted = copy.copy(message)
+        decrypted.content = content
+        reply = call_next(decrypted, context)
+        if reply.has_error():
+            raise CardioError(f"The handler replied with error {reply.error.code}: {reply.error.reason}")
+        return reply.content
+
+    own_folder = run_folder(context.run_id, folder).expanduser()
+    try:
+        member = Member(context.state, policy_of(context), own_folder)
+        reply, uploads = member.serve(*disclose(message.content, Request), message.content, handler)
+    # Flower would send an exception's text to the server, and would discard the state that records the failure.
+    except Exception as failure:
+        _record(failure, own_folder)
+        return Message(public_error(failure), reply_to=message)
+    return Message(RecordDict({ENVELOPE: enclose(reply, uploads)}), reply_to=message)
+
+
+def _record(failure: Exception, folder: Path) -> None:
+    """Not in the log, which a simulator streams to the server."""
+    if not isinstance(failure, AbsentError | NotASiteError) and not keep_locally(failure):
+        with suppress(OSError):
+            text = "".join(traceback.format_exception(failure))
+            write_atomically(folder / "failure.txt", text.encode(errors="replace"))

@@ -1,0 +1,135 @@
+"""What the server and a site say to each other, and how it rides in Flower's records."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, TypeVar
+
+from flwr.app import Array, ArrayRecord, Error, RecordDict
+from pydantic import ConfigDict, Field
+
+from flwr_cardio import __version__
+from flwr_cardio.crypto.sum.agreement import Card, Grant, Terms
+from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
+from flwr_cardio.crypto.sum.packing import MAX_VALUE_RANGE, MIN_VALUE_RANGE
+from flwr_cardio.crypto.wire import WireModel
+from flwr_cardio.errors import (
+    CardioError,
+    EmptySiteError,
+    IntegrityError,
+    PlainMessageError,
+    PolicyError,
+    ProtocolError,
+)
+
+ENVELOPE = "flwr-cardio"
+ARRAYS = "arrays"
+TOTALS = "totals"
+MISSED = "missed."
+EXAMPLES = "num-examples"
+
+# A stage's steps in order. Its rounds count from 1.
+DESCRIBE, DECIDE, EVALUATE, FINISH = -1, 0, 2**31, 2**31 + 1
+
+# Codes of the mod's error replies; Flower's own are below 10. After the first, the run cannot go on.
+KEY_RETIRED = 100
+SITE_FAILED = 101
+REFUSED = 102
+NO_EXAMPLES = 103
+
+Action = Literal["hello", "deal", "train", "hold", "release", "report", "conclude"]
+
+
+class Conventions(WireModel):
+    """What the strategy was told about the app."""
+
+    arrays: str = ARRAYS
+    """The record in which a handler expects the model."""
+    weight: str = EXAMPLES
+    """The metric by which replies are weighted."""
+    value_range: Annotated[float, Field(ge=MIN_VALUE_RANGE, le=MAX_VALUE_RANGE)] | None = None
+    replay_missed: bool = False
+
+
+class Request(WireModel):
+    """The server's words. The sums that the site has not yet seen travel beside them.
+
+    hello     show a card
+    deal      seal the run's key to every member, making it first if there is none
+    train     run the handler and seal its reply
+    hold      run the handler, keep its reply, and seal only its number of examples and its bounds: the census
+    release   seal the reply that was held, now scaled by the census
+    report    run the handler and seal its reply, less any model
+    conclude  only open the sums, and save the model
+    """
+
+    version: str = __version__
+    action: Action
+    terms: Terms | None = None
+    grant: Grant | None = None
+    number: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Of the sum to contribute to."""
+    model: int = 0
+    """The sum that holds the global model, or 0 before the first."""
+    edition: Annotated[int, Field(ge=0)] = 0
+    """Of the model to save at the end, or 0 to save none."""
+    conventions: Conventions = Conventions()
+    order: tuple[str, ...] = ()
+    """In which to seal the model's arrays, since each site may list them in its own."""
+
+
+class Release(WireModel):
+    """A sum's pooled figures, from a site whose policy lets the server see them. Never its model."""
+
+    model_config = ConfigDict(allow_inf_nan=True)
+
+    number: int
+    metrics: dict[str, float | list[float]]
+    totals: dict[str, list[float]]
+
+
+class Reply(WireModel):
+    """A site's words. Its upload travels beside them."""
+
+    version: str = __version__
+    card: Card | None = None
+    expected_sites: Annotated[int, Field(ge=0, le=MAX_SITES)] = 0
+    min_contributors: int = 0
+    keeps_results: bool = False
+    grants: tuple[Grant, ...] = ()
+    releases: tuple[Release, ...] = ()
+    checksum: int = 0
+    """The upload's CRC-32. Damage that only the sites could notice would retire the key."""
+    crypto_seconds: float = 0.0
+    order: tuple[str, ...] = ()
+    """Of the arrays that it holds."""
+
+
+Words = TypeVar("Words", Request, Reply)
+
+
+def enclose(words: Request | Reply, sums: Sequence[bytes] = ()) -> ArrayRecord:
+    parts = enumerate([words.to_bytes(), *sums])
+    return ArrayRecord({str(n): Array(dtype="uint8", shape=(len(p),), stype=ENVELOPE, data=p) for n, p in parts})
+
+
+def disclose(content: RecordDict, kind: type[Words]) -> tuple[Words, list[bytes]]:
+    try:
+        envelope = content.array_records[ENVELOPE]
+        first, *sums = (envelope[str(n)].data for n in range(len(envelope)))
+    except (KeyError, ValueError) as error:
+        raise PlainMessageError(PlainMessageError.public) from error
+    words = kind.from_bytes(first)
+    if words.version != __version__:
+        raise ProtocolError(f"The other side does not run flwr-cardio {__version__}. Install one version everywhere.")
+    return words, sums
+
+
+def public_error(failure: BaseException) -> Error:
+    """A fixed code and a fixed sentence, which are all that the server learns of a failure."""
+    kinds = {IntegrityError: KEY_RETIRED, PolicyError: REFUSED, EmptySiteError: NO_EXAMPLES}
+    code = next((code for kind, code in kinds.items() if isinstance(failure, kind)), SITE_FAILED)
+    return Error(code, failure.public if isinstance(failure, CardioError) else CardioError.public)
+
+
+def size_of(content: RecordDict) -> int:
+    """Flower's own count of a ConfigRecord fails on an empty list."""
+    return sum(r.count_bytes() if isinstance(r, ArrayRecord) else len(r.deflate()) for r in content.values())

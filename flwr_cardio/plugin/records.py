@@ -1,0 +1,47 @@
+"""A handler's records as a contribution to a sum, and back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, RecordDict
+from flwr.common.constant import SType
+
+from flwr_cardio.crypto.sum.packing import Arrays, Contribution
+from flwr_cardio.errors import HandlerError
+from flwr_cardio.plugin.protocol import TOTALS
+
+
+def to_record(arrays: Arrays) -> ArrayRecord:
+    return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
+
+
+def to_arrays(record: ArrayRecord) -> Arrays:
+    return {name: array.numpy() for name, array in record.items()}
+
+
+def read_reply(content: RecordDict, weight: str, *, with_model: bool) -> Contribution:
+    """The record named `totals` is added, the other ArrayRecord and all metrics are averaged, the rest is dropped."""
+    models = [record for name, record in content.array_records.items() if with_model and name != TOTALS]
+    metrics = {name: value for record in content.metric_records.values() for name, value in record.items()}
+    examples = metrics.pop(weight, None if with_model or metrics else 0)
+    if not isinstance(examples, int | float):
+        raise HandlerError(f"The handler's reply has no number `{weight}` in a MetricRecord, to weight it by.")
+    if with_model and (len(models) != 1 or {array.stype for array in models[0].values()} != {SType.NUMPY}):
+        raise HandlerError("A train handler must reply with one ArrayRecord of NumPy arrays.")
+    return Contribution(
+        examples=examples,
+        model=to_arrays(models[0]) if models else {},
+        metrics={name: np.array(metrics[name], np.float64) for name in sorted(metrics)},
+        totals=to_arrays(content.array_records[TOTALS]) if TOTALS in content.array_records else {},
+    )
+
+
+def in_order(contribution: Contribution, order: Sequence[str]) -> Contribution:
+    """The model's arrays as `order` has them, and the totals by name, so that all sites' uploads line up."""
+    model, totals = contribution.model, contribution.totals
+    return replace(
+        contribution,
+        model={name: model[name] for name in (*order, *model) if name in model},
+        totals={name: totals[name] for name in sorted(totals)},
+    )

@@ -1,0 +1,1 @@
+"""The learning problems that a run can be given."""

@@ -1,0 +1,174 @@
+"""Diagnosis from a cine's measures over the cardiac cycle."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from flwr_cardio.data.study import Case
+from flwr_cardio.imaging.features import FEATURES, TYPICAL_FEATURES, cycle_features
+from flwr_cardio.imaging.masks.agreement import AGREEMENTS
+from flwr_cardio.imaging.signs import SIGNS
+from flwr_cardio.models.classifier import Classifier
+from flwr_cardio.models.flow import SignFlow
+from flwr_cardio.models.folder import ModelCard, TrainedModel
+from flwr_cardio.models.networks import NETWORK_NAMES
+from flwr_cardio.models.scale import feature_moments
+from flwr_cardio.models.segmenters import segmenter_title
+from flwr_cardio.models.weights import get_weights, set_weights
+from flwr_cardio.report.content import Overlay
+from flwr_cardio.report.views import extreme_phases
+from flwr_cardio.settings import TrainSettings
+from flwr_cardio.tasks.cine.measuring import MeasuringTask
+from flwr_cardio.tasks.cine.quality import by_code, count_problems, knows_children, tell_problems
+from flwr_cardio.training.metrics import reliability, score
+from flwr_cardio.training.task import Examples, Findings, Setup, Totals
+from flwr_cardio.uncertainty.assessment import assess, count_for_assessment
+from flwr_cardio.uncertainty.calibration import Calibration, Floats, calibration_rows, mean_by_patient
+
+LABEL_SMOOTHING = 0.05
+# In standard deviations of each feature. With some dozens of patients, noise this strong is the best regulariser.
+NOISE_OVER_CYCLE = 0.9
+NOISE_PER_PHASE = 0.5
+NOISY_COPIES = 4
+# Under DP the direction of a step is mostly noise, and only longer steps get anywhere in the same rounds.
+PRIVATE_STEP = 3
+STUDIES_PICTURED = 4
+
+
+class CineDiagnosis(MeasuringTask):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        settings, init = setup.settings, setup.init
+        self._same_split = init is None or init.card.held_out == setup.held_out
+        self._card = ModelCard(
+            classes=tuple(setup.classes),
+            synthetic=not settings.data.path,
+            held_out=setup.held_out if self._same_split else None,
+            privacy=setup.privacy,
+            segmenter=self.choice.name,
+            imaging=settings.imaging,
+            hierarchy=self.hierarchy,
+            model=settings.model,
+            lstm=settings.lstm,
+        )
+        self._warm = init if init and settings.init_classifier and self._card.takes_weights_of(init.card) else None
+
+    @property
+    def train_settings(self) -> TrainSettings:
+        settings = self.setup.settings
+        gain = PRIVATE_STEP if settings.dp.epsilon else 1
+        return replace(settings.train, server_learning_rate=gain * settings.train.server_learning_rate)
+
+    def examples(self, cases: Sequence[Case]) -> Examples:
+        usable, phases = self.measure(cases), self._card.imaging.phases
+        cycles = [cycle_features(item.curves, item.case.covariates, phases) for item in usable]
+        return Examples(
+            inputs=torch.tensor(np.reshape(cycles, (-1, phases, len(FEATURES))), dtype=torch.float32),
+            targets=torch.tensor([self._card.classes.index(item.case.label) for item in usable], dtype=torch.int64),
+        )
+
+    def describe(self, examples: Examples) -> Totals:
+        return feature_moments(examples.inputs)
+
+    def build_model(self, description: Totals | None) -> nn.Module:
+        model = self._card.build_classifier()
+        if self._warm:
+            set_weights(model, get_weights(self._warm.classifier))
+        if description is not None:
+            model.fit_scale(description, only_new=self._warm is not None)
+        elif self.setup.settings.dp.epsilon and not self._warm:
+            model.set_scale(*np.transpose(list(TYPICAL_FEATURES.values())))
+        return model
+
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        assert isinstance(model, Classifier)
+        if self.setup.settings.dp.epsilon:
+            # DP's own noise regularises more than enough.
+            return super().loss(model, inputs, targets)
+        cycles = model.standardise(inputs).repeat(NOISY_COPIES, 1, 1)
+        noise = NOISE_OVER_CYCLE * torch.randn_like(cycles[:, :1]) + NOISE_PER_PHASE * torch.randn_like(cycles)
+        logits = model.network(cycles + noise)
+        return nn.functional.cross_entropy(
+            logits, targets.repeat(NOISY_COPIES), label_smoothing=LABEL_SMOOTHING, reduction="none"
+        )
+
+    def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
+        agreement = np.reshape([item.agreement for item in self.measure(cases)], (-1, len(AGREEMENTS)))
+        sums = np.column_stack([np.nansum(agreement, axis=0), np.isfinite(agreement).sum(axis=0)])
+        # With several folds, each study is unseen in one of them.
+        counted = [*cases, *(self.training_cases if self.setup.settings.folds == 1 else ())]
+        logits, truth, surprises = self._unseen_outputs(model, cases)
+        labels = [self._card.classes[index] for index in logits.argmax(axis=1)]
+        doubts = {"untested": self.unusable(cases), "maybe seen": 0 if self._same_split else len(unseen)}
+        return {
+            **super().evaluate(model, cases, unseen),
+            **count_for_assessment(logits, truth, surprises),
+            **count_problems(self.measure(counted), zip(self.measure(cases), labels, strict=True)),
+            "agreement": sums,
+            **{name: np.array(n) for name, n in doubts.items()},
+        }
+
+    def calibration(self, model: nn.Module, cases: Sequence[Case]) -> Totals:
+        rows = calibration_rows(*self._unseen_outputs(model, cases), private=bool(self.setup.settings.dp.epsilon))
+        patients = [case.patient for case in self.usable(cases)]
+        return {name: mean_by_patient(values, patients) for name, values in rows.items()}
+
+    def assess(self, evaluation: Totals, calibration: Totals) -> Totals:
+        return assess(evaluation, Calibration.fit(calibration, self.setup.settings.referral))
+
+    def findings(self, totals: Totals) -> Findings:
+        means = {name: float(sum_ / n) for name, (sum_, n) in zip(AGREEMENTS, totals["agreement"], strict=True) if n}
+        model = NETWORK_NAMES.get(self._card.model, self._card.model)
+        facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
+        k = 1 if self.setup.settings.dp.epsilon else self.setup.settings.anonymity.k
+        facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
+        scores = score(totals, self._card.classes)
+        warnings = [*self._warnings(totals), *tell_problems(totals)]
+        return Findings(scores, means, facts, warnings, reliability(totals, self.setup.settings), by_code(totals))
+
+    def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
+        one_of_each_class = {item.case.label: item.case for item in self.measure(cases)}
+        overlays: list[Overlay] = []
+        for case in list(one_of_each_class.values())[:STUDIES_PICTURED]:
+            overlays += extreme_phases(str(case.label), *self.preprocessor.outlined(case))
+        return overlays
+
+    def save(self, model: nn.Module, folder: Path, totals: Totals) -> None:
+        assert isinstance(model, Classifier)
+        calibration = Calibration.fit(totals, self.setup.settings.referral)
+        card = self._card.model_copy(update={"calibration": calibration, "children": knows_children(totals)})
+        TrainedModel(card, model, self.choice.weights, self._flow).save(folder)
+
+    def _unseen_outputs(self, model: nn.Module, cases: Sequence[Case]) -> tuple[Floats, NDArray[np.int64], Floats]:
+        """The logits, the true class and the flow's surprise, for each usable study."""
+        assert isinstance(model, Classifier)
+        unseen = self.unseen_examples(cases)
+        signs = np.reshape([self._flow.signs_of(item.analysis) for item in self.measure(cases)], (-1, len(SIGNS)))
+        logits = model.logits(unseen.inputs) if unseen else np.zeros((0, len(self._card.classes)))
+        return logits, unseen.targets.numpy(), self._flow.surprise(signs)
+
+    @cached_property
+    def _flow(self) -> SignFlow:
+        return SignFlow.of(self.setup.earlier["distribution"])
+
+    def _segmenter_used(self) -> str:
+        title, asked = segmenter_title(self._card.segmenter), self.setup.settings.segmenter
+        if asked == "unet" and not self.setup.earlier.get("segmentation"):
+            inherited = " in `init`" * (self._card.segmenter == "unet")
+            return f"{title}{inherited}, since too few sites have contours of all three structures"
+        return f"{title}, from `init`" if asked == "auto" and self.setup.init else title
+
+    def _warnings(self, totals: Totals) -> Iterator[str]:
+        if totals["untested"]:
+            lacking = "whole contours of their own" if self._card.segmenter == "contours" else "a heart that was found"
+            yield f"Test studies missing from the scores, being unreadable or without {lacking}: {totals['untested']}."
+        if totals["maybe seen"]:
+            yield "If the model in `init` was trained on any of these patients, scores and confidence are too high."
+        if self.setup.init and self.setup.settings.init_classifier and not self._warm:
+            yield "The model in `init` has other classes, sizes, segmenter or kind of data, so training began afresh."
