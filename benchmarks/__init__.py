@@ -1,1 +1,1 @@
-"""Speed and memory beside peers. Each public module is a benchmark, whose `run()` returns its figures."""
+"""Speed and memory beside peers. Each module here is a benchmark, whose `run()` returns its figures."""

@@ -11,7 +11,8 @@ from flwr_cardio.settings import flatten
 
 
 def main() -> None:
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name[0] != "_"]
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    names = [module.name for module in modules if not module.ispkg and module.name != "__main__"]
     parser = argparse.ArgumentParser("python -m benchmarks", description="A ratio is the peer's cost over ours.")
     parser.add_argument("name", choices=names)
     parser.add_argument("--json", action="store_true", help="print JSON instead of a list")

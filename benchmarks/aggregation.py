@@ -11,7 +11,7 @@ import joblib
 # Flower reads this when it is imported, and its legacy workflow would report to its makers.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
-from benchmarks._rounds import Flare, OnFlower, PackedHeu, PythonPaillier, Updates, secaggplus
+from benchmarks.support.rounds import Flare, OnFlower, PackedHeu, PythonPaillier, Updates, secaggplus
 from flwr_cardio.progress import progress
 
 SITES = 5

@@ -1,6 +1,5 @@
 """k-anonymity beside anjana and anonypy, which pin old libraries and so get an environment in the user's cache."""
 
-import re
 import subprocess
 import sys
 import tempfile
@@ -12,16 +11,13 @@ import numpy as np
 import pandas as pd
 import platformdirs
 
-from benchmarks._measure import in_turn, real_data
+from benchmarks.support.measure import in_turn
 from flwr_cardio.anonymize.tables.release import Rules, release
 from flwr_cardio.api.anonymize import anonymize
-from flwr_cardio.data.tables.reader import read_table
+from tools.support.anonymity import DIABETES, recount, tables
 
 K = 10
 PEERS = {"anjana": "1.2.3", "anonypy": "0.2.1"}
-DIABETES = ["gender", "age", "bmi", "smoking_history"]
-# Age, work class, years of education, marital status, occupation, race, sex and native country.
-ADULT = ["1", "2", "5", "6", "7", "9", "10", "14"]
 
 
 def run() -> dict[str, object]:
@@ -45,34 +41,6 @@ def run() -> dict[str, object]:
         "smallest_class": {name: smallest for name, (smallest, _) in counts.items()},
         "certainty_penalty": {name: penalty for name, (_, penalty) in counts.items()},
     }
-
-
-def tables() -> dict[str, tuple[pd.DataFrame, list[str]]]:
-    """The public tables that are present, with their quasi-identifiers."""
-    found = {}
-    if file := real_data("diabetes/diabetes_prediction_dataset.csv"):
-        found["diabetes"] = read_table(file), DIABETES
-    if file := real_data("uci_adult/adult.data"):
-        adult = read_table(file, header=False)
-        found["uci_adult"] = adult[(adult != "?").all(axis=1)], ADULT
-    return found
-
-
-def recount(original: pd.DataFrame, released: pd.DataFrame, quasi: Sequence[str]) -> tuple[int, float]:
-    """The smallest class and the normalised certainty penalty, from the released text alone."""
-    penalties = []
-    for name in quasi:
-        numbers = pd.to_numeric(original[name], errors="coerce")
-        extent = np.ptp(numbers) if numbers.notna().all() else original[name].nunique()
-        costs = {cell: _penalty(cell, extent) for cell in released[name].unique()}
-        penalties.append(released[name].map(costs).mean())
-    return int(released.value_counts(list(quasi)).min()), float(np.mean(penalties))
-
-
-def _penalty(cell: str, extent: float) -> float:
-    if bounds := re.fullmatch(r"\[(.+), (.+)\]", cell):
-        return (float(bounds[2]) - float(bounds[1])) / extent
-    return 1.0 if cell == "*" else len(cell.split(" | ")) / extent if " | " in cell else 0.0
 
 
 def _synthetic(rows: int) -> pd.DataFrame:
@@ -99,5 +67,5 @@ def _time_peer(peer: str, table: Path, quasi: Sequence[str]) -> float:
         install = [python, "-m", "pip", "install", "--quiet", "--no-compile", f"{peer}=={PEERS[peer]}", "pandas"]
         subprocess.run(install, check=True, stdout=sys.stderr)
         (home / "ready").touch()
-    script = Path(__file__).with_name("_anonymity_peers.py")
+    script = Path(__file__).parent / "support/anonymity_peers.py"
     return float(subprocess.check_output([python, "-I", script, peer, table, ",".join(quasi), str(K)]).split()[-1])

@@ -10,11 +10,12 @@ import joblib
 import numpy as np
 from dicomanonymizer import anonymize_dicom_file
 
-from benchmarks._exports import cine_datasets, save
-from benchmarks._markers import plant
-from benchmarks._measure import in_turn, real_data
+from benchmarks.support.measure import in_turn
 from flwr_cardio.api.deidentify import deidentify
 from flwr_cardio.data import phantom
+from tools.support.exports import cine_datasets, save
+from tools.support.markers import plant
+from tools.support.public_data import real_data
 
 REPEATS = 2
 

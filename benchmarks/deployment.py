@@ -17,8 +17,7 @@ from statistics import mean
 
 from flwr.app import Context, Message
 
-from benchmarks import _plain_app
-from benchmarks._consortium import ROOT, write_app
+from benchmarks.support import plain_app
 from flwr_cardio.cli.failure import exit_on_failure, unwind_on_signals
 from flwr_cardio.deployment.apps import hash_of
 from flwr_cardio.deployment.coordinator.control import connected
@@ -27,6 +26,7 @@ from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.deployment.site.node import run_node
 from flwr_cardio.runtime.processes import search_path
 from tools.deploy_demo import provision
+from tools.support.consortium import ROOT, write_app
 
 ROUNDS = 6
 TURNS = 2
@@ -51,7 +51,7 @@ class TimedGate(Gate):
         if ours:
             return super().answer(message, context, fab)
         context.node_config = {"folder": str(self._own)}
-        return _plain_app.client(message, context)
+        return plain_app.client(message, context)
 
 
 def run() -> dict[str, object]:
@@ -60,7 +60,7 @@ def run() -> dict[str, object]:
     with exit_on_failure(), tempfile.TemporaryDirectory() as root, contextlib.redirect_stdout(sys.stderr):
         os.environ["PATH"] = os.pathsep.join([search_path(), root])
         subprocess.run(["sh", ROOT / "tools/fetch_caddy.sh", root], stdout=sys.stderr, check=True)
-        imports = "from benchmarks import _plain_app\n\napp = _plain_app.{}\n"
+        imports = "from benchmarks.support import plain_app\n\napp = plain_app.{}\n"
         peer = write_app(
             Path(root, "peer"), imports.format("server"), imports.format("client"), rounds=ROUNDS, eager=False
         )

@@ -10,7 +10,7 @@ from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks._measure import in_turn
+from benchmarks.support.measure import in_turn
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.mf_lstm import MfLstm

@@ -13,7 +13,6 @@ import tenseal
 import torch
 from numpy.typing import NDArray
 
-from benchmarks._service import Service, at_once, cost, memory_over, serving
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.inference.client import Client
 from flwr_cardio.inference.programs import mf_lstm
@@ -21,6 +20,7 @@ from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.progress import progress
 from flwr_cardio.settings import ImagingSettings, LstmSettings
 from flwr_cardio.training.loop import seeded, use_one_thread
+from tools.support.service import Service, at_once, cost, memory_over, serving
 
 PAPER = {"assisted": LstmSettings(hidden=256), "assisted_two_layers": LstmSettings(hidden=256, layers=2)}
 PHASES = ImagingSettings().phases

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import SimpleITK
 
-from benchmarks._exports import cine_datasets, compress_with_gdcm, save
-from benchmarks._measure import in_turn, real_data
+from benchmarks.support.measure import in_turn
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.study import Images
+from tools.support.exports import cine_datasets, compress_with_gdcm, save
+from tools.support.public_data import real_data
 
 REPEATS = 5
 

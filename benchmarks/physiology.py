@@ -8,8 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks._circulation import curves, error, solve
-from benchmarks._measure import in_turn
+from benchmarks.support.measure import in_turn
 from flwr_cardio.errors import DataError, SettingsError
 from flwr_cardio.parallel import blas
 from flwr_cardio.physiology.circulation.indices import simulate_many
@@ -17,6 +16,7 @@ from flwr_cardio.physiology.circulation.model import simulate
 from flwr_cardio.physiology.circulation.parameters import VARYING, Patients
 from flwr_cardio.physiology.circulation.personalise import MEASUREMENT_ERROR, Vitals, personalise
 from flwr_cardio.physiology.circulation.population import draw_population
+from tools.support.circulation import curves, error, solve
 
 PATIENTS, PEER_PATIENTS = 1000, 10
 METHODS, TOLERANCES = ("RK23", "RK45", "LSODA"), (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6)

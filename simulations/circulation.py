@@ -10,7 +10,6 @@ import typer
 from matplotlib.figure import Figure
 from scipy import stats
 
-from benchmarks._service import serving
 from flwr_cardio.api.population import write_population
 from flwr_cardio.api.predict_table import RowEstimate, predict_table
 from flwr_cardio.cli.circulation import PATIENTS, circulation_surrogate
@@ -22,6 +21,7 @@ from flwr_cardio.physiology.circulation.population import INPUTS, TARGETS, sprea
 from flwr_cardio.physiology.circulation.sensitivity import IDENTIFIED
 from flwr_cardio.report.plots import COLOURS, INK
 from simulations.common import print_table
+from tools.support.service import serving
 
 PAPER_MAPE = pd.Series((7.03, 0.13, 0.17, 2.45, 1.36, 9.88, 0.10, 0.32, 0.67, 0.18), TARGETS)
 ANALYSED_PATIENTS = 30

@@ -8,13 +8,13 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from benchmarks._service import at_once, cost, memory_over, serving
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.models.networks import NETWORK_NAMES
 from flwr_cardio.settings import Settings
 from flwr_cardio.uncertainty.calibration import tempered
 from simulations.common import SEEDS, Fold, cross_validation, open_folds, print_table, with_interval
+from tools.support.service import at_once, cost, memory_over, serving
 
 MODELS = ("mf_lstm", "mf_scan")
 CLIENTS = 8

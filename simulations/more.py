@@ -12,7 +12,7 @@ import numpy as np
 import typer
 from sklearn.datasets import load_digits
 
-from benchmarks._measure import in_turn
+from benchmarks.support.measure import in_turn
 from flwr_cardio.data import phantom
 from flwr_cardio.training.loop import use_one_thread
 from simulations.common import print_table

@@ -18,8 +18,8 @@ from flwr_cardio.imaging.preprocess import Measured, Preprocessor
 from flwr_cardio.models.segmenters import DEFAULT, build_segmenter
 from flwr_cardio.progress import progress
 from flwr_cardio.settings import ImagingSettings
-from simulations import faults
 from simulations.common import print_table
+from tools.support import faults
 
 NO_HEART = "no heart found"
 Codes = set[str]

@@ -12,7 +12,7 @@ import typer
 from scipy import ndimage
 
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.study import Case, Masks, Spacing, Structure, Study
+from flwr_cardio.data.study import Case, Masks, Structure, Study
 from flwr_cardio.imaging.function import CardiacFunction, cardiac_function
 from flwr_cardio.imaging.masks.agreement import compare_with_reference
 from flwr_cardio.imaging.measures import measure
@@ -22,22 +22,9 @@ from flwr_cardio.progress import progress
 from flwr_cardio.settings import ImagingSettings
 from flwr_cardio.training.loop import use_one_thread
 from simulations.common import cross_validation, open_folds, print_table, with_interval
+from tools.support.orientations import mirrored, quarter_turned, upside_down
 
 FIGURES = ("LV Dice", "Myocardium Dice", "RV Dice", "LVEF error", "RVEF error", "Mass error, g", "CPU s a study")
-
-
-def mirrored(study: Study) -> Study:
-    return replace(study, images=study.images[..., ::-1], masks={})
-
-
-def quarter_turned(study: Study) -> Study:
-    spacing = Spacing(study.spacing.column, study.spacing.row, study.spacing.slices)
-    return replace(study, images=np.rot90(study.images, axes=(2, 3)), spacing=spacing, masks={})
-
-
-def upside_down(study: Study) -> Study:
-    spacing = replace(study.spacing, slices=study.spacing.slices[::-1])
-    return replace(study, images=study.images[:, ::-1], spacing=spacing, masks={})
 
 
 def turned_obliquely(study: Study) -> Study:

@@ -27,9 +27,9 @@ from flwr_cardio.progress import log, progress
 from flwr_cardio.settings import parse_settings
 from flwr_cardio.training.init import FOLDS_FOLDER
 from flwr_cardio.training.metrics import wilson_interval
-from simulations import faults
 from simulations.common import print_table
-from simulations.faults import InMemory
+from tools.support import faults
+from tools.support.faults import InMemory
 
 ORDINARY = "ordinary"
 REFERENCE = "reference masks (no fault)"

@@ -9,10 +9,10 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from benchmarks._consortium import NAMES, Consortium, write_dicom
 from flwr_cardio.cli.failure import exit_on_failure, unwind_on_signals
 from flwr_cardio.deployment.coordinator.proxy import find_caddy
 from flwr_cardio.errors import CardioError
+from tools.support.consortium import NAMES, Consortium, write_dicom
 
 
 def provision(root: Path, rounds: int, patients: int) -> Consortium:

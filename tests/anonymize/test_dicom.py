@@ -15,8 +15,6 @@ from pydicom.fileset import FileSet
 from pydicom.sr.codedict import codes
 from typer.testing import CliRunner
 
-from benchmarks._exports import cine_datasets, compress_with_gdcm, save
-from benchmarks._markers import plant
 from flwr_cardio.anonymize.dicom.lettering import has_lettering
 from flwr_cardio.api.deidentify import Options, deidentify
 from flwr_cardio.api.simulate import simulate
@@ -27,6 +25,8 @@ from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.settings import Settings
+from tools.support.exports import cine_datasets, compress_with_gdcm, save
+from tools.support.markers import plant
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value")
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.encrypt import decrypt, encrypt
 from flwr_cardio.api.study_keys import keygen, read_private_key, read_public_key
 from flwr_cardio.cli.main import app
@@ -19,6 +18,7 @@ from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.readers import record
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.errors import DataError, OutputError, SettingsError
+from tools.support.exports import cine_datasets, save
 
 IMAGES = np.random.default_rng(0).integers(1, 4000, (6, 5, 8, 6)).astype(np.uint16)
 MARKER = "Zebediah"

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.segment import segment
 from flwr_cardio.cli.main import app
@@ -16,6 +15,7 @@ from flwr_cardio.data.readers.contours import FOREIGN
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.readers.views import ASSUMED
 from flwr_cardio.errors import SettingsError
+from tools.support.exports import cine_datasets, save
 
 STORED = Path(__file__).parents[1] / "formats/0.1.0"
 CINE = STORED / "inputs/study/patient001/patient001_4d.nii.gz"

@@ -4,12 +4,12 @@ import nibabel
 import numpy as np
 import pytest
 
-from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.inspect import inspect
 from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.readers.dicom.source import DicomSource
 from flwr_cardio.errors import LeakError, OutputError
 from flwr_cardio.settings import Settings
+from tools.support.exports import cine_datasets, save
 
 
 @pytest.fixture

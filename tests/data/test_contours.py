@@ -8,12 +8,12 @@ import pytest
 from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
-from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api.segment import segment
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.readers import nifti
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.errors import DataError, OutputError, SettingsError
+from tools.support.exports import cine_datasets, save
 
 BLANK = ("PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyTime", "AccessionNumber")
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
 
-from benchmarks._exports import SHORT_AXIS, cine_datasets, save
 from flwr_cardio.api.inspect import inspect
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.errors import DataError
+from tools.support.exports import SHORT_AXIS, cine_datasets, save
 
 FOUR_CHAMBER = (0.6, -0.48, -0.64, -0.8, -0.36, -0.48)
 UIDS = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID")

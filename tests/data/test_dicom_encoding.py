@@ -11,12 +11,12 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.fileset import FileSet
 
-from benchmarks._exports import cine_datasets, compress_with_gdcm, save
 from flwr_cardio.api.inspect import inspect
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.readers import tree
 from flwr_cardio.data.readers.dicom.elements import parse
 from flwr_cardio.errors import DataError
+from tools.support.exports import cine_datasets, compress_with_gdcm, save
 
 COMPRESSED = [uid.JPEGLosslessSV1, uid.JPEGLossless, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless]
 

@@ -14,11 +14,11 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
-from benchmarks._exports import SHORT_AXIS, cine_datasets, save
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.readers.contours import without_contours
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.errors import DataError
+from tools.support.exports import SHORT_AXIS, cine_datasets, save
 
 UIDS = ("SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID")
 DECIMALS = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "TriggerTime")

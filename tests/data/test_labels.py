@@ -5,13 +5,13 @@ import numpy as np
 import openpyxl
 import pytest
 
-from benchmarks._exports import cine_datasets, save
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.cohort.labels import check_classes
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.data.tables.reader import read_table
 from flwr_cardio.errors import DataError
+from tools.support.exports import cine_datasets, save
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import pytest
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
-from benchmarks._consortium import NAMES, SCHEMA, write_table
 from flwr_cardio.api import consortium, site
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.coordinator.proxy import find_caddy
@@ -15,6 +14,7 @@ from flwr_cardio.deployment.folders import ConsortiumFolder, Link, SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.runtime.local_engine import LocalGrid
+from tools.support.consortium import NAMES, SCHEMA, write_table
 
 
 class Network(LocalGrid):

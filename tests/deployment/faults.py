@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import pytest
 
-from benchmarks._consortium import NAMES, PROGRAM, ROOT, SCHEMA, Consortium, wait_until, write_app, write_table
 from flwr_cardio import load_arrays
 from flwr_cardio.api import consortium as coordinator
 from flwr_cardio.api import site
@@ -25,6 +24,7 @@ from flwr_cardio.errors import (
     UnapprovedRunError,
 )
 from flwr_cardio.runtime.processes import free_port, running
+from tools.support.consortium import NAMES, PROGRAM, ROOT, SCHEMA, Consortium, wait_until, write_app, write_table
 
 ASKS_EVERYONE = """
 from flwr.app import Message, RecordDict

@@ -8,13 +8,13 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks._consortium import wait_until
 from flwr_cardio.api import consortium as coordinator
 from flwr_cardio.api.predict import predict
 from flwr_cardio.deployment.folders import ConsortiumFolder, SiteFolder
 from flwr_cardio.deployment.site.fleet import knock
 from flwr_cardio.errors import DeploymentError
 from tools.deploy_demo import provision, train
+from tools.support.consortium import wait_until
 
 
 def test_three_sites_train_one_model_behind_the_proxy(offline, caddy, tmp_path):

@@ -29,8 +29,8 @@ from flwr_cardio.report.case.content import CaseReport, OutlinedHeart
 from flwr_cardio.report.case.findings import cycle_of, factors, tell_regions
 from flwr_cardio.report.case.page import case_page
 from flwr_cardio.uncertainty.referral import Uncertainty, Verdict
-from simulations.faults import InMemory
 from tools import browser
+from tools.support.faults import InMemory
 
 HOSTILE = '"><script>alert(1)</script>$x_{'
 PROBABILITIES = {"DCM": 0.05, "HCM": 0.001, "MINF": 0.92, "NOR": 0.019, "RV": 0.01}

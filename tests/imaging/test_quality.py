@@ -10,7 +10,7 @@ from flwr_cardio.data.study import Case, Covariates, Structure
 from flwr_cardio.imaging.preprocess import Preprocessor
 from flwr_cardio.imaging.quality.checks import answer_problems, marked
 from flwr_cardio.imaging.segments import find_anatomy
-from simulations import faults
+from tools.support import faults
 
 
 def draw(label, frames=12):

@@ -19,7 +19,6 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from benchmarks._service import serving
 from flwr_cardio.api.export import export
 from flwr_cardio.api.predict import KEPT_BACK, diagnose, examine_studies, predict
 from flwr_cardio.api.predict_table import predict_table
@@ -35,6 +34,7 @@ from flwr_cardio.inference.secret import SecretKey
 from flwr_cardio.models.files import CARD_NAME, fingerprint
 from flwr_cardio.models.folder import Preprocessing
 from flwr_cardio.models.table import TableCard, TableModel
+from tools.support.service import serving
 
 PLACES = 3
 

@@ -18,7 +18,7 @@ from flwr_cardio.models.builtin.consistency import settle_slices
 from flwr_cardio.models.builtin.networks import FOLDER
 from flwr_cardio.models.builtin.views import Heart, Pose, View, pixel_positions
 from flwr_cardio.tasks.cine import pretraining
-from simulations.segmenter import mirrored, quarter_turned, upside_down
+from tools.support.orientations import mirrored, quarter_turned, upside_down
 
 STRUCTURES = Structure.LV, Structure.MYOCARDIUM, Structure.RV
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from benchmarks._circulation import curves, error, solve
 from flwr_cardio.errors import CardioError
 from flwr_cardio.physiology.circulation.indices import indices, simulate_many
 from flwr_cardio.physiology.circulation.model import Circuit, simulate
@@ -11,6 +10,7 @@ from flwr_cardio.physiology.circulation.parameters import CONDITIONS, PARAMETERS
 from flwr_cardio.physiology.circulation.personalise import Vitals, personalise
 from flwr_cardio.physiology.circulation.population import INPUTS, TARGETS, draw_population, spread_left_by_inputs
 from flwr_cardio.physiology.circulation.sensitivity import linearise, log_spreads, rows_of
+from tools.support.circulation import curves, error, solve
 
 VITALS = Vitals(systolic=120, diastolic=80, heart_rate=70)
 ILL = {name: [own.get(name, p.healthy) for own in CONDITIONS.values()] for name, p in PARAMETERS.items()}

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks._service import serving
 from flwr_cardio.api import coronary as api
 from flwr_cardio.api.coronary import coronary
 from flwr_cardio.api.coronary_surrogate import beyond_training
@@ -13,6 +12,7 @@ from flwr_cardio.errors import ModelError
 from flwr_cardio.inference.options import Server
 from flwr_cardio.physiology.vessels.coronary import Conditions
 from simulations.vessels import study
+from tools.support.service import serving
 
 ARTERY = Path(__file__).parents[2] / "examples/vessels/synthetic_coronary.csv"
 

@@ -7,7 +7,6 @@ import pytest
 import torch
 from flwr.app import RecordDict
 
-from benchmarks._consortium import SCHEMA, write_table
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
@@ -18,6 +17,7 @@ from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import parse_settings
 from flwr_cardio.training.task import Examples
+from tools.support.consortium import SCHEMA, write_table
 
 
 @pytest.fixture

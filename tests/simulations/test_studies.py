@@ -12,7 +12,7 @@ from flwr_cardio.imaging.analysis import only_frames
 from flwr_cardio.settings import Settings
 from simulations import baselines, federation, hyperkinesia, segmenter, selection
 from simulations.common import cross_validation, with_interval
-from simulations.faults import InMemory
+from tools.support.faults import InMemory
 
 
 def first_figures(output):

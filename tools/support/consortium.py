@@ -16,7 +16,6 @@ import numpy as np
 import psutil
 import tomli_w
 
-from benchmarks._exports import cine_datasets, save
 from flwr_cardio.api import consortium
 from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
@@ -24,8 +23,9 @@ from flwr_cardio.deployment.apps import bundle
 from flwr_cardio.deployment.folders import ConsortiumFolder
 from flwr_cardio.errors import CardioError, FederationError
 from flwr_cardio.runtime.processes import free_port
+from tools.support.exports import cine_datasets, save
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 NAMES = ("north", "south", "west", "east")
 PROGRAM = (sys.executable, "-m", "flwr_cardio")
 PATIENCE_SECONDS = 600

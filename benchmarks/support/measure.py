@@ -1,9 +1,7 @@
 """What benchmarks share."""
 
-import os
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from statistics import median
 
 
@@ -16,9 +14,3 @@ def in_turn(contestants: Mapping[str, Callable[[], object]], repeats: int) -> di
             work()
             seconds[name].append(time.process_time() - start)
     return {name: median(own[1:]) for name, own in seconds.items()}
-
-
-def real_data(name: str) -> Path | None:
-    """A public data set in the folder that FLWR_CARDIO_DATA names, if it is there."""
-    root = os.environ.get("FLWR_CARDIO_DATA")
-    return Path(root, name) if root and Path(root, name).exists() else None

@@ -1,0 +1,1 @@
+"""What benchmarks alone need: their peers and their stopwatch."""

@@ -1,0 +1,1 @@
+"""What tests, benchmarks and simulations share: synthetic inputs, independent references and running services."""
