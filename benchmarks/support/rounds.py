@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from flwr_cardio import EncryptedFedAvg, encryption_mod
 from flwr_cardio.crypto.sum.fixed_point import sum_bits
 from flwr_cardio.crypto.sum.scheme import KEY_BITS
-from flwr_cardio.plugin.policy import simulating_locally
+from flwr_cardio.plugin.host import hosting
 from flwr_cardio.plugin.protocol import size_of
 from flwr_cardio.runtime.local_engine import LocalGrid
 
@@ -80,7 +80,7 @@ class _MeteredGrid(LocalGrid):
     @contextmanager
     def metering(self) -> Iterator[Cost]:
         self.cost = Cost()
-        with simulating_locally(), self.cost.timing("server_cpu"):
+        with hosting(), self.cost.timing("server_cpu"):
             yield self.cost
         self.cost["server_cpu"] -= self.cost["site_cpu"] + self.cost.pop("others")
 

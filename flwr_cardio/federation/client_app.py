@@ -1,6 +1,7 @@
 """The ClientApp. Its handlers deal in plain records; the mod around them encrypts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
@@ -18,14 +19,17 @@ from flwr_cardio.federation.stages import SKIP
 from flwr_cardio.federation.turnout import Turnout, turnout_of
 from flwr_cardio.federation.update import Mean, bare_update, read_mean, wrap_update
 from flwr_cardio.plugin.checkpoint import Cost
+from flwr_cardio.plugin.host import Mode, host_of
 from flwr_cardio.plugin.mod import encryption_mod
-from flwr_cardio.plugin.policy import policy_of
 from flwr_cardio.plugin.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAMPLES, FINISH, MISSED, TOTALS
 from flwr_cardio.plugin.records import to_arrays, to_record
 
 if TYPE_CHECKING:
     from flwr_cardio.federation.notebook import Notebook
     from flwr_cardio.federation.site import Site
+
+deployed_site: ContextVar[Callable[[], "Site"]] = ContextVar("deployed_site")
+"""Builds the site. A deployed site's gate sets it, since that alone knows where the data is."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ def evaluate(message: Message, context: Context) -> Message:
 
 @app.query("finish")
 def finish(message: Message, context: Context) -> Message:
-    step, policy, reply = _begin(message, context, FINISH), policy_of(context), _reply(message, {})
+    step, policy, reply = _begin(message, context, FINISH), host_of(context).policy, _reply(message, {})
     if policy.keeps_results:
         from flwr_cardio.federation.results import write_results
 
@@ -120,9 +124,10 @@ def finish(message: Message, context: Context) -> Message:
 def _begin(message: Message, context: Context, step: int) -> Step:
     """Imports torch only now, so that the handshake is quick."""
     from flwr_cardio.federation.notebook import Notebook
-    from flwr_cardio.federation.sites import site_of
+    from flwr_cardio.federation.sites import simulated_site
 
-    site, notebook, stage = site_of(context), Notebook(context.state), int(str(message.content["config"]["stage"]))
+    site = deployed_site.get()() if host_of(context).mode is Mode.DEPLOYED else simulated_site(context)
+    notebook, stage = Notebook(context.state), int(str(message.content["config"]["stage"]))
     if not 0 <= stage < len(site.stages):
         raise ProtocolError("The server asks for a stage that is not in the plan.")
     notebook.advance_to(stage, step)
@@ -139,11 +144,11 @@ def _begin(message: Message, context: Context, step: int) -> Step:
 
 
 def _turnout(step: Step, context: Context) -> Turnout:
-    site, policy = step.site, policy_of(context)
+    site, policy = step.site, host_of(context).policy
     if not site.stages[step.stage].optional:
-        return Turnout.SOURCES if site.approved else Turnout.EVERYONE
+        return Turnout.SOURCES if site.mode is Mode.DEPLOYED else Turnout.EVERYONE
     # A simulated site misses no round of a stage that some have no examples for.
-    quorum = policy.min_contributors if site.approved else site.sites
+    quorum = policy.min_contributors if site.mode is Mode.DEPLOYED else site.sites
     sources = step.notebook.examples(step.stage)
     return turnout_of(sources=sources, sites=site.sites, quorum=quorum, min_sources=policy.min_sources)
 

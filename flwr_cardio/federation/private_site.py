@@ -15,6 +15,7 @@ from flwr_cardio.federation.journal import Journal, Totals, file_under
 from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.site import Site, Work
 from flwr_cardio.models.weights import Weights
+from flwr_cardio.plugin.host import Mode
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.privacy.randomness import choose_randomness
 from flwr_cardio.privacy.sums import noisy_sums
@@ -38,11 +39,12 @@ class PrivateSite(Site):
         sites: int,
         *,
         ledger: Ledger | None,
-        approved: str = "",
+        mode: Mode = Mode.SIMULATED,
+        plan: str = "",
         shards: Sequence[SiteData] = (),
     ) -> None:
         """`shards` is every simulated site's data. Only `scored` looks beyond this site's own."""
-        super().__init__(settings, data, index, sites, approved=approved)
+        super().__init__(settings, data, index, sites, mode=mode, plan=plan)
         self._shards = shards or [data]
         self._budget = Budget(settings, self.stages, ledger)
 

@@ -15,6 +15,7 @@ from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.output import new_results
 from flwr_cardio.federation.site import Site
 from flwr_cardio.files import write_atomically
+from flwr_cardio.plugin.host import Mode
 from flwr_cardio.report.content import Overlay, Round, Training, TrainingReport
 from flwr_cardio.report.training import render_training_report
 from flwr_cardio.settings import HOLD_OUT_PARTS
@@ -47,13 +48,13 @@ def write_results(site: Site, notebook: Notebook, costs: Costs) -> dict[str, flo
             )
         except TooFewPatientsError:
             # A hospital with no one to test on has still earned its model.
-            if not site.approved:
+            if site.mode is Mode.SIMULATED:
                 raise
             return None
 
     findings = findings_in(journal)
     metrics: dict[str, Any] = {"format": METRICS_FORMAT, "privacy": privacy}
-    if site.approved:
+    if site.mode is Mode.DEPLOYED:
         local = findings if privacy else findings_in(site.score_locally(notebook, [site.data]))
         metrics |= {"local": _headline(local), "pooled": None if privacy else _headline(findings)}
     with new_results(Path(site.settings.out)) as folder:
@@ -133,7 +134,8 @@ def _privacy_facts(privacy: Mapping[str, Any] | None) -> dict[str, str]:
 
 def _privacy_warnings(site: Site, privacy: Mapping[str, Any] | None) -> Iterator[str]:
     if privacy:
-        origin = "are exact, and of this site's patients alone" if site.approved else "the simulator worked out exactly"
+        deployed = site.mode is Mode.DEPLOYED
+        origin = "are exact, and of this site's patients alone" if deployed else "the simulator worked out exactly"
         yield f"The guarantee covers the model, not this report or its scores, which {origin}."
     if privacy and site.settings.init:
         yield "Epsilon counts this run alone, and not what the model in `init` had already learnt of its patients."
@@ -146,10 +148,10 @@ def _facts(site: Site, studies: int) -> dict[str, str]:
     alpha = settings.data.dirichlet_alpha
     invented = "synthetic " if site.data.schema else "phantom "
     dealt = "simulated, " + (f"label skew (alpha {alpha:g})" if alpha else "dealt evenly")
-    where = " at this site" if site.approved and settings.dp.epsilon else ""
+    where = " at this site" if site.mode is Mode.DEPLOYED and settings.dp.epsilon else ""
     return {
         "Data": f"{studies} {'' if settings.data.path else invented}{site.data.unit}{where}",
-        "Sites": f"{site.sites}, {'deployed' if site.approved else dealt}",
+        "Sites": f"{site.sites}, {'deployed' if site.mode is Mode.DEPLOYED else dealt}",
         "Tested on": (
             f"every patient, in {settings.folds} folds" if settings.folds > 1 else f"one patient in {HOLD_OUT_PARTS}"
         ),

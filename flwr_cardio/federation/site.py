@@ -17,6 +17,7 @@ from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.stages import plan_stages
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
+from flwr_cardio.plugin.host import Mode
 from flwr_cardio.settings import Settings
 from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.init import held_out_name, load_init
@@ -38,9 +39,12 @@ class Work:
 class Site:
     """Holds only what can be made again. What must last between messages is in the `Notebook`."""
 
-    def __init__(self, settings: Settings, data: SiteData, index: int, sites: int, *, approved: str = "") -> None:
-        """`approved` is the fingerprint of a deployed site's plan. A simulated site has none."""
-        self.approved = approved
+    def __init__(
+        self, settings: Settings, data: SiteData, index: int, sites: int, *, mode: Mode = Mode.SIMULATED, plan: str = ""
+    ) -> None:
+        """`plan` is the fingerprint of a deployed site's plan."""
+        self.mode = mode
+        self.plan = plan
         self.settings = settings
         self.data = data
         self.index = index
@@ -130,8 +134,8 @@ class Site:
 
     def _held_out(self, fold: int | None) -> str | None:
         """A deployed site knows only its own split, and every site must write the same model."""
-        if self.approved and fold is not None:
-            return f"fold {fold + 1} of {self.settings.parts} at each site, under plan {self.approved}"
+        if self.mode is Mode.DEPLOYED and fold is not None:
+            return f"fold {fold + 1} of {self.settings.parts} at each site, under plan {self.plan}"
         return held_out_name(self.settings, self.data.folds, fold)
 
     def _train_round(
@@ -190,7 +194,7 @@ class Site:
             task = self.task(stage, notebook)
             training, unseen = self.data.split(self.stages[stage].fold)
             self._work = Work(stage, task, task.training_examples(training), task.unseen_examples(unseen))
-        if self.approved and not self.settings.dp.epsilon:
+        if self.mode is Mode.DEPLOYED and not self.settings.dp.epsilon:
             self._check_counts_in_quorum(self._work)
         return self._work
 

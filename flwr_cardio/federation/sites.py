@@ -11,17 +11,15 @@ from flwr.app import Context
 from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.federation.site import Site
 from flwr_cardio.federation.stages import run_settings
-from flwr_cardio.plugin.policy import current_host, simulated_position
+from flwr_cardio.plugin.host import host_of
 
 _finding_cohort = threading.Lock()
 
 
-def site_of(context: Context) -> Site:
-    if host := current_host():
-        return host.site()
-    index, sites = simulated_position(context)
+def simulated_site(context: Context) -> Site:
+    host = host_of(context)
     with _finding_cohort:
-        return _simulated_sites(context.run_id, tuple(context.run_config.items()), sites)[index]
+        return _simulated_sites(context.run_id, tuple(context.run_config.items()), host.policy.sites)[host.index]
 
 
 @lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from flwr.app import UserConfig
 
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.plugin.policy import run_folder
+from flwr_cardio.plugin.host import run_folder
 from flwr_cardio.settings import PATH_KEYS, Settings, parse_settings
 
 SKIP = "skip"

@@ -1,6 +1,9 @@
 """An app's final model: a file at the sites, and at the server a stand-in that says so."""
 
 import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,14 +24,27 @@ def model_file(edition: int) -> str:
     return "model.safetensors" if edition == 1 else f"model-{edition}.safetensors"
 
 
+def check_writable(folder: Path) -> None:
+    """Fail before the training rather than after it."""
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
 def save_arrays(record: ArrayRecord, path: Path) -> None:
     # Simulated sites share a folder, and all hold the same model.
     if path.exists():
         return
     # safetensors sorts its arrays, and an app may know them by position. One key, as it writes several in any order.
     metadata = {ORDER: json.dumps(list(record))}
-    try:
+    with _writing(path):
         write_atomically(path, safetensors.numpy.save(dict(to_arrays(record)), metadata))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise OutputError(f"Cannot write {path} ({error.strerror}). Give the mod another `folder`.") from error
 

@@ -14,9 +14,8 @@ from flwr_cardio.crypto.sum.packing import BOUNDS, Census, Contribution, Layout,
 from flwr_cardio.crypto.sum.summation import Sealed, SiteKey
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import EmptySiteError, IntegrityError, NoExamplesError, ProtocolError, UnapprovedRunError
-from flwr_cardio.federation.output import prepare_output
-from flwr_cardio.plugin.final_model import model_file, save_arrays
-from flwr_cardio.plugin.policy import Policy
+from flwr_cardio.plugin.final_model import check_writable, model_file, save_arrays
+from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.plugin.protocol import (
     ENVELOPE,
     MISSED,
@@ -62,10 +61,10 @@ class Memory(WireModel):
 class Member:
     """Serves one request."""
 
-    def __init__(self, state: RecordDict, policy: Policy, folder: Path) -> None:
+    def __init__(self, state: RecordDict, host: Host, folder: Path) -> None:
         self._folder = folder
         self._state = state
-        self._policy = policy
+        self._policy, self._deployed = host.policy, host.mode is Mode.DEPLOYED
         stored = state.config_records.get(MEMORY)
         self._memory = Memory.from_bytes(bytes(stored["json"])) if stored else None  # type: ignore[arg-type]
 
@@ -84,7 +83,7 @@ class Member:
             if self._memory.key and request.number <= self._memory.key.last_sealed and request.action != "conclude":
                 return self._repeat(self._memory.key, request)
             reply, uploads = self._contribute(self._memory, request, sums, content, handler)
-            if uploads and self._policy.identity:
+            if uploads and self._deployed:
                 self._state[SENT] = enclose(reply, uploads)
             return reply, uploads
         finally:
@@ -96,7 +95,7 @@ class Member:
         if self._memory is None:
             identity = self._policy.identity or Identity.generate()
             card = new_card(identity, self._policy.study)
-            self._memory = Memory(identity=None if self._policy.identity else identity, card=card)
+            self._memory = Memory(identity=None if self._deployed else identity, card=card)
         if self._memory.key is not None:
             raise ProtocolError("This site already has the run's key. Use one strategy object for the whole run.")
         policy = self._policy
@@ -148,7 +147,7 @@ class Member:
             return Reply(releases=tuple(releases), crypto_seconds=crypto_seconds), []
 
         if request.edition and not memory.model:
-            prepare_output(self._folder)
+            check_writable(self._folder)
 
         reply = self._take_held() if request.action == "release" else handler(self._decrypted(memory, request, content))
         if request.action != "release":
@@ -173,7 +172,7 @@ class Member:
         # Then the app is ours, which keeps one order, and knows when a site without examples may take part.
         if self._policy.conventions:
             return contribution
-        if self._policy.identity and not contribution.examples and (contribution.model or contribution.metrics):
+        if self._deployed and not contribution.examples and (contribution.model or contribution.metrics):
             raise EmptySiteError(EmptySiteError.public)
         return in_order(contribution, request.order)
 

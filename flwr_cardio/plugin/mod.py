@@ -10,8 +10,8 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from flwr_cardio.errors import AbsentError, CardioError, NotASiteError
 from flwr_cardio.files import write_atomically
+from flwr_cardio.plugin.host import host_of, keep_locally, run_folder
 from flwr_cardio.plugin.member import Member
-from flwr_cardio.plugin.policy import keep_locally, policy_of, run_folder
 from flwr_cardio.plugin.protocol import ENVELOPE, Request, disclose, enclose, public_error
 
 
@@ -34,7 +34,8 @@ def encryption_mod(
 
     own_folder = run_folder(context.run_id, folder).expanduser()
     try:
-        member = Member(context.state, policy_of(context), own_folder)
+        host = host_of(context)
+        member = Member(context.state, host, own_folder if folder else host.folder.expanduser())
         reply, uploads = member.serve(*disclose(message.content, Request), message.content, handler)
     # Flower would send an exception's text to the server, and would discard the state that records the failure.
     except Exception as failure:

@@ -1,22 +1,12 @@
 """What a site allows. It comes from the site's own process, and no message or run config can change it."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-
-from flwr.app import Context
+from dataclasses import dataclass
+from typing import Literal, Self
 
 from flwr_cardio.crypto.identity import Identity, PublicIdentity
 from flwr_cardio.crypto.sum.agreement import Terms
-from flwr_cardio.errors import NotASiteError, PolicyError, RosterError, UnapprovedRunError
+from flwr_cardio.errors import PolicyError, RosterError, UnapprovedRunError
 from flwr_cardio.plugin.protocol import Conventions
-
-if TYPE_CHECKING:
-    from flwr_cardio.federation.site import Site
 
 
 @dataclass(frozen=True)
@@ -41,6 +31,11 @@ class Policy:
     conventions: Conventions | None = None
     """Where the plan fixes them. The server then supplies no arrays either."""
 
+    @classmethod
+    def simulated(cls, sites: int, *, keeps_results: bool) -> Self:
+        least = min(2, sites)
+        return cls(sites, least, least, allows_unencrypted=True, releases="all", keeps_results=keeps_results)
+
     def check(self, terms: Terms) -> None:
         if terms.encryption == "none" and not self.allows_unencrypted:
             raise PolicyError("This site takes part only in encrypted runs. Set `encryption` to a real scheme.")
@@ -54,87 +49,3 @@ class Policy:
             raise UnapprovedRunError("Another member approved a different plan, or was sent different settings.")
         if self.scheme not in (None, (terms.encryption, terms.key_bits)):
             raise UnapprovedRunError("The server asks for another encryption or key size than the plan's.")
-
-
-@dataclass(frozen=True)
-class Host:
-    """A provisioned site, as an app that it runs may know it."""
-
-    policy: Policy
-    folder: Path
-    """This run's."""
-    site: Callable[[], "Site"]
-    failures: list[Exception] = field(default_factory=list)
-
-
-_local_failures: ContextVar[list[Exception] | None] = ContextVar("local_failures", default=None)
-_host: ContextVar[Host | None] = ContextVar("host", default=None)
-
-
-def run_folder(run_id: int, root: Path | None = None) -> Path:
-    """Where a site keeps what a run leaves with it."""
-    host = _host.get()
-    return host.folder if host and not root else Path(root or "~/flwr-cardio", f"run-{run_id}")
-
-
-def policy_of(context: Context) -> Policy:
-    """The one place where a node's policy is found. A node that is neither provisioned nor simulated refuses."""
-    if host := _host.get():
-        return host.policy
-    index, sites = simulated_position(context)
-    least = min(2, sites)
-    return Policy(
-        sites,
-        min_contributors=least,
-        min_sources=least,
-        allows_unencrypted=True,
-        releases="all",
-        keeps_results=index == 0,
-    )
-
-
-def current_host() -> Host | None:
-    return _host.get()
-
-
-def simulated_position(context: Context) -> tuple[int, int]:
-    """This site's index and the number of sites.
-
-    Anyone can give a real SuperNode a `partition-id`, so it is believed only in a process that is a simulator's.
-    """
-    if _local_failures.get() is None and not _in_ray_worker():
-        raise NotASiteError(NotASiteError.public)
-    return int(context.node_config["partition-id"]), int(context.node_config["num-partitions"])
-
-
-@contextmanager
-def hosted_by(host: Host) -> Iterator[None]:
-    token = _host.set(host)
-    try:
-        yield
-    finally:
-        _host.reset(token)
-
-
-@contextmanager
-def simulating_locally() -> Iterator[list[Exception]]:
-    """Marks this process as a simulator. Yields the sites' failures in full, since they are all the user's own."""
-    failures: list[Exception] = []
-    token = _local_failures.set(failures)
-    try:
-        yield failures
-    finally:
-        _local_failures.reset(token)
-
-
-def keep_locally(failure: Exception) -> bool:
-    """Whether the user's own process took the failure."""
-    host = _host.get()
-    if (failures := host.failures if host else _local_failures.get()) is not None:
-        failures.append(failure)
-    return failures is not None
-
-
-def _in_ray_worker() -> bool:
-    ray = sys.modules.get("ray")
-    return bool(ray and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE)

@@ -17,7 +17,7 @@ from flwr_cardio.errors import QuorumError, SettingsError
 from flwr_cardio.plugin.coordinator import Coordinator, Total
 from flwr_cardio.plugin.final_model import AT_THE_SITES, model_file, stand_in
 from flwr_cardio.plugin.handshake import Membership
-from flwr_cardio.plugin.policy import run_folder
+from flwr_cardio.plugin.host import run_folder
 from flwr_cardio.plugin.protocol import ARRAYS, EXAMPLES, Action, Conventions
 
 TIMEOUT_SECONDS = 3600.0

@@ -13,7 +13,7 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from flwr_cardio.errors import FederationError
-from flwr_cardio.plugin.policy import keep_locally, simulating_locally
+from flwr_cardio.plugin.host import hosting, keep_locally
 
 SERVER_NODE = 1
 
@@ -87,7 +87,7 @@ class LocalGrid(Grid):
 
 def run_locally(server_app: ServerApp, grid: LocalGrid) -> None:
     """Where a site's failure ends the run, raises that failure in full, not the fixed wording that the server got."""
-    with simulating_locally() as failures:
+    with hosting() as failures:
         try:
             server_app(grid, grid.server_context)
         except FederationError as error:

@@ -13,8 +13,9 @@ from flwr.serverapp.strategy import FedAvg
 
 from flwr_cardio import EncryptedFedAvg, encryption_mod, load_arrays
 from flwr_cardio.errors import FederationError, ModelError, SettingsError
-from flwr_cardio.plugin import mod, policy
-from flwr_cardio.plugin.policy import Policy, simulating_locally
+from flwr_cardio.plugin import host
+from flwr_cardio.plugin.host import hosting
+from flwr_cardio.plugin.policy import Policy
 from flwr_cardio.runtime.local_engine import LocalGrid
 
 SITES = 5
@@ -80,7 +81,7 @@ class Federation(LocalGrid):
 
     def start(self, strategy, rounds=3, arrays=None, **options):
         random.seed(0)
-        with simulating_locally():
+        with hosting():
             return strategy.start(self, arrays or record(INITIAL), rounds, **options)
 
 
@@ -167,7 +168,7 @@ def test_the_server_is_told_where_the_model_is_and_can_go_on_with_it(encrypted, 
 
 
 def test_a_strict_policy_releases_nothing_and_sets_the_sample(encrypted, tmp_path, monkeypatch):
-    monkeypatch.setattr(mod, "policy_of", lambda context: Policy(SITES))
+    monkeypatch.setattr(Policy, "simulated", lambda sites, keeps_results: Policy(sites))
     grid, strategy = encrypted(), EncryptedFedAvg(fraction_train=0.1, **KEYS)
     result = grid.start(strategy, rounds=1)
     assert len(grid.trained) == 3
@@ -177,7 +178,7 @@ def test_a_strict_policy_releases_nothing_and_sets_the_sample(encrypted, tmp_pat
 
 
 def test_a_query_gives_the_weighted_mean(encrypted):
-    with simulating_locally():
+    with hosting():
         assert dict(EncryptedFedAvg(**KEYS).query(encrypted(), "query.age")) == {"age": 30}
 
 
@@ -201,7 +202,7 @@ def test_a_subclass_can_give_each_node_its_own_config(encrypted):
 
 
 def test_a_handlers_error_stays_at_the_site(encrypted, tmp_path, monkeypatch):
-    monkeypatch.setattr(policy, "_in_ray_worker", lambda: True)
+    monkeypatch.setattr(host, "_in_ray_worker", lambda: True)
     with pytest.raises(FederationError, match=r"No quorum: 1 of 5.*failure\.txt") as failure:
         EncryptedFedAvg(**KEYS).start(encrypted(fails=lambda site, round_: site), record(INITIAL))
     assert "Roe" not in str(failure.value)

@@ -10,8 +10,9 @@ from flwr_cardio.crypto.sum.agreement import Terms, new_card
 from flwr_cardio.crypto.sum.packing import Layout
 from flwr_cardio.crypto.sum.summation import Sealed
 from flwr_cardio.errors import FederationError, PolicyError, ProtocolError
+from flwr_cardio.plugin.host import hosting
 from flwr_cardio.plugin.mod import encryption_mod
-from flwr_cardio.plugin.policy import Policy, simulating_locally
+from flwr_cardio.plugin.policy import Policy
 from flwr_cardio.plugin.protocol import ENVELOPE, Reply, Request, disclose, enclose
 from flwr_cardio.plugin.strategy import EncryptedFedAvg
 from flwr_cardio.runtime.local_engine import LocalGrid
@@ -45,7 +46,7 @@ class Network(LocalGrid):
         return self.meddle(message, super().deliver)
 
     def train(self, rounds=3, **options):
-        with simulating_locally():
+        with hosting():
             EncryptedFedAvg(fraction_evaluate=0, **options).start(
                 self, ArrayRecord([np.zeros((20, 20), np.float32)]), rounds
             )
@@ -115,7 +116,7 @@ def test_one_altered_sum_ends_the_run_even_with_a_quorum():
     with pytest.raises(FederationError, match="failed authentication"):
         network.train(quorum=2)
     assert (2, 2) not in network.received
-    with simulating_locally():
+    with hosting():
         reply = network.deliver(Message(RecordDict({ENVELOPE: enclose(Request(action="hello"))}), 4, "train"))
     assert "retired" in reply.error.reason
 
@@ -145,7 +146,7 @@ def test_a_site_takes_one_key_a_run():
 
 def test_a_plain_strategy_gets_no_answer():
     network = Network()
-    with simulating_locally():
+    with hosting():
         reply = network.deliver(Message(RecordDict({"arrays": ArrayRecord([np.zeros(2)])}), 2, "train"))
     assert "not encrypted" in reply.error.reason
     assert not network.received
@@ -153,7 +154,7 @@ def test_a_plain_strategy_gets_no_answer():
 
 def test_another_version_is_refused():
     network = Network()
-    with simulating_locally():
+    with hosting():
         reply = network.deliver(
             Message(RecordDict({ENVELOPE: enclose(Request(action="hello", version="0"))}), 2, "train")
         )
@@ -171,7 +172,7 @@ def test_the_handshake_can_wait_for_everyone_but_not_for_ever():
     network = Network()
     connected = iter([[], [2], [2], [2, 3], [2, 3]])
     network.get_node_ids = lambda: next(connected, [2, 3, 4, 5])
-    with simulating_locally():
+    with hosting():
         assert len(EncryptedFedAvg().connect(network, everyone=True).membership.positions) == 4
         network = Network()
         network.get_node_ids = lambda: [2, 3]

@@ -20,7 +20,8 @@ from flwr_cardio.deployment.site.own_data import digest_of, own_data, own_paths,
 from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import ChangedDataError, PlainMessageError, StorageError, UnapprovedAppError
 from flwr_cardio.federation import client_app
-from flwr_cardio.plugin.policy import Host, Policy, hosted_by
+from flwr_cardio.plugin.host import Host, Mode, hosting
+from flwr_cardio.plugin.policy import Policy
 from flwr_cardio.plugin.protocol import ENVELOPE, Conventions, Request, disclose, public_error
 from flwr_cardio.progress import log
 from flwr_cardio.settings import Settings, Value
@@ -73,17 +74,17 @@ class Gate:
         state, index = run.load(), self._folder.position(plan)
         node: UserConfig = {"partition-id": index, "num-partitions": len(plan.members), **own_paths(self._folder)}
         own = Context(int(run.name), context.node_id, node, state, {**plan.settings, **choices})
-        host = Host(self._policy(plan, choices), run.folder, partial(self._site_for, plan, choices, run, state))
-        with hosted_by(host):
+        client_app.deployed_site.set(partial(self._site_for, plan, choices, run, state))
+        with hosting(Host(Mode.DEPLOYED, self._policy(plan, choices), index, run.folder)) as failures:
             reply = (self._apps.load(fab) if plan.own_app else client_app.app)(message, own)
-        for failure in host.failures:
+        for failure in failures:
             self._record(failure)
         run.save(state)
         if plan.is_private and (ledger := self._folder.ledger(run.name)):
             ledger.settle()
-        if host.failures:
-            run.note(failure=public_error(host.failures[-1]).reason or "")
-            return Message(public_error(host.failures[-1]), reply_to=message)
+        if failures:
+            run.note(failure=public_error(failures[-1]).reason or "")
+            return Message(public_error(failures[-1]), reply_to=message)
         if reply.has_error() or list(reply.content) != [ENVELOPE]:
             raise PlainMessageError("The app's reply is not the mod's. List `encryption_mod` first among its mods.")
         run.note(progress=(progress := _progress(message, request) or run.record().progress), failure="")
@@ -127,10 +128,12 @@ class Gate:
         position = self._folder.position(plan)
         place = own_data(settings, plan, position), position, len(plan.members)
         if not plan.is_private:
-            return Site(settings, *place, approved=plan.fingerprint)
+            return Site(settings, *place, mode=Mode.DEPLOYED, plan=plan.fingerprint)
         from flwr_cardio.federation.private_site import PrivateSite
 
-        return PrivateSite(settings, *place, approved=plan.fingerprint, ledger=self._folder.ledger(run.name))
+        return PrivateSite(
+            settings, *place, mode=Mode.DEPLOYED, plan=plan.fingerprint, ledger=self._folder.ledger(run.name)
+        )
 
     def _refusal(self, message: Message, failure: Exception) -> Message:
         self._record(failure)
