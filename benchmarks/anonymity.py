@@ -12,7 +12,7 @@ import pandas as pd
 import platformdirs
 
 from benchmarks.support.measure import in_turn
-from flwr_cardio.anonymize.tables.release import Rules, release
+from flwr_cardio.anonymisation.tables.release import Rules, release
 from flwr_cardio.api.anonymize import anonymize
 from tools.support.anonymity import DIABETES, recount, tables
 

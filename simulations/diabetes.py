@@ -24,7 +24,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
-from flwr_cardio.anonymize.tables.release import Rules, release
+from flwr_cardio.anonymisation.tables.release import Rules, release
 from flwr_cardio.data.tables.reader import read_table
 from simulations.common import print_table
 

@@ -10,7 +10,7 @@ import typer
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from flwr_cardio.anonymize.covariates import Hierarchy
+from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data import phantom
 from flwr_cardio.federation.budget import Budget
 from flwr_cardio.federation.stages import plan_stages

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from flwr_cardio.anonymize.output import as_csv, check_apart, write_new
-from flwr_cardio.anonymize.secret import Secret
-from flwr_cardio.anonymize.tables.measures import Measures, measure
-from flwr_cardio.anonymize.tables.release import Rules as Rules
-from flwr_cardio.anonymize.tables.release import release
+from flwr_cardio.anonymisation.output import as_csv, check_apart, write_new
+from flwr_cardio.anonymisation.secret import Secret
+from flwr_cardio.anonymisation.tables.measures import Measures, measure
+from flwr_cardio.anonymisation.tables.release import Rules as Rules
+from flwr_cardio.anonymisation.tables.release import release
 from flwr_cardio.data.tables.reader import Book, read_book, read_table, spans
 from flwr_cardio.data.tables.schema import fold
 from flwr_cardio.errors import DataError, OutputError

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flwr_cardio.anonymize.output import write_report
+from flwr_cardio.anonymisation.output import write_report
 from flwr_cardio.files import is_replaceable
 from flwr_cardio.physiology.circulation import personalise as fitting
 from flwr_cardio.physiology.circulation.indices import INDICES, Loop, indices, loops

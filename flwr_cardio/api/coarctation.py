@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from flwr_cardio.anonymize.output import write_report
+from flwr_cardio.anonymisation.output import write_report
 from flwr_cardio.api.vessels import VALIDATION, along
 from flwr_cardio.physiology.vessels import coarctation as physics
 from flwr_cardio.physiology.vessels.coarctation import Beat, Body, Patient, Stent

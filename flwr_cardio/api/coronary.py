@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from flwr_cardio.anonymize.output import write_report
+from flwr_cardio.anonymisation.output import write_report
 from flwr_cardio.api.vessels import VALIDATION, along
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.inference.options import Server

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from nibabel.arrayproxy import ArrayProxy
 
-from flwr_cardio.anonymize.faces.atlas import NOT_A_HEAD, Volume, find_brain
-from flwr_cardio.anonymize.faces.face import Similarity, compare, find_face
-from flwr_cardio.anonymize.faces.views import views
-from flwr_cardio.anonymize.output import check_apart, write_new
+from flwr_cardio.anonymisation.faces.atlas import NOT_A_HEAD, Volume, find_brain
+from flwr_cardio.anonymisation.faces.face import Similarity, compare, find_face
+from flwr_cardio.anonymisation.faces.views import views
+from flwr_cardio.anonymisation.output import check_apart, write_new
 from flwr_cardio.data.readers import nifti
 from flwr_cardio.data.readers.tree import File
 from flwr_cardio.errors import DataError, OutputError

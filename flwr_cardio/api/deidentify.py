@@ -8,12 +8,12 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from flwr_cardio.anonymize.dicom.names import Names
-from flwr_cardio.anonymize.dicom.person import Person
-from flwr_cardio.anonymize.dicom.profile import Options as Options
-from flwr_cardio.anonymize.dicom.rewrite import NoImageError, rewrite
-from flwr_cardio.anonymize.output import check_apart, check_free, write
-from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.anonymisation.dicom.names import Names
+from flwr_cardio.anonymisation.dicom.person import Person
+from flwr_cardio.anonymisation.dicom.profile import Options as Options
+from flwr_cardio.anonymisation.dicom.rewrite import NoImageError, rewrite
+from flwr_cardio.anonymisation.output import check_apart, check_free, write
+from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.cohort import MANIFEST_NAME, REASONS_SHOWN
 from flwr_cardio.data.cohort.labels import Sheets
 from flwr_cardio.data.cohort.sheet import Row, read_manifest, read_sheet

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from flwr_cardio.anonymize.rows import banded
+from flwr_cardio.anonymisation.rows import banded
 from flwr_cardio.api.remote import connect, run_remotely
 from flwr_cardio.data.cohort import warn_of_studies
 from flwr_cardio.data.tables.reader import Table

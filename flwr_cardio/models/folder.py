@@ -11,7 +11,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flwr_cardio import __version__
-from flwr_cardio.anonymize.covariates import Hierarchy
+from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.errors import ModelError
 from flwr_cardio.imaging.features import FEATURES

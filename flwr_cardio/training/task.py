@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from flwr_cardio.anonymize.covariates import Hierarchy
+from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.schema import Schema

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flwr_cardio.anonymize.covariates import Hierarchy
+from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data.phantom import draw_patient
 from flwr_cardio.data.study import Case, Covariates
 

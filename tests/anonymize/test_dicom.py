@@ -15,7 +15,7 @@ from pydicom.fileset import FileSet
 from pydicom.sr.codedict import codes
 from typer.testing import CliRunner
 
-from flwr_cardio.anonymize.dicom.lettering import has_lettering
+from flwr_cardio.anonymisation.dicom.lettering import has_lettering
 from flwr_cardio.api.deidentify import Options, deidentify
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.cli.main import app

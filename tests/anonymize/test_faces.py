@@ -7,8 +7,8 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from flwr_cardio.anonymize.faces.atlas import atlas
-from flwr_cardio.anonymize.faces.face import compare
+from flwr_cardio.anonymisation.faces.atlas import atlas
+from flwr_cardio.anonymisation.faces.face import compare
 from flwr_cardio.api.deface import deface
 from flwr_cardio.data import phantom
 from flwr_cardio.errors import DataError

@@ -9,7 +9,7 @@ import pydicom
 import pytest
 from pydicom.data import get_testdata_file
 
-from flwr_cardio.anonymize.tables.release import Rules, release
+from flwr_cardio.anonymisation.tables.release import Rules, release
 from flwr_cardio.api.deidentify import deidentify
 from flwr_cardio.errors import OutputError
 

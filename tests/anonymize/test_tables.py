@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import mutual_info_score
 
-from flwr_cardio.anonymize.tables.release import release, verify
+from flwr_cardio.anonymisation.tables.release import release, verify
 from flwr_cardio.api.anonymize import Rules, anonymize
 from flwr_cardio.errors import DataError, OutputError, SettingsError
 from tools.support.anonymity import recount, tables

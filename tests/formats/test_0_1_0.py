@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from flwr_cardio import load_arrays
-from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.api import consortium, site
 from flwr_cardio.api.encrypt import decrypt
 from flwr_cardio.api.predict import predict

@@ -15,12 +15,12 @@ from pathlib import Path
 import nibabel
 import numpy as np
 from flwr.app import Array, ArrayRecord
+from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.deployment.runs import runs_in
 from flwr_cardio.federation.checkpoint import save_arrays
 from flwr_cardio.federation.member import MODEL
 
 from flwr_cardio import __version__
-from flwr_cardio.anonymize.secret import Secret
 from flwr_cardio.api import consortium, site
 from flwr_cardio.api.coronary_surrogate import write_anatomies
 from flwr_cardio.api.encrypt import encrypt

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.measure import find_contours
 
-from flwr_cardio.anonymize.dicom.lettering import has_lettering
+from flwr_cardio.anonymisation.dicom.lettering import has_lettering
 from flwr_cardio.data.study import Images, Masks, Structure
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.segments import LEVELS, SEGMENTS

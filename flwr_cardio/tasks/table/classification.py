@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from flwr_cardio.anonymize.rows import banded, k_anonymous
+from flwr_cardio.anonymisation.rows import banded, k_anonymous
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.rows import Row
 from flwr_cardio.errors import SettingsError

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.readers.dicom.elements import Elements
 from flwr_cardio.data.readers.dicom.header import Exam
 from flwr_cardio.data.readers.dicom.people import is_placeholder

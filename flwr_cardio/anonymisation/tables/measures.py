@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.anonymize.tables.attributes import SUPPRESSED, Codes, Ordered
-from flwr_cardio.anonymize.tables.release import Generalisation, Release
+from flwr_cardio.anonymisation.tables.attributes import SUPPRESSED, Codes, Ordered
+from flwr_cardio.anonymisation.tables.release import Generalisation, Release
 
 TARGETS = 500
 BINS = 12

@@ -5,8 +5,8 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
-from flwr_cardio.anonymize.faces.atlas import Fit, Floats, Volume
-from flwr_cardio.anonymize.faces.face import EYE
+from flwr_cardio.anonymisation.faces.atlas import Fit, Floats, Volume
+from flwr_cardio.anonymisation.faces.face import EYE
 
 # In mm, in the atlas's space, in the order in which they are drawn.
 ACROSS, BACKWARDS, DOWN = np.arange(-120.0, 120), np.arange(110.0, -130, -1), np.arange(110.0, -130, -1)

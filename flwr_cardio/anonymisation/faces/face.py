@@ -6,7 +6,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 
-from flwr_cardio.anonymize.faces.atlas import Fit, Floats, Volume, atlas
+from flwr_cardio.anonymisation.faces.atlas import Fit, Floats, Volume, atlas
 
 # In mm, in the atlas's space: right, forwards, up.
 EYE = np.array([34.0, 58.0, -38.0])

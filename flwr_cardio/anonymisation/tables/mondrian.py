@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_cardio.anonymize.tables.attributes import Attribute, Codes
+from flwr_cardio.anonymisation.tables.attributes import Attribute, Codes
 
 
 def partition(

@@ -18,10 +18,10 @@ from pydicom.uid import UID
 from pydicom.valuerep import format_number_as_ds
 
 from flwr_cardio import __version__
-from flwr_cardio.anonymize.dicom.person import OLDEST_AGE, Clock, Person
-from flwr_cardio.anonymize.dicom.scope import NEEDED, describes_the_image
-from flwr_cardio.anonymize.dicom.vocabulary import known_words, sequence_name
-from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.anonymisation.dicom.person import OLDEST_AGE, Clock, Person
+from flwr_cardio.anonymisation.dicom.scope import NEEDED, describes_the_image
+from flwr_cardio.anonymisation.dicom.vocabulary import known_words, sequence_name
+from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.readers.dicom.elements import Elements
 from flwr_cardio.data.readers.dicom.header import DEIDENTIFIER, plain_description, read_exam, temporal_position
 from flwr_cardio.data.readers.dicom.segmentation import structure_named

@@ -8,9 +8,9 @@ from functools import cache
 
 import pandas as pd
 
-from flwr_cardio.anonymize.dicom.person import OLDEST_AGE, patient_pseudonym
-from flwr_cardio.anonymize.output import as_csv
-from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.anonymisation.dicom.person import OLDEST_AGE, patient_pseudonym
+from flwr_cardio.anonymisation.output import as_csv
+from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.cohort.labels import DIAGNOSIS, biobank_participant, listing
 from flwr_cardio.data.cohort.sheet import Row
 from flwr_cardio.data.readers.dicom.header import Exam

@@ -7,10 +7,18 @@ import re
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_fragments, generate_frames
 
-from flwr_cardio.anonymize.dicom.lettering import has_lettering
-from flwr_cardio.anonymize.dicom.person import Person
-from flwr_cardio.anonymize.dicom.profile import Options, Profile, Value, by_keyword, element_head, encode, standard_name
-from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.anonymisation.dicom.lettering import has_lettering
+from flwr_cardio.anonymisation.dicom.person import Person
+from flwr_cardio.anonymisation.dicom.profile import (
+    Options,
+    Profile,
+    Value,
+    by_keyword,
+    element_head,
+    encode,
+    standard_name,
+)
+from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.readers.dicom.elements import PIXEL_DATA, UNDEFINED_LENGTH, Elements, parse, reading
 from flwr_cardio.data.readers.dicom.header import (
     MR_CLASSES,

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.anonymize.tables.attributes import Attribute, Categories, Codes, Ordered
-from flwr_cardio.anonymize.tables.mondrian import partition
+from flwr_cardio.anonymisation.tables.attributes import Attribute, Categories, Codes, Ordered
+from flwr_cardio.anonymisation.tables.mondrian import partition
 from flwr_cardio.data.tables.rows import HALF_RANGE, Encoded
 from flwr_cardio.data.tables.schema import Schema
 
