@@ -11,7 +11,7 @@ from typing import cast
 import pandas as pd
 
 from flwr_cardio.api.predict_table import RowEstimate, predict_table
-from flwr_cardio.data.tables.schema import Column, Scale, Schema
+from flwr_cardio.data.tables.schema import Column, NumberRange, Schema
 from flwr_cardio.errors import ModelError
 from flwr_cardio.federation.output import prepare_output, set_aside
 from flwr_cardio.files import write_atomically
@@ -42,7 +42,7 @@ def write_anatomies(out: Path, count: int, seed: int = 0) -> tuple[Path, Path]:
     rows = synthetic_rows(count, seed)
     schema = Schema(
         synthetic=True,
-        targets={name: Scale(range=(0, 1)) for name in TARGETS},
+        targets={name: NumberRange(range=(0, 1)) for name in TARGETS},
         columns={
             str(name): Column(range=_span(values), log=str(name).endswith("_mm"))
             for name, values in rows.drop(columns=list(TARGETS)).items()

@@ -16,7 +16,7 @@ from flwr_cardio.anonymisation.output import check_apart, check_free, write
 from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.cohort import MANIFEST_NAME, REASONS_SHOWN
 from flwr_cardio.data.cohort.labels import Sheets
-from flwr_cardio.data.cohort.sheet import Row, read_manifest, read_sheet
+from flwr_cardio.data.cohort.sheet import SheetRow, read_manifest, read_sheet
 from flwr_cardio.data.readers.dicom.elements import PREAMBLE_BYTES, is_dicom, parse, reading
 from flwr_cardio.data.readers.dicom.header import Exam, read_exam
 from flwr_cardio.data.readers.dicom.people import differ
@@ -108,7 +108,7 @@ def deidentify(
     return Deidentified(len(jobs) - len(refused), sorted(by_name), held_back, warnings, lost)
 
 
-def _read_sheets(files: Sequence[File], labels: Path | None, warnings: list[str]) -> dict[File, list[Row]]:
+def _read_sheets(files: Sequence[File], labels: Path | None, warnings: list[str]) -> dict[File, list[SheetRow]]:
     """Our manifests and `labels` must be readable. Without `labels`, any other table that gives labels is taken too."""
     manifests = {file: read_manifest(file, warnings) for file in files if file.name.casefold() == MANIFEST_NAME}
     tables = {file: rows for file, rows in manifests.items() if rows is not None}

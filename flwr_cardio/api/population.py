@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from flwr_cardio.data.tables.schema import Column, Scale, Schema
+from flwr_cardio.data.tables.schema import Column, NumberRange, Schema
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.federation.output import prepare_output, set_aside
 from flwr_cardio.files import write_atomically
@@ -16,7 +16,7 @@ SCHEMA_NAME = "population.json"
 MOST_PATIENTS = 1_000_000
 SCHEMA = Schema(
     synthetic=True,
-    targets={name: Scale(range=PARAMETERS[name].range, log=True) for name in TARGETS},
+    targets={name: NumberRange(range=PARAMETERS[name].range, log=True) for name in TARGETS},
     columns={name: Column(range=limits, log=True) for name, limits in INPUTS.items()},
 )
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from flwr_cardio.crypto.sum.packing import Arrays
 from flwr_cardio.errors import AbsentError, EmptySiteError, ProtocolError
 from flwr_cardio.federation.dropout import absentees
-from flwr_cardio.federation.journal import file_under
+from flwr_cardio.federation.history import file_under
 from flwr_cardio.federation.stages import SKIP
 from flwr_cardio.federation.turnout import Turnout, turnout_of
 from flwr_cardio.federation.update import Mean, bare_update, read_mean, wrap_update
@@ -25,8 +25,8 @@ from flwr_cardio.plugin.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAM
 from flwr_cardio.plugin.records import to_arrays, to_record
 
 if TYPE_CHECKING:
-    from flwr_cardio.federation.notebook import Notebook
     from flwr_cardio.federation.site import Site
+    from flwr_cardio.federation.state import SiteState
 
 deployed_site: ContextVar[Callable[[], "Site"]] = ContextVar("deployed_site")
 """Builds the site. A deployed site's gate sets it, since that alone knows where the data is."""
@@ -36,7 +36,7 @@ deployed_site: ContextVar[Callable[[], "Site"]] = ContextVar("deployed_site")
 class Step:
     site: "Site"
     stage: int
-    notebook: "Notebook"
+    notebook: "SiteState"
     means: Mapping[int, Mean]
     """Those of the stage's rounds that the message brings."""
 
@@ -123,11 +123,11 @@ def finish(message: Message, context: Context) -> Message:
 
 def _begin(message: Message, context: Context, step: int) -> Step:
     """Imports torch only now, so that the handshake is quick."""
-    from flwr_cardio.federation.notebook import Notebook
     from flwr_cardio.federation.sites import simulated_site
+    from flwr_cardio.federation.state import SiteState
 
     site = deployed_site.get()() if host_of(context).mode is Mode.DEPLOYED else simulated_site(context)
-    notebook, stage = Notebook(context.state), int(str(message.content["config"]["stage"]))
+    notebook, stage = SiteState(context.state), int(str(message.content["config"]["stage"]))
     if not 0 <= stage < len(site.stages):
         raise ProtocolError("The server asks for a stage that is not in the plan.")
     notebook.advance_to(stage, step)

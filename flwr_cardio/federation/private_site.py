@@ -11,9 +11,9 @@ from torch import nn
 from flwr_cardio.crypto.sum.packing import Contribution
 from flwr_cardio.data.cohort.simulated import SiteData
 from flwr_cardio.federation.budget import Budget
-from flwr_cardio.federation.journal import Journal, Totals, file_under
-from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.history import History, Totals, file_under
 from flwr_cardio.federation.site import Site, Work
+from flwr_cardio.federation.state import SiteState
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.plugin.host import Mode
 from flwr_cardio.privacy.ledger import Ledger
@@ -48,25 +48,25 @@ class PrivateSite(Site):
         self._shards = shards or [data]
         self._budget = Budget(settings, self.stages, ledger)
 
-    def describe(self, stage: int, notebook: Notebook) -> Totals:
+    def describe(self, stage: int, notebook: SiteState) -> Totals:
         if stage == 0:
             self._budget.check()
         super().describe(stage, notebook)
         takes_part = not self.stages[stage].optional or self._count_privately(stage, notebook)
         return file_under("cohort", stage, {"examples": np.array(int(takes_part))})
 
-    def evaluate(self, stage: int, mean: Weights, notebook: Notebook) -> Totals:
+    def evaluate(self, stage: int, mean: Weights, notebook: SiteState) -> Totals:
         work = self._prepare(stage, notebook)
         return self._calibration(work, self.load_model(work.task, mean))
 
-    def scored(self, notebook: Notebook) -> Journal:
+    def scored(self, notebook: SiteState) -> History:
         """The simulator holds every site's data. A deployed site can score only its own patients."""
         return self.score_locally(notebook, self._shards)
 
     def privacy(self) -> dict[str, Any] | None:
         return self._budget.summary()
 
-    def _count_privately(self, stage: int, notebook: Notebook) -> bool:
+    def _count_privately(self, stage: int, notebook: SiteState) -> bool:
         """Whether enough patients have examples to stand out from the noise. Fewer would add only noise."""
         patients = self._prepare(stage, notebook).training.patients
         assert patients is not None
@@ -83,11 +83,11 @@ class PrivateSite(Site):
             sums, variance = noisy_sums(rows, mechanism, choose_randomness(secure=self.settings.secret_noise))
         return sums | {NOISE_VARIANCE: np.array(variance)}
 
-    def _describe_model(self, stage: int, notebook: Notebook) -> Totals | None:
+    def _describe_model(self, stage: int, notebook: SiteState) -> Totals | None:
         return None
 
     def _train_round(
-        self, work: Work, model: nn.Module, round_: int, notebook: Notebook, elapsed: float
+        self, work: Work, model: nn.Module, round_: int, notebook: SiteState, elapsed: float
     ) -> Contribution:
         if self.stages[work.stage].optional and not notebook.has_enough_examples(work.stage):
             return Contribution()

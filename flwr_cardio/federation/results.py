@@ -10,17 +10,17 @@ from typing import Any
 from numpy.typing import NDArray
 
 from flwr_cardio.errors import TooFewPatientsError
-from flwr_cardio.federation.journal import Journal, Totals
-from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.history import History, Totals
 from flwr_cardio.federation.output import new_results
 from flwr_cardio.federation.site import Site
+from flwr_cardio.federation.state import SiteState
 from flwr_cardio.files import write_atomically
 from flwr_cardio.plugin.host import Mode
 from flwr_cardio.report.content import Overlay, Round, Training, TrainingReport
 from flwr_cardio.report.training import render_training_report
 from flwr_cardio.settings import HOLD_OUT_PARTS
 from flwr_cardio.training.init import FOLDS_FOLDER
-from flwr_cardio.training.task import Findings
+from flwr_cardio.training.task import Summary
 
 METRICS_FORMAT = 1
 ENCRYPTION_NAMES = {"ckks": "CKKS", "paillier": "Paillier", "none": "none (a baseline)"}
@@ -29,21 +29,21 @@ HEADLINE = ("tested", "accuracy", "f1", "auc", "mape", "pearson")
 Costs = Sequence[Sequence[Mapping[str, Any]]]
 
 
-def write_results(site: Site, notebook: Notebook, costs: Costs) -> dict[str, float] | None:
+def write_results(site: Site, notebook: SiteState, costs: Costs) -> dict[str, float] | None:
     """Returns the scores on all sites' unseen patients, if every site was tested and there is no DP."""
     # Of each fold's stages, the last gives its model and its scores.
     finals = {stage.fold: n for n, stage in enumerate(site.stages)}
     tasks = {n: site.task(n, notebook) for n in finals.values()}
-    received, journal, privacy = notebook.journal(), site.scored(notebook), site.privacy()
+    received, history, privacy = notebook.history(), site.scored(notebook), site.privacy()
     sent = {n: received.latest("evaluation", n) | received.latest("calibration", n) for n in tasks}
     # A fold's model is calibrated on the other folds, if there are any, so that its own patients can test that too.
     others = {n: _add(sent[other] for other in tasks if other != n) or sent[n] for n in tasks}
 
-    def findings_in(journal: Journal) -> Findings | None:
+    def summary_of(history: History) -> Summary | None:
         # Every patient is tested in one fold, so the folds' counts add up as the sites' do.
-        folds = {n: journal.latest("evaluation", n) for n in tasks}
+        folds = {n: history.latest("evaluation", n) for n in tasks}
         try:
-            return tasks[min(tasks)].findings(
+            return tasks[min(tasks)].summarise(
                 _add({**own, **tasks[n].assess(own, others[n])} for n, own in folds.items())
             )
         except TooFewPatientsError:
@@ -52,11 +52,11 @@ def write_results(site: Site, notebook: Notebook, costs: Costs) -> dict[str, flo
                 raise
             return None
 
-    findings = findings_in(journal)
+    summary = summary_of(history)
     metrics: dict[str, Any] = {"format": METRICS_FORMAT, "privacy": privacy}
     if site.mode is Mode.DEPLOYED:
-        local = findings if privacy else findings_in(site.score_locally(notebook, [site.data]))
-        metrics |= {"local": _headline(local), "pooled": None if privacy else _headline(findings)}
+        local = summary if privacy else summary_of(site.score_locally(notebook, [site.data]))
+        metrics |= {"local": _headline(local), "pooled": None if privacy else _headline(summary)}
     with new_results(Path(site.settings.out)) as folder:
         places = {folder / "model": (max(tasks), _add(sent.values()))}
         if site.settings.folds > 1:
@@ -64,47 +64,47 @@ def write_results(site: Site, notebook: Notebook, costs: Costs) -> dict[str, flo
             places |= {folder / FOLDS_FOLDER / str(fold + 1): (n, others[n]) for fold, n in kept.items()}
         for place, (n, totals) in places.items():
             tasks[n].save(site.load_model(tasks[n], notebook.model(n)), place, totals)
-        if findings:
-            cohort = {name: int(count) for name, count in journal.latest("cohort", max(tasks)).items()}
+        if summary:
+            cohort = {name: int(count) for name, count in history.latest("cohort", max(tasks)).items()}
             overlays = tasks[min(tasks)].overlays(site.data.split(site.stages[min(tasks)].fold)[1])
-            report = _report(site, journal, findings, costs, overlays)
-            metrics = _metrics(site, report, cohort) | {"quality": dict(findings.quality)} | metrics
+            report = _report(site, history, summary, costs, overlays)
+            metrics = _metrics(site, report, cohort) | {"quality": dict(summary.quality)} | metrics
             write_atomically(folder / "report.html", render_training_report(report).encode())
         write_atomically(folder / "metrics.json", json.dumps(metrics, indent=1).encode())
-    return None if privacy or _some_untested(site, received) else _headline(findings)
+    return None if privacy or _some_untested(site, received) else _headline(summary)
 
 
 def _report(
-    site: Site, journal: Journal, findings: Findings, costs: Costs, overlays: Sequence[Overlay]
+    site: Site, history: History, summary: Summary, costs: Costs, overlays: Sequence[Overlay]
 ) -> TrainingReport:
-    studies, privacy = int(journal.latest("cohort", len(site.stages) - 1)["studies"]), site.privacy()
+    studies, privacy = int(history.latest("cohort", len(site.stages) - 1)["studies"]), site.privacy()
     return TrainingReport(
-        facts={**_facts(site, studies), **site.data.facts, **findings.facts, **_privacy_facts(privacy)},
+        facts={**_facts(site, studies), **site.data.facts, **summary.facts, **_privacy_facts(privacy)},
         synthetic=not site.settings.data.path or bool(site.data.schema and site.data.schema.synthetic),
-        scores=findings.scores,
-        segmentation=findings.segmentation,
+        scores=summary.scores,
+        segmentation=summary.segmentation,
         trainings=[
-            Training(stage.task, stage.name, journal.curves(n, stage.rounds), [Round(**cost) for cost in costs[n]])
+            Training(stage.task, stage.name, history.curves(n, stage.rounds), [Round(**cost) for cost in costs[n]])
             for n, stage in enumerate(site.stages)
             if costs[n]
         ],
-        reliability=findings.reliability,
+        reliability=summary.reliability,
         overlays=overlays,
         settings={key: str(value) for key, value in site.settings.flatten().items()},
-        warnings=[*findings.warnings, *_warnings(site, journal, costs), *_privacy_warnings(site, privacy)],
+        warnings=[*summary.warnings, *_warnings(site, history, costs), *_privacy_warnings(site, privacy)],
     )
 
 
-def _headline(findings: Findings | None) -> dict[str, float] | None:
-    if findings is None:
+def _headline(summary: Summary | None) -> dict[str, float] | None:
+    if summary is None:
         return None
-    scores = asdict(findings.scores)
+    scores = asdict(summary.scores)
     tested = {"tested": sum(map(sum, scores["confusion"]))} if "confusion" in scores else {}
     return tested | {name: scores[name] for name in HEADLINE if scores.get(name) is not None}
 
 
-def _some_untested(site: Site, journal: Journal) -> bool:
-    cohorts = (journal.latest("cohort", n) for n in range(len(site.stages)) if journal.latest("evaluation", n))
+def _some_untested(site: Site, history: History) -> bool:
+    cohorts = (history.latest("cohort", n) for n in range(len(site.stages)) if history.latest("evaluation", n))
     return any(cohort.get("sites tested", site.sites) < site.sites for cohort in cohorts)
 
 
@@ -115,12 +115,12 @@ def _add(folds: Iterable[Mapping[str, NDArray[Any]]]) -> Totals:
     return sums
 
 
-def _warnings(site: Site, journal: Journal, costs: Costs) -> Iterator[str]:
-    if left_out := journal.latest("cohort", len(site.stages) - 1)["left out"]:
+def _warnings(site: Site, history: History, costs: Costs) -> Iterator[str]:
+    if left_out := history.latest("cohort", len(site.stages) - 1)["left out"]:
         yield f"{site.data.unit.capitalize()} left out as unusable: {left_out}."
     if short := sum(bool(cost["absent_sites"]) for rounds in costs for cost in rounds):
         yield f"Rounds that went on without every site: {short}."
-    if not site.settings.dp.epsilon and _some_untested(site, journal):
+    if not site.settings.dp.epsilon and _some_untested(site, history):
         yield "A site missed an evaluation, so some of its patients are missing from the scores."
 
 

@@ -9,7 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from flwr_cardio.errors import FederationError, SettingsError
 from flwr_cardio.federation.dropout import quorum_of
-from flwr_cardio.federation.journal import Journal
+from flwr_cardio.federation.history import History
 from flwr_cardio.federation.stages import SKIP, Stage, plan_stages, run_settings
 from flwr_cardio.plugin.coordinator import Coordinator, Total
 from flwr_cardio.plugin.protocol import DECIDE, DESCRIBE, EVALUATE, FINISH
@@ -104,4 +104,4 @@ def _train(strategy: EncryptedFedAvg, grid: Grid, index: int, stage: Stage, note
 def _latest_totals(coordinator: Coordinator) -> str:
     """Simulated sites release each sum's pooled totals once they have opened it, so these lag the round."""
     releases = coordinator.releases
-    return Journal(releases[max(releases)].totals).summarise(coordinator.course.stage) if releases else ""
+    return History(releases[max(releases)].totals).summarise(coordinator.course.stage) if releases else ""

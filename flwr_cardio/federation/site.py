@@ -12,10 +12,10 @@ from torch import nn
 from flwr_cardio.crypto.sum.packing import Contribution
 from flwr_cardio.data.cohort.simulated import SiteData
 from flwr_cardio.errors import EmptySiteError, NoExamplesError
-from flwr_cardio.federation.journal import Journal, Totals, file_under
-from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.history import History, Totals, file_under
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.stages import plan_stages
+from flwr_cardio.federation.state import SiteState
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.plugin.host import Mode
 from flwr_cardio.settings import Settings
@@ -37,7 +37,7 @@ class Work:
 
 
 class Site:
-    """Holds only what can be made again. What must last between messages is in the `Notebook`."""
+    """Holds only what can be made again. What must last between messages is in the `SiteState`."""
 
     def __init__(
         self, settings: Settings, data: SiteData, index: int, sites: int, *, mode: Mode = Mode.SIMULATED, plan: str = ""
@@ -52,7 +52,7 @@ class Site:
         self.stages = plan_stages(settings)
         self._work: Work | None = None
 
-    def task(self, stage: int, notebook: Notebook) -> Task:
+    def task(self, stage: int, notebook: SiteState) -> Task:
         fold = self.stages[stage].fold
         earlier = {plan.task: notebook.model(n) for n, plan in enumerate(self.stages[:stage]) if plan.fold == fold}
         with seeded():
@@ -66,7 +66,7 @@ class Site:
             )
             return build_task(self.stages[stage].task, setup)
 
-    def describe(self, stage: int, notebook: Notebook) -> Totals:
+    def describe(self, stage: int, notebook: SiteState) -> Totals:
         if self.index == 0:
             prepare_output(Path(self.settings.out))
         work = self._prepare(stage, notebook)
@@ -80,7 +80,7 @@ class Site:
         }
         return file_under("cohort", stage, cohort) | file_under("description", stage, work.task.describe(work.training))
 
-    def catch_up(self, stage: int, round_: int, missed: Sequence[Weights], notebook: Notebook) -> None:
+    def catch_up(self, stage: int, round_: int, missed: Sequence[Weights], notebook: SiteState) -> None:
         """Take the server's steps of the rounds that this site missed; the last of `missed` led to round `round_ - 1`.
 
         A site that trained from any other model than the rest would swamp their gradients with the difference.
@@ -88,7 +88,7 @@ class Site:
         for earlier in range(notebook.last_round(stage) + 1, round_):
             self._take_server_step(stage, earlier, missed[earlier - round_] if earlier > 1 else {}, notebook)
 
-    def train(self, stage: int, round_: int, mean: Weights, notebook: Notebook) -> Contribution:
+    def train(self, stage: int, round_: int, mean: Weights, notebook: SiteState) -> Contribution:
         """`mean` is the last round's average. Test the model that follows from it, then train that."""
         work, rounds = self._prepare(stage, notebook), self.stages[stage].rounds
         model, state = self._take_server_step(stage, round_, mean, notebook)
@@ -97,7 +97,7 @@ class Site:
             outcome, model=state.model if rests(work.task.train_settings, round_, rounds) else get_weights(model)
         )
 
-    def evaluate(self, stage: int, mean: Weights, notebook: Notebook) -> Totals:
+    def evaluate(self, stage: int, mean: Weights, notebook: SiteState) -> Totals:
         """A stage's result is the last round's plain mean, which is the same even at a site that missed rounds."""
         work, plan = self._prepare(stage, notebook), self.stages[stage]
         model = self.load_model(work.task, mean)
@@ -108,11 +108,11 @@ class Site:
             **self._calibration(work, model),
         }
 
-    def scored(self, notebook: Notebook) -> Journal:
+    def scored(self, notebook: SiteState) -> History:
         """The totals that the run's results are drawn from."""
-        return notebook.journal()
+        return notebook.history()
 
-    def score_locally(self, notebook: Notebook, shards: Sequence[SiteData]) -> Journal:
+    def score_locally(self, notebook: SiteState, shards: Sequence[SiteData]) -> History:
         """Exact totals over data that this process holds. None is sent."""
         filed: dict[str, Any] = {}
         for index, data in enumerate(shards):
@@ -120,7 +120,7 @@ class Site:
             for stage in {plan.fold: n for n, plan in enumerate(self.stages)}.values():
                 totals = site.describe(stage, notebook) | site.evaluate(stage, notebook.model(stage), notebook)
                 filed |= {name: filed.get(name, 0) + array for name, array in totals.items() if "curve/" not in name}
-        return Journal(filed)
+        return History(filed)
 
     def privacy(self) -> dict[str, Any] | None:
         return None
@@ -139,7 +139,7 @@ class Site:
         return held_out_name(self.settings, self.data.folds, fold)
 
     def _train_round(
-        self, work: Work, model: nn.Module, round_: int, notebook: Notebook, elapsed: float
+        self, work: Work, model: nn.Module, round_: int, notebook: SiteState, elapsed: float
     ) -> Contribution:
         """Trains in place, and returns all that goes into the sum beside the model."""
         curves = file_under("curve", work.stage, work.task.monitor(model, work.unseen), round_ - 1)
@@ -158,11 +158,11 @@ class Site:
     def _add_patients(self, stage: int, rows: Mapping[str, NDArray[Any]]) -> Totals:
         return {name: array.sum(axis=0) for name, array in rows.items()}
 
-    def _describe_model(self, stage: int, notebook: Notebook) -> Totals | None:
-        return notebook.journal().latest("description", stage)
+    def _describe_model(self, stage: int, notebook: SiteState) -> Totals | None:
+        return notebook.history().latest("description", stage)
 
     def _take_server_step(
-        self, stage: int, round_: int, mean: Weights, notebook: Notebook
+        self, stage: int, round_: int, mean: Weights, notebook: SiteState
     ) -> tuple[nn.Module, ServerState]:
         work, elapsed = self._prepare(stage, notebook), (round_ - 1) / self.stages[stage].rounds
         if round_ == 1:
@@ -180,14 +180,14 @@ class Site:
         """By fold, so that a model comes out the same whether its segmenter was trained just now or given."""
         return self.settings.seed, self.stages[stage].fold or 0
 
-    def _new_model(self, work: Work, notebook: Notebook) -> nn.Module:
+    def _new_model(self, work: Work, notebook: SiteState) -> nn.Module:
         """It follows from the seed and from summed totals, so sites differ only by their processors' rounding."""
         if not notebook.examples(work.stage):
             raise NoExamplesError(NoExamplesError.public)
         with seeded(*self._seeds(work.stage)):
             return work.task.build_model(self._describe_model(work.stage, notebook)).to(best_device())
 
-    def _prepare(self, stage: int, notebook: Notebook) -> Work:
+    def _prepare(self, stage: int, notebook: SiteState) -> Work:
         use_one_thread()
         if self._work is None or self._work.stage != stage:
             self._work = None

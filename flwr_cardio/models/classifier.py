@@ -5,12 +5,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from flwr_cardio.models.scale import Scale
+from flwr_cardio.models.scale import Standardiser
 
 DROPOUT_DRAWS = 32
 
 
-class Classifier(Scale):
+class Classifier(Standardiser):
     def __init__(self, network: nn.Module, features: int) -> None:
         super().__init__(features)
         self.network = network

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from flwr_cardio.imaging.analysis import Analysis
 from flwr_cardio.imaging.signs import CINE_SIGNS, SIGNS
-from flwr_cardio.models.scale import Scale, mean_and_deviation
+from flwr_cardio.models.scale import Standardiser, mean_and_deviation
 from flwr_cardio.models.weights import Weights, set_weights
 
 TRANSFORMS = 2
@@ -20,7 +20,7 @@ HIDDEN = 16
 LEAST_DEVIATION = 0.75
 
 
-class SignFlow(Scale):
+class SignFlow(Standardiser):
     """A masked autoregressive flow that starts as the identity, and so as independent Gaussians."""
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ from flwr_cardio.models.files import (
 )
 from flwr_cardio.models.flow import SignFlow
 from flwr_cardio.models.networks import build_network
-from flwr_cardio.models.scale import Scale
+from flwr_cardio.models.scale import Standardiser
 from flwr_cardio.models.segmenters import FIRST_UNET, NETWORKS, build_segmenter
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.settings import ImagingSettings, LstmSettings, Privacy
@@ -80,7 +80,7 @@ class Preprocessing:
     """All but the diagnostic network: what a client of the inference service needs."""
 
     card: ModelCard
-    scale: Scale
+    scale: Standardiser
     segmenter_weights: Weights | None = None
     """The built-in segmenter's are kept too, since a later version may ship others."""
     flow: SignFlow | None = None
@@ -105,7 +105,7 @@ class Preprocessing:
     def load(cls, folder: Path) -> Self:
         """`folder` holds this part alone or a whole model, or is the run's folder around one."""
         with _reading(folder) as (folder, card):
-            scale = Scale(len(card.features))
+            scale = Standardiser(len(card.features))
             set_weights(scale, safetensors.numpy.load_file(folder / SCALE_NAME))
             return cls(card, scale, *_segmenter_and_flow(folder, card))
 

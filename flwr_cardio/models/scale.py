@@ -29,7 +29,7 @@ def mean_and_deviation(moments: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any
     return mean, np.sqrt((moments["squares"] / count - mean**2).clip(min=0))
 
 
-class Scale(nn.Module):
+class Standardiser(nn.Module):
     """A value that is unknown, as NaN, counts as the training mean."""
 
     mean: Tensor

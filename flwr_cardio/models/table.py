@@ -52,7 +52,7 @@ class TableCard(BaseModel):
     activation: Literal["relu", "silu"] = "relu"
     whitened: bool = False
     margins: dict[str, float] = {}
-    """Half of each target's conformal interval, on the scale of `Scale.to_unit`. Absent where there is none."""
+    """Half of each target's conformal interval, on the scale of `NumberRange.to_unit`. Absent where there is none."""
     privacy: Privacy | None = None
     learnt_blanks: tuple[str, ...] = ()
     """The inputs that the model is known to have seen blank. It has no ground for a row that lacks another."""
@@ -72,7 +72,7 @@ class TableModel(nn.Module):
     """How many it is trained on, at all sites together; 0 under DP."""
     target_mean: Tensor
     target_log_deviation: Tensor
-    """Both on the scale of `Scale.to_unit`."""
+    """Both on the scale of `NumberRange.to_unit`."""
     target_baseline: Tensor
     """The plain mean of each target, on that scale. Under DP, the middle of its range."""
 
@@ -124,7 +124,7 @@ class TableModel(nn.Module):
         return first.weight[:, len(self.mean) :]
 
     def to_units(self, outputs: Tensor) -> NDArray[np.float64]:
-        """From the last layer's outputs to (row, target) on the scale of `Scale.to_unit`."""
+        """From the last layer's outputs to (row, target) on the scale of `NumberRange.to_unit`."""
         return (self.target_mean.cpu() + self.target_log_deviation.cpu().exp() * outputs.cpu().double()).numpy()
 
     @torch.no_grad()

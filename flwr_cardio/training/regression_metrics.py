@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_cardio.data.tables.schema import Scale
+from flwr_cardio.data.tables.schema import NumberRange
 from flwr_cardio.errors import TooFewPatientsError
 from flwr_cardio.report.content import RegressionScores, TargetScores
 
 Reals = NDArray[np.float64]
 
 COVERAGE = 0.95
-# The upper edges of the residuals' bins, 6% apart, on the scale of `Scale.to_unit`, where no residual exceeds 2.
+# The upper edges of the residuals' bins, 6% apart, on the scale of `NumberRange.to_unit`, where no residual exceeds 2.
 RESIDUAL_EDGES = np.geomspace(2e-6, 2, 241)
 # Values are summed in these parts of their range. The encrypted sum's steps of 2^-40 then resolve the square of an
 # error of 1e-10 ranges, and its limit of 2^56 holds the squares of 1e8 rows, whatever the target's unit.
@@ -23,13 +23,13 @@ PARTS = 1e4
 LARGEST_RELATIVE_ERROR = 1e8
 
 
-def sum_errors(units: Reals, truth: Reals, baseline: Reals, scales: Sequence[Scale]) -> dict[str, NDArray[Any]]:
-    """`truth` is (row, target). The predicted `units` and the one row of `baseline` are on `Scale.to_unit`'s scale."""
+def sum_errors(units: Reals, truth: Reals, baseline: Reals, scales: Sequence[NumberRange]) -> dict[str, NDArray[Any]]:
+    """`truth` is (row, target). The predicted `units` and the row of `baseline` run from -1 to 1 over a range."""
     by_target = [_sum_one(units[:, n], truth[:, n], baseline[n], scale) for n, scale in enumerate(scales)]
     return {name: np.array([own[name] for own in by_target]) for name in by_target[0]}
 
 
-def _sum_one(units: Reals, truth: Reals, baseline: Reals, scale: Scale) -> dict[str, NDArray[Any]]:
+def _sum_one(units: Reals, truth: Reals, baseline: Reals, scale: NumberRange) -> dict[str, NDArray[Any]]:
     low, part = _start_and_part(scale)
     predicted = scale.from_unit(units)
     errors = np.abs([predicted - truth, scale.from_unit(baseline) - truth])
@@ -44,7 +44,9 @@ def _sum_one(units: Reals, truth: Reals, baseline: Reals, scale: Scale) -> dict[
     }
 
 
-def score_errors(totals: Mapping[str, NDArray[Any]], scales: Mapping[str, Scale], baseline: str) -> RegressionScores:
+def score_errors(
+    totals: Mapping[str, NDArray[Any]], scales: Mapping[str, NumberRange], baseline: str
+) -> RegressionScores:
     rows = int(totals["residuals"][0].sum())
     if not rows:
         raise TooFewPatientsError("No usable row was left to test on. Add patients, or set `folds` to 2 or more.")
@@ -60,7 +62,7 @@ def score_errors(totals: Mapping[str, NDArray[Any]], scales: Mapping[str, Scale]
     return RegressionScores(rows, baseline, mean("mape"), mean("baseline_mape"), mean("pearson"), mean("r2"), targets)
 
 
-def _score_one(products: Reals, errors: Reals, zeros: int, scale: Scale) -> TargetScores:
+def _score_one(products: Reals, errors: Reals, zeros: int, scale: NumberRange) -> TargetScores:
     part = _start_and_part(scale)[1]
     mae, rmse = (part * errors[0]).tolist(), (part * np.sqrt(errors[1])).tolist()
     mape = [None, None] if zeros else (100 * errors[2]).tolist()
@@ -78,6 +80,6 @@ def conformal_margin(residuals: NDArray[Any]) -> float | None:
     return float(RESIDUAL_EDGES[residuals.cumsum().searchsorted(rank)]) if rank <= residuals.sum() else None
 
 
-def _start_and_part(scale: Scale) -> tuple[float, float]:
+def _start_and_part(scale: NumberRange) -> tuple[float, float]:
     assert scale.range
     return scale.range[0], (scale.range[1] - scale.range[0]) / PARTS

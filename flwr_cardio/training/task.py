@@ -67,7 +67,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Summary:
     """What a task's final totals come to, and how they came about."""
 
     scores: Scores | RegressionScores
@@ -163,9 +163,9 @@ class Task(ABC):
         """Totals that add over folds, from one fold's `evaluate` and the calibration that its model is saved with."""
         return {}
 
-    def findings(self, totals: Totals) -> Findings:
+    def summarise(self, totals: Totals) -> Summary:
         """Of the run's last task. `totals` is the sum of `evaluate` and `assess` over sites and folds."""
-        return Findings(score(totals, self.setup.classes))
+        return Summary(score(totals, self.setup.classes))
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
         return []

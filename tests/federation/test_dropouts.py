@@ -8,7 +8,7 @@ import pytest
 
 from flwr_cardio.errors import FederationError, ProtocolError
 from flwr_cardio.federation import client_app, server_app
-from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.state import SiteState
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 
 WRITER = 2
@@ -59,7 +59,7 @@ def test_a_site_that_missed_rounds_trains_from_the_same_model_as_the_rest(small_
         small_run.replace({"rounds": 4, "refit": False}), lambda message: any(lost(message) for lost in losses)
     )
     run_locally(server_app.app, grid)
-    absent, *others = (Notebook(context.state).server_state(3, 4) for context in grid.contexts.values())
+    absent, *others = (SiteState(context.state).server_state(3, 4) for context in grid.contexts.values())
     assert absent.steps == 3
     for other in others:
         np.testing.assert_equal((absent.model, absent.momentum), (other.model, other.momentum))

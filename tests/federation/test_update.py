@@ -10,7 +10,7 @@ from flwr_cardio.crypto.sum.fixed_point import sum_limit
 from flwr_cardio.crypto.sum.packing import BOUNDS, Census, Contribution, census_entry, pack, unpack
 from flwr_cardio.errors import DivergenceError, RangeError
 from flwr_cardio.federation import client_app, server_app, site
-from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.state import SiteState
 from flwr_cardio.federation.update import read_mean, wrap_update
 from flwr_cardio.models.table import TableModel
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
@@ -84,7 +84,7 @@ def run(tmp_path, monkeypatch):
         table = {"task": "table", "table.rows": 200, "model": "mlp", "rounds": 6, "out": str(tmp_path)}
         grid = LocalGrid(client_app.app, 3, parse_settings(table | changes).flatten())
         run_locally(server_app.app, grid)
-        return [Notebook(context.state).server_state(0, 6).model for context in grid.contexts.values()]
+        return [SiteState(context.state).server_state(0, 6).model for context in grid.contexts.values()]
 
     monkeypatch.setattr("flwr_cardio.federation.results.render_training_report", lambda report: "")
     return run

@@ -25,7 +25,7 @@ from flwr_cardio.deployment.roster import Member
 from flwr_cardio.deployment.site.own_data import own_settings
 from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.federation.notebook import Notebook
+from flwr_cardio.federation.state import SiteState
 from flwr_cardio.federation.update import bare_update, read_mean
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import fingerprint
@@ -160,8 +160,8 @@ def test_the_sites_key_opens_the_coordinators_checkpoint():
     opened = unpack(Layout.from_bytes(total.subject), key.open(total), sites=3, contributors=3)
     for model in (opened.model, to_arrays(state[MODEL])):
         assert {name: array.tolist() for name, array in model.items()} == EXPECTED["checkpoint"]
-    assert snapshot.course.step == Notebook(state).last_round(0) == 3
-    assert Notebook(state).server_state(0, 3).steps == 2
+    assert snapshot.course.step == SiteState(state).last_round(0) == 3
+    assert SiteState(state).server_state(0, 3).steps == 2
 
 
 def test_a_site_that_was_behind_matches_the_upload_that_another_has_stored():

@@ -119,13 +119,13 @@ def test_pretraining_learns_and_repeats_itself(monkeypatch):
     monkeypatch.setattr(pretraining, "HEARTS_A_ROUND", 2)
     monkeypatch.setattr(pretraining, "STEPS_A_ROUND", 30)
     monkeypatch.setattr(pretraining, "WARM_UP_STEPS", 3)
-    course = replace(pretraining.COURSES[0], rounds=1)
-    first, second = (pretraining.pretrain(course, seed=3) for _ in range(2))
+    recipe = replace(pretraining.RECIPES[0], rounds=1)
+    first, second = (pretraining.pretrain(recipe, seed=3) for _ in range(2))
     assert all(np.array_equal(first[name], second[name]) for name in first)
 
-    channels, targets = pretraining.draw_slices(course, 3, 0)
+    channels, targets = pretraining.draw_slices(recipe, 3, 0)
     fresh, trained = (
-        pretraining.outline_loss(course.network.build(weights)(channels.float()), targets / 255)
+        pretraining.outline_loss(recipe.network.build(weights)(channels.float()), targets / 255)
         for weights in (None, first)
     )
     assert trained < 0.5 * fresh

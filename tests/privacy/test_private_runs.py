@@ -10,8 +10,8 @@ from flwr.app import RecordDict
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
-from flwr_cardio.federation.notebook import Notebook
 from flwr_cardio.federation.site import Work
+from flwr_cardio.federation.state import SiteState
 from flwr_cardio.privacy.accounting import epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
@@ -60,7 +60,7 @@ def test_what_each_site_runs_in_all_stages_costs_the_epsilon_asked_for(private_r
 @pytest.mark.parametrize(("patients", "takes_part"), [(0, False), (2, False), (200, True)])
 def test_only_a_site_with_enough_contoured_patients_fine_tunes(patients, takes_part, monkeypatch):
     settings = parse_settings({"segmenter": "unet", "dp.epsilon": 2})
-    site, notebook = private_site.PrivateSite(settings, None, 0, 3, ledger=None), Notebook(RecordDict())
+    site, notebook = private_site.PrivateSite(settings, None, 0, 3, ledger=None), SiteState(RecordDict())
     slices = torch.arange(patients).repeat(50)
     work = Work(0, None, Examples(slices, slices, slices), None)
     monkeypatch.setattr(site, "_prepare", lambda *_: work)

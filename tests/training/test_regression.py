@@ -15,7 +15,7 @@ from flwr_cardio.api.simulate import simulate
 from flwr_cardio.api.sweep import run_job, summarise_sweep
 from flwr_cardio.cli.main import app
 from flwr_cardio.data.tables.inference import complete
-from flwr_cardio.data.tables.schema import Scale, Schema
+from flwr_cardio.data.tables.schema import NumberRange, Schema
 from flwr_cardio.errors import CardioError
 from flwr_cardio.settings import Settings
 from flwr_cardio.training.regression_metrics import RESIDUAL_EDGES, conformal_margin
@@ -101,7 +101,7 @@ def test_a_sweep_compares_r_squared_and_a_zero_has_no_mape(given, tmp_path):
 @pytest.mark.parametrize("value", [3e-9, -1e20])
 def test_a_constant_target_gets_a_range_of_its_own_size(value):
     rows = pd.concat({"rows": ROWS[:9].assign(y=value)[["a", "y"]].astype(str)})
-    low, high = complete(Schema(targets={"y": Scale()}), rows, private=False, log=False)[0].targets["y"].range
+    low, high = complete(Schema(targets={"y": NumberRange()}), rows, private=False, log=False)[0].targets["y"].range
     assert value - abs(value) <= low <= value <= high <= value + abs(value)
 
 

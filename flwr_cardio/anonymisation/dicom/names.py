@@ -12,7 +12,7 @@ from flwr_cardio.anonymisation.dicom.person import OLDEST_AGE, patient_pseudonym
 from flwr_cardio.anonymisation.output import as_csv
 from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.cohort.labels import DIAGNOSIS, biobank_participant, listing
-from flwr_cardio.data.cohort.sheet import Row
+from flwr_cardio.data.cohort.sheet import SheetRow
 from flwr_cardio.data.readers.dicom.header import Exam
 from flwr_cardio.data.readers.dicom.people import EXPORT_FOLDER
 from flwr_cardio.data.readers.tree import File, group_by, lineage
@@ -53,7 +53,7 @@ class Names:
             # Shorter parts of an ID could as well be a class's number.
             self._personal.update(_words(exam.name), (w for w in _words(exam.patient) if len(w) > SHORTEST_NAME))
 
-    def sheet(self, rows: Sequence[Row], warnings: list[str], *, with_characteristics: bool) -> bytes:
+    def sheet(self, rows: Sequence[SheetRow], warnings: list[str], *, with_characteristics: bool) -> bytes:
         """Only the columns that training reads, and only the rows about these files."""
         self._aliases |= {row.patient: self._secret.pseudonym(row.patient) for row in rows if row.path and row.patient}
         folded = {name.casefold(): new for name, new in self._aliases.items()}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flwr_cardio.data.cohort.labels import Sheets, label_by_folder, listing
-from flwr_cardio.data.cohort.sheet import Row, read_manifest, read_sheet, usual_spellings
+from flwr_cardio.data.cohort.sheet import SheetRow, read_manifest, read_sheet, usual_spellings
 from flwr_cardio.data.readers import acdc, nifti, pictures, views
 from flwr_cardio.data.readers.contours import Contoured, ContourIndex
 from flwr_cardio.data.readers.dicom import exams
@@ -135,7 +135,7 @@ def _list(path: Path, masks: Path | None, findings: Findings) -> list[File]:
     return files
 
 
-def _read_tables(files: Sequence[File], labels: Path | None, findings: Findings) -> dict[File, list[Row]]:
+def _read_tables(files: Sequence[File], labels: Path | None, findings: Findings) -> dict[File, list[SheetRow]]:
     given = [File(labels.resolve().as_posix())] if labels else []
     tables = {}
     for file in files:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from flwr_cardio.data.cohort.sheet import Row
+from flwr_cardio.data.cohort.sheet import SheetRow
 from flwr_cardio.data.readers.findings import Found
 from flwr_cardio.data.readers.tree import common_folder, group_by, lineage
 from flwr_cardio.data.study import Case, Covariates
@@ -41,15 +41,15 @@ _NO_CLASS = re.compile(
 class Sheets:
     """Rows, found by the path or the patient that they name."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[SheetRow]) -> None:
         self._rows = rows
         self._by_path = group_by((row for row in rows if row.path), lambda row: row.path)
         self._by_patient = group_by((row for row in rows if not row.path), lambda row: row.patient)
         self._by_folded = group_by(self._by_patient, str.casefold)
-        self._used: set[Row] = set()
+        self._used: set[SheetRow] = set()
         self._without_zeros: list[str] = []
 
-    def rows_at(self, path: str) -> list[Row]:
+    def rows_at(self, path: str) -> list[SheetRow]:
         """Those that name the file, or else the nearest folder above it."""
         above = lineage(unicodedata.normalize("NFC", path)) if self._by_path else ()
         return next((self._by_path[place] for place in above if place in self._by_path), [])
@@ -100,7 +100,7 @@ class Sheets:
             hint = f" Leading zeros count: there is a patient {twin}. Format the column as text." if twin else ""
             yield f"Rows of {sheet} that match no study: {names}.{hint}"
 
-    def _rows_without_zeros(self, names: Sequence[str]) -> list[Row]:
+    def _rows_without_zeros(self, names: Sequence[str]) -> list[SheetRow]:
         """A spreadsheet turns 001 into 1. `names` are numbers that no other patient has with other zeros."""
         for name in names:
             if rows := self._by_patient.get(name.lstrip("0") or "0"):
@@ -108,7 +108,7 @@ class Sheets:
                 return rows
         return []
 
-    def _rows_of(self, name: str, known: set[str]) -> list[Row]:
+    def _rows_of(self, name: str, known: set[str]) -> list[SheetRow]:
         """Case counts only where it tells two patients apart."""
         if name in self._by_patient:
             return self._by_patient[name]
@@ -193,7 +193,7 @@ def label_by_folder(found: Sequence[Found], cases: Sequence[Case], root: str, wa
     return list(cases)
 
 
-def _with_rows(case: Case, rows: Sequence[Row], *, contradictory: bool) -> Case:
+def _with_rows(case: Case, rows: Sequence[SheetRow], *, contradictory: bool) -> Case:
     labels = {row.label.casefold(): row for row in reversed(rows) if row.label}
     if contradictory or len(labels) > 1:
         claims = {(row.patient, row.label): row for row in reversed(rows)}

@@ -66,7 +66,7 @@ _SPLIT = re.compile(
 
 
 @dataclass(frozen=True)
-class Row:
+class SheetRow:
     sheet: str
     number: int
     path: str
@@ -87,7 +87,7 @@ def find_columns(names: Sequence[str]) -> dict[str, str]:
     return {column: own[0] for column, own in found.items() if own}
 
 
-def read_sheet(file: File, warnings: list[str]) -> list[Row]:
+def read_sheet(file: File, warnings: list[str]) -> list[SheetRow]:
     """Paths are relative to the sheet's own folder. Cells that cannot be understood are named in `warnings`."""
     book = read_book(file, header=is_header)
     warnings += book.warnings
@@ -96,7 +96,7 @@ def read_sheet(file: File, warnings: list[str]) -> list[Row]:
     return [replace(row, label=spellings[row.label]) for row in rows]
 
 
-def _read_rows(sheet: Table, folder: str, warnings: list[str]) -> list[Row]:
+def _read_rows(sheet: Table, folder: str, warnings: list[str]) -> list[SheetRow]:
     table = sheet.cells
     columns = find_columns(list(table.columns))
     if not is_header(list(table.columns)):
@@ -125,7 +125,7 @@ def _read_rows(sheet: Table, folder: str, warnings: list[str]) -> list[Row]:
         pressure = cells.get("pressure") or "/".join(cells[key] for key in ("systolic", "diastolic") if key in cells)
         cuff = Cuff(pressure, cells.get("heart_rate", "")) if pressure else None
         path = unicodedata.normalize("NFC", path)
-        rows.append(Row(sheet.name, number, path, cells.get("patient", ""), label, covariates, cuff))
+        rows.append(SheetRow(sheet.name, number, path, cells.get("patient", ""), label, covariates, cuff))
     whole = {row.label for row in rows if row.number not in sheet.cut_short}
     # `DC` beside `DCM`. A label that is simply followed by no empty cells is kept.
     doubtful = {n for n, label in cut if label not in whole and any(other.startswith(label) for other in whole)}
@@ -133,7 +133,7 @@ def _read_rows(sheet: Table, folder: str, warnings: list[str]) -> list[Row]:
     return [replace(row, label="") if row.number in doubtful else row for row in rows]
 
 
-def read_manifest(file: File, warnings: list[str]) -> list[Row] | None:
+def read_manifest(file: File, warnings: list[str]) -> list[SheetRow] | None:
     """None for another tool's file of the same name, such as the one in each of UK Biobank's archives."""
     try:
         return read_sheet(file, warnings)

@@ -15,7 +15,7 @@ from flwr_cardio.data.tables import synthetic
 from flwr_cardio.data.tables.folder import read_hospitals
 from flwr_cardio.data.tables.inference import complete
 from flwr_cardio.data.tables.reader import BLANKS, Table, blanks_among
-from flwr_cardio.data.tables.rows import Row, as_codes, as_numbers, encode, is_blank, refuse, renamed
+from flwr_cardio.data.tables.rows import EncodedRow, as_codes, as_numbers, encode, is_blank, refuse, renamed
 from flwr_cardio.data.tables.schema import Schema, declared_schema, fold
 from flwr_cardio.errors import DataError, LeakError, SettingsError
 from flwr_cardio.settings import Settings
@@ -150,7 +150,7 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> 
         targets, labels = _targets(table, schema, file, alone=alone)
     else:
         targets, labels = [()] * len(table), _labels(table[schema.label], schema, file, alone=alone)
-    cohort.cases += map(Case, ids, patients, map(Row, values, targets), labels)
+    cohort.cases += map(Case, ids, patients, map(EncodedRow, values, targets), labels)
     cohort.hospitals += hospitals
     if schema.split:
         folds = as_codes(table[schema.split], SPLITS)

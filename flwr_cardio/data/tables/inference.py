@@ -12,7 +12,7 @@ from flwr_cardio.data.cohort.sheet import find_columns
 from flwr_cardio.data.tables.identifiers import MAX_ROWS_A_PERSON, QUASI_KINDS, person_columns, suspect
 from flwr_cardio.data.tables.reader import BLANKS, DASHES, blanks_among
 from flwr_cardio.data.tables.rows import as_codes, as_numbers, is_blank
-from flwr_cardio.data.tables.schema import LABEL_HEADINGS, MAX_CATEGORIES, Column, Scale, Schema, fold
+from flwr_cardio.data.tables.schema import LABEL_HEADINGS, MAX_CATEGORIES, Column, NumberRange, Schema, fold
 from flwr_cardio.errors import DataError, SettingsError
 
 SITE_HEADING = re.compile(r"(site|hospital|cent(er|re)|clinic|institution) ?(id|no|nr|number|code)?")
@@ -160,11 +160,11 @@ def _repeats_answer(schema: Schema, table: pd.DataFrame, name: str) -> bool:
     return np.array_equal(pd.factorize(table[name][known])[0], pd.factorize(classes)[0])
 
 
-def _target(cells: "pd.Series[str]", *, log: bool) -> Scale:
+def _target(cells: "pd.Series[str]", *, log: bool) -> NumberRange:
     if is_blank(cells).all() or not _is_numeric(cells):
         raise DataError(f"The target `{cells.name}` holds no numbers. To predict classes, give it as `table.label`.")
     column = _column(cells, banded=False, log=log)
-    return Scale(range=column.range, log=column.log)
+    return NumberRange(range=column.range, log=column.log)
 
 
 def _is_numeric(cells: "pd.Series[str]") -> bool:

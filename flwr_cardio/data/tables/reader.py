@@ -9,7 +9,7 @@ from statistics import median_high
 from typing import TYPE_CHECKING
 
 from flwr_cardio.data.readers.tree import File
-from flwr_cardio.data.tables.grids import Grid, read_grids
+from flwr_cardio.data.tables.worksheets import Worksheet, read_worksheets
 from flwr_cardio.errors import DataError
 
 if TYPE_CHECKING:
@@ -65,14 +65,14 @@ def read_book(path: Path | File, *, header: HeaderTest | bool = True) -> Book:
     columns are named 1, 2 and so on, and the sheets that are read have the same number of columns.
     """
     file = path if isinstance(path, File) else File(path.as_posix())
-    grids = read_grids(file)
-    visible = [grid for grid in grids if not grid.hidden]
+    sheets = read_worksheets(file)
+    visible = [sheet for sheet in sheets if not sheet.hidden]
     if not visible:
         raise DataError(f"{file.name} is empty. Give a table with a header row and data.")
     if header is False:
-        found = [(grid, None) for grid in visible if grid.cells.shape[1] == visible[0].cells.shape[1]]
-        return _book(found, grids, file.name)
-    return _book(_with_same_headings(visible, header if callable(header) else lambda _: False), grids, file.name)
+        found = [(sheet, None) for sheet in visible if sheet.cells.shape[1] == visible[0].cells.shape[1]]
+        return _book(found, sheets, file.name)
+    return _book(_with_same_headings(visible, header if callable(header) else lambda _: False), sheets, file.name)
 
 
 def read_table(path: Path | File, *, header: HeaderTest | bool = True) -> "pd.DataFrame":
@@ -103,47 +103,47 @@ def spans(rows: Iterable[int]) -> str:
     return ", ".join(f"{a}" if a == b else f"{a} to {b}" for a, b in zip(firsts, lasts, strict=True))
 
 
-def _with_same_headings(grids: Sequence[Grid], is_header: HeaderTest) -> list[tuple[Grid, int]]:
+def _with_same_headings(sheets: Sequence[Worksheet], is_header: HeaderTest) -> list[tuple[Worksheet, int]]:
     """Each with the place of its header among its rows."""
-    tops = [grid.cells.head(TOP_ROWS).to_numpy().tolist() for grid in grids]
-    headers = ((sheet, n) for sheet, top in enumerate(tops) for n, row in enumerate(top) if is_header(row))
+    tops = [sheet.cells.head(TOP_ROWS).to_numpy().tolist() for sheet in sheets]
+    headers = ((index, n) for index, top in enumerate(tops) for n, row in enumerate(top) if is_header(row))
     first, place = next(headers, (0, _first_full_row(tops[0])))
 
     def words(row: Sequence[str]) -> set[str]:
         return {re.sub(r"[\s_]", "", cell.casefold()) for cell in row if cell}
 
     found, wanted = [], words(tops[first][place])
-    for sheet, (grid, top) in enumerate(zip(grids, tops, strict=True)):
+    for index, (sheet, top) in enumerate(zip(sheets, tops, strict=True)):
         alike = (n for n, row in enumerate(map(words, top)) if 2 * len(row & wanted) > len(row | wanted))
-        if (own := place if sheet == first else next(alike, None)) is not None:
-            found.append((grid, own))
+        if (own := place if index == first else next(alike, None)) is not None:
+            found.append((sheet, own))
     return found
 
 
-def _book(found: Sequence[tuple[Grid, int | None]], grids: Sequence[Grid], file: str) -> Book:
-    read = {grid.sheet for grid, _ in found}
+def _book(found: Sequence[tuple[Worksheet, int | None]], sheets: Sequence[Worksheet], file: str) -> Book:
+    read = {sheet.name for sheet, _ in found}
     unread = [
-        f"The sheet `{grid.sheet}` of {file} was not read: it {'is hidden' if grid.hidden else 'has other columns'}."
-        for grid in grids
-        if grid.sheet not in read
+        f"The sheet `{sheet.name}` of {file} was not read: it {'is hidden' if sheet.hidden else 'has other columns'}."
+        for sheet in sheets
+        if sheet.name not in read
     ]
-    return Book([_table(grid, row, file, grid.sheet if len(found) > 1 else "") for grid, row in found], unread)
+    return Book([_table(sheet, row, file, sheet.name if len(found) > 1 else "") for sheet, row in found], unread)
 
 
-def _table(grid: Grid, header: int | None, file: str, sheet: str) -> Table:
-    name = f"{file}, sheet `{sheet}`" if sheet else file
+def _table(sheet: Worksheet, header: int | None, file: str, title: str) -> Table:
+    name = f"{file}, sheet `{title}`" if title else file
     if header is None:
-        cells, names = grid.cells, [str(n + 1) for n in range(grid.cells.shape[1])]
+        cells, names = sheet.cells, [str(n + 1) for n in range(sheet.cells.shape[1])]
     else:
-        cells, names = _under_header(grid.cells, header, name)
+        cells, names = _under_header(sheet.cells, header, name)
     cut_short = {}
-    if grid.widths is not None:
-        places, widths = list(map(int, cells.columns)), grid.widths[cells.index]
+    if sheet.widths is not None:
+        places, widths = list(map(int, cells.columns)), sheet.widths[cells.index]
         short = widths[widths <= places[-1]]
         for row, width in zip(short.index.tolist(), short.tolist(), strict=True):
             cut_short[row] = [column for column, place in zip(names, places, strict=True) if place >= width]
-    others = grid.cells.index if header is None else grid.cells.index.delete(header)
-    return Table(name, cells.set_axis(names, axis=1), sheet, cut_short, others.difference(cells.index).tolist())
+    others = sheet.cells.index if header is None else sheet.cells.index.delete(header)
+    return Table(name, cells.set_axis(names, axis=1), title, cut_short, others.difference(cells.index).tolist())
 
 
 def _first_full_row(top: Sequence[Sequence[str]]) -> int:

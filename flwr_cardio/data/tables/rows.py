@@ -22,7 +22,7 @@ HALF_RANGE = 2.5
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class EncodedRow:
     """A case's source, where the case is a row of a table."""
 
     values: Encoded

@@ -28,7 +28,7 @@ class _Declared(BaseModel):
     model_config = CHECKS | ConfigDict(frozen=True)
 
 
-class Scale(_Declared):
+class NumberRange(_Declared):
     range: tuple[float, float] | None = None
     """An input beyond it counts as its end. A target must lie within it, and so does every prediction."""
     log: bool = False
@@ -55,7 +55,7 @@ class Scale(_Declared):
         return np.asarray(np.clip(np.exp(values) if self.log else values, *self.range))
 
 
-class Column(Scale):
+class Column(NumberRange):
     categories: tuple[str, ...] = Field(default=(), max_length=MAX_CATEGORIES)
     missing: tuple[str, ...] = ()
     """This column's own codes for "not known", such as 0 or -9."""
@@ -80,7 +80,7 @@ class Schema(_Declared):
     threshold: float | None = None
     weights: dict[str, float] = Field(default={})
     """How much a row of each class counts in training; 1 for a class that is not named."""
-    targets: dict[str, Scale] = Field(default={})
+    targets: dict[str, NumberRange] = Field(default={})
     """The numbers to predict, in place of a label."""
     columns: dict[str, Column] = Field(default={})
     """The inputs. No other column reaches the model."""
@@ -126,7 +126,7 @@ def declared_schema(settings: TableSettings) -> Schema:
         problems = " ".join(f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}." for e in error.errors())
         raise SettingsError(f"Correct the table's schema. {problems}") from error
     if settings.targets:
-        targets = {name: schema.targets.get(name, Scale()) for name in _names(settings.targets)}
+        targets = {name: schema.targets.get(name, NumberRange()) for name in _names(settings.targets)}
         schema = schema.model_copy(update={"targets": targets})
     if schema.targets and (schema.label or schema.classes or schema.weights or schema.threshold is not None):
         raise SettingsError("Predict either numeric `targets` or a `label` with its classes. Leave one out.")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from flwr_cardio.data.tables.schema import Column, Scale, Schema
+from flwr_cardio.data.tables.schema import Column, NumberRange, Schema
 from flwr_cardio.errors import SettingsError
 
 PAINS = ("none", "atypical", "typical")
@@ -34,7 +34,7 @@ def schema_for(targets: Collection[str]) -> Schema:
         raise SettingsError(f"Give your table as `data.path`. The synthetic one has the numbers {', '.join(numbers)}.")
     columns = {**SCHEMA.columns, SCHEMA.label: Column(categories=SCHEMA.classes)}
     return Schema(
-        targets=dict.fromkeys(targets, Scale(range=(0, 450))),
+        targets=dict.fromkeys(targets, NumberRange(range=(0, 450))),
         columns={name: column for name, column in columns.items() if name not in targets},
         quasi=tuple(name for name in SCHEMA.quasi if name not in targets),
     )

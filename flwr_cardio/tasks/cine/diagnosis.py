@@ -27,7 +27,7 @@ from flwr_cardio.settings import TrainSettings
 from flwr_cardio.tasks.cine.measuring import MeasuringTask
 from flwr_cardio.tasks.cine.quality import by_code, count_problems, knows_children, tell_problems
 from flwr_cardio.training.metrics import reliability, score
-from flwr_cardio.training.task import Examples, Findings, Setup, Totals
+from flwr_cardio.training.task import Examples, Setup, Summary, Totals
 from flwr_cardio.uncertainty.assessment import assess, count_for_assessment
 from flwr_cardio.uncertainty.calibration import Calibration, Floats, calibration_rows, mean_by_patient
 
@@ -122,7 +122,7 @@ class CineDiagnosis(MeasuringTask):
     def assess(self, evaluation: Totals, calibration: Totals) -> Totals:
         return assess(evaluation, Calibration.fit(calibration, self.setup.settings.referral))
 
-    def findings(self, totals: Totals) -> Findings:
+    def summarise(self, totals: Totals) -> Summary:
         means = {name: float(sum_ / n) for name, (sum_, n) in zip(AGREEMENTS, totals["agreement"], strict=True) if n}
         model = NETWORK_NAMES.get(self._card.model, self._card.model)
         facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
@@ -130,7 +130,7 @@ class CineDiagnosis(MeasuringTask):
         facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
         scores = score(totals, self._card.classes)
         warnings = [*self._warnings(totals), *tell_problems(totals)]
-        return Findings(scores, means, facts, warnings, reliability(totals, self.setup.settings), by_code(totals))
+        return Summary(scores, means, facts, warnings, reliability(totals, self.setup.settings), by_code(totals))
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
         one_of_each_class = {item.case.label: item.case for item in self.measure(cases)}

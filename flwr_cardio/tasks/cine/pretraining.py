@@ -47,7 +47,7 @@ Slices = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
-class Course:
+class Recipe:
     """What one network learns from."""
 
     network: Network
@@ -75,16 +75,16 @@ def as_scanned(heart: Heart, rng: np.random.Generator) -> Heart:
     return Heart(pose, first, second, base_first=rng.random() < 0.5)
 
 
-COURSES = (
-    Course(LOCATOR, rounds=20, pixel_mm=0.75 * COARSE_MM, field_mm=280, look=as_scanned),
-    Course(OUTLINER, rounds=42, pixel_mm=1.6, field_mm=190, look=as_located),
+RECIPES = (
+    Recipe(LOCATOR, rounds=20, pixel_mm=0.75 * COARSE_MM, field_mm=280, look=as_scanned),
+    Recipe(OUTLINER, rounds=42, pixel_mm=1.6, field_mm=190, look=as_located),
 )
 
 
-def draw_slices(course: Course, seed: int, index: int) -> Slices:
+def draw_slices(recipe: Recipe, seed: int, index: int) -> Slices:
     """Of one heart at end-diastole, at end-systole and at a moment between them."""
     rng = np.random.default_rng([seed, index])
-    scanner = draw_any_scanner(seed, index, pixel_mm=course.pixel_mm, field_mm=course.field_mm)
+    scanner = draw_any_scanner(seed, index, pixel_mm=recipe.pixel_mm, field_mm=recipe.field_mm)
     source = PhantomSource(draw_any_heart(seed, index), scanner)
     images, masks = source.render(np.array([rng.uniform(0, 0.1), rng.uniform(0.9, 1), rng.random()], np.float32))
     if rng.random() < CUT_IMAGE_CHANCE:
@@ -93,7 +93,7 @@ def draw_slices(course: Course, seed: int, index: int) -> Slices:
     study = Study(images, source.spacing)
     shares = np.stack([masks[0] == structure for structure in Structure], axis=1).astype(np.float32)
     heart = replace(describe_heart(shares, pixel_positions(study)), base_first=True)
-    view, near = View(study, course.look(heart, rng), course.network.side), _near_ventricles(masks[0])
+    view, near = View(study, recipe.look(heart, rng), recipe.network.side), _near_ventricles(masks[0])
     channels = torch.cat([view.channels(frame)[near] for frame in range(len(images))])
     targets = torch.cat([view.shares(mask)[near] for mask in masks])
     return channels.half(), (SHARE_LEVELS * targets).round().byte()
@@ -114,24 +114,24 @@ def _near_ventricles(mask: Masks) -> slice:
     return slice(max(outlined[0] - EMPTY_SLICES_KEPT, 0), outlined[-1] + EMPTY_SLICES_KEPT)
 
 
-def pretrain(course: Course, seed: int) -> Weights:
+def pretrain(recipe: Recipe, seed: int) -> Weights:
     """The same seed gives the same weights on one kind of CPU, however many cores it has."""
     use_one_thread()
     with seeded(seed):
-        network = course.network.build()
+        network = recipe.network.build()
     hidden, rest = split_for_muon(network)
     muon, adam = Muon(hidden, 0, WEIGHT_DECAY), torch.optim.AdamW(rest, weight_decay=WEIGHT_DECAY, fused=True)
     random = torch.Generator().manual_seed(seed)
-    with progress(f"Training the {course.network.name}: round", course.rounds) as advance:
-        for round_ in range(course.rounds):
+    with progress(f"Training the {recipe.network.name}: round", recipe.rounds) as advance:
+        for round_ in range(recipe.rounds):
             indices = range(round_ * HEARTS_A_ROUND, (round_ + 1) * HEARTS_A_ROUND)
-            hearts = [draw_slices(course, seed, index) for index in indices]
+            hearts = [draw_slices(recipe, seed, index) for index in indices]
             channels, targets = (torch.cat(parts) for parts in zip(*hearts, strict=True))
             passes = math.ceil(STEPS_A_ROUND * BATCH_SIZE / len(targets))
             order = torch.cat([torch.randperm(len(targets), generator=random) for _ in range(passes)])
             total = 0.0
             for step, batch in enumerate(torch.split(order, BATCH_SIZE)[:STEPS_A_ROUND], round_ * STEPS_A_ROUND):
-                rate = LEARNING_RATE * _schedule(step, course.rounds * STEPS_A_ROUND)
+                rate = LEARNING_RATE * _schedule(step, recipe.rounds * STEPS_A_ROUND)
                 muon.learning_rate = adam.param_groups[0]["lr"] = rate
                 total += _backward(network, channels[batch].float(), targets[batch] / SHARE_LEVELS, random)
                 muon.step()
@@ -161,9 +161,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=FOLDER, help="Default: in place of the package's own weights.")
     arguments = parser.parse_args()
-    for course in COURSES:
-        weights = pretrain(course, arguments.seed)
-        write_atomically(arguments.out / course.network.file_name, safetensors.numpy.save(dict(weights)))
+    for recipe in RECIPES:
+        weights = pretrain(recipe, arguments.seed)
+        write_atomically(arguments.out / recipe.network.file_name, safetensors.numpy.save(dict(weights)))
 
 
 if __name__ == "__main__":

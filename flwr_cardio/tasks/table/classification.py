@@ -15,13 +15,13 @@ from torch import Tensor, nn
 
 from flwr_cardio.anonymisation.rows import banded, k_anonymous
 from flwr_cardio.data.study import Case
-from flwr_cardio.data.tables.rows import Row
+from flwr_cardio.data.tables.rows import EncodedRow
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.models.table import TableCard, TableModel
 from flwr_cardio.report.content import Scores
 from flwr_cardio.settings import Settings, TrainSettings
 from flwr_cardio.training.metrics import score
-from flwr_cardio.training.task import Examples, Findings, Setup, Task, Totals
+from flwr_cardio.training.task import Examples, Setup, Summary, Task, Totals
 
 # Multiples of `train.server_learning_rate`: with fewer layers, each weight has further to go.
 LOGISTIC_STEP = 3
@@ -69,7 +69,7 @@ class TableTask(Task):
 
     def examples(self, cases: Sequence[Case]) -> Examples:
         width = sum(column.width for column in self._schema.columns.values())
-        rows = np.array([cast(Row, case.source).values for case in cases], np.float32).reshape(-1, width)
+        rows = np.array([cast(EncodedRow, case.source).values for case in cases], np.float32).reshape(-1, width)
         return Examples(
             torch.from_numpy(banded(rows, self._schema) if self._card.banded else rows),
             self._targets(cases),
@@ -145,11 +145,11 @@ class TableClassification(TableTask):
         counts = examples.targets.bincount(minlength=len(self._schema.classes)).numpy()
         return {**super().describe(examples), "classes": counts}
 
-    def findings(self, totals: Totals) -> Findings:
+    def summarise(self, totals: Totals) -> Summary:
         scores, support = score(totals, self._schema.classes), totals["confusion"].sum(axis=1)
         facts = self._facts("logistic regression", {"Label": self._schema.label})
         facts["Accuracy of always answering the commonest class"] = f"{support.max() / support.sum():.3f}"
-        return Findings(scores, facts=facts, warnings=list(self._warnings(scores)))
+        return Summary(scores, facts=facts, warnings=list(self._warnings(scores)))
 
     def _targets(self, cases: Sequence[Case]) -> Tensor:
         return torch.tensor([self._schema.classes.index(str(case.label)) for case in cases], dtype=torch.int64)

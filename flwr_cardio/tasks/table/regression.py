@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case
-from flwr_cardio.data.tables.rows import Row
+from flwr_cardio.data.tables.rows import EncodedRow
 from flwr_cardio.models.table import TableModel
 from flwr_cardio.tasks.table.classification import TableClassification, TableTask, moments
 from flwr_cardio.training.regression_metrics import conformal_margin, score_errors, sum_errors
-from flwr_cardio.training.task import Examples, Findings, Setup, Totals
+from flwr_cardio.training.task import Examples, Setup, Summary, Totals
 
 # In standard deviations of a target.
 LEAST_NOISE = 1e-4
@@ -42,14 +42,14 @@ class TableRegression(TableTask):
         scales = list(self._schema.targets.values())
         return sum_errors(self._predict(model, unseen), self._truth(cases), baseline, scales)
 
-    def findings(self, totals: Totals) -> Findings:
+    def summarise(self, totals: Totals) -> Summary:
         scores = score_errors(totals, self._schema.targets, "the middle of the range" if self._private else "the mean")
         useless = ", ".join(name for name, own in scores.targets.items() if (own.r2 or 0) <= 0)
         warning = (
             f"These targets are predicted no better than by their mean: {useless}. Check that each varies, has no "
             "mistyped value, and has no `range` vastly wider than its values."
         )
-        return Findings(scores, facts=self._facts("linear regression", {}), warnings=[warning] if useless else [])
+        return Summary(scores, facts=self._facts("linear regression", {}), warnings=[warning] if useless else [])
 
     def save(self, model: nn.Module, folder: Path, totals: Totals) -> None:
         """Under DP no residuals are sent, so there are no intervals."""
@@ -59,7 +59,9 @@ class TableRegression(TableTask):
         super().save(model, folder, totals)
 
     def _truth(self, cases: Sequence[Case]) -> NDArray[np.float64]:
-        return np.array([cast(Row, case.source).targets for case in cases]).reshape(-1, len(self._schema.targets))
+        return np.array([cast(EncodedRow, case.source).targets for case in cases]).reshape(
+            -1, len(self._schema.targets)
+        )
 
     def _targets(self, cases: Sequence[Case]) -> Tensor:
         units = [s.to_unit(own) for s, own in zip(self._schema.targets.values(), self._truth(cases).T, strict=True)]

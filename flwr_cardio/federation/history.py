@@ -19,7 +19,7 @@ def file_under(kind: Kind, stage: int, totals: Mapping[str, NDArray[Any]], after
     return {f"{kind}/{stage}/{after_round}/{name}": array for name, array in totals.items()}
 
 
-class Journal:
+class History:
     def __init__(self, filed: Mapping[str, Any]) -> None:
         self._entries: dict[tuple[str, int], dict[str, dict[int, NDArray[Any]]]] = defaultdict(
             lambda: defaultdict(dict)

@@ -3,23 +3,23 @@
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from flwr_cardio.errors import ProtocolError
-from flwr_cardio.federation.journal import Journal
+from flwr_cardio.federation.history import History
 from flwr_cardio.federation.stages import SKIP
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.plugin.records import to_arrays, to_record
 from flwr_cardio.training.server_step import ServerState
 
 ENOUGH = "site.enough-examples"
-JOURNAL = "site.journal"
+HISTORY = "site.journal"
 POSITION = "site.position"
 SERVER_STEP = "site.server-step"
 SERVER_ARRAYS = ("model", "momentum", "second_moment")
 
 
-class Notebook:
+class SiteState:
     def __init__(self, state: RecordDict) -> None:
         self._state = state
-        state.setdefault(JOURNAL, ArrayRecord())
+        state.setdefault(HISTORY, ArrayRecord())
 
     def advance_to(self, stage: int, step: int) -> None:
         """A step repeated with other sites would give two sums that differ by one site's update."""
@@ -28,14 +28,14 @@ class Notebook:
         self._state[POSITION] = ConfigRecord({"numbers": [stage, step]})
 
     def file(self, totals: ArrayRecord) -> None:
-        self._state.array_records[JOURNAL].update(totals)
+        self._state.array_records[HISTORY].update(totals)
 
-    def journal(self) -> Journal:
-        return Journal(self._arrays(JOURNAL))
+    def history(self) -> History:
+        return History(self._arrays(HISTORY))
 
     def examples(self, stage: int) -> int:
         """At all sites together. In an optional stage or under DP, each site that has any counts one."""
-        return int(self.journal().latest("cohort", stage)["examples"])
+        return int(self.history().latest("cohort", stage)["examples"])
 
     def keep_enough_examples(self, stage: int, enough: bool) -> None:
         """Under DP, what the site's noisy count said."""
@@ -53,7 +53,7 @@ class Notebook:
     def model(self, stage: int) -> Weights:
         """Empty for a stage that was skipped."""
         if not self.has_model(stage):
-            if self.examples(stage) and SKIP not in self.journal().latest("cohort", stage):
+            if self.examples(stage) and SKIP not in self.history().latest("cohort", stage):
                 raise ProtocolError("This site missed the end of an earlier stage, and lacks its model.")
             return {}
         return self._arrays(f"site.model.{stage}")

@@ -24,25 +24,25 @@ LINES_SAMPLED = 200
 
 
 @dataclass(frozen=True)
-class Grid:
+class Worksheet:
     cells: "pd.DataFrame"
     """Without empty rows and columns. Rows are numbered from 1 and columns from 0, as they lie in the file."""
-    sheet: str = ""
+    name: str = ""
     hidden: bool = False
     widths: "pd.Series[int] | None" = None
     """How many cells each line of a CSV file has, empty ones included."""
 
 
-def read_grids(file: File) -> list[Grid]:
+def read_worksheets(file: File) -> list[Worksheet]:
     """Those that are not empty."""
     content = file.read()
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise DataError(f"{file.name} is an old or locked Excel file. Save it as .xlsx or CSV, without a password.")
-    grids = _sheets(content, file.name) if content.startswith(b"PK\3\4") else [_csv(content, file.name)]
-    return [grid for grid in grids if not grid.cells.empty]
+    worksheets = _sheets(content, file.name) if content.startswith(b"PK\3\4") else [_csv(content, file.name)]
+    return [worksheet for worksheet in worksheets if not worksheet.cells.empty]
 
 
-def _csv(content: bytes, name: str) -> Grid:
+def _csv(content: bytes, name: str) -> Worksheet:
     import pandas as pd
 
     try:
@@ -76,7 +76,7 @@ def _csv(content: bytes, name: str) -> Grid:
     cells = _trim(table)
     if '"' in text:
         _check_quotes(cells, delimiter, _regularity(samples[delimiter])[1], name)
-    return Grid(cells, widths=pd.Series(widths, range(1, len(widths) + 1), int))
+    return Worksheet(cells, widths=pd.Series(widths, range(1, len(widths) + 1), int))
 
 
 def _check_quotes(cells: "pd.DataFrame", delimiter: str, width: int, name: str) -> None:
@@ -101,7 +101,7 @@ def _regularity(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _sheets(content: bytes, name: str) -> Iterator[Grid]:
+def _sheets(content: bytes, name: str) -> Iterator[Worksheet]:
     import openpyxl
     import pandas as pd
 
@@ -114,7 +114,7 @@ def _sheets(content: bytes, name: str) -> Iterator[Grid]:
             sheet.reset_dimensions()
             rows = [[_as_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
             cells = pd.DataFrame(dict(enumerate(zip_longest(*rows, fillvalue=""))), dtype=str)
-            yield Grid(_trim(cells), sheet.title, hidden=sheet.sheet_state != "visible")
+            yield Worksheet(_trim(cells), sheet.title, hidden=sheet.sheet_state != "visible")
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
         raise DataError(f"{name} is damaged or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
 
