@@ -11,10 +11,10 @@ import numpy as np
 import psutil
 
 from flwr_cardio.data import phantom
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import AdaptiveKMeans, Measured, Preprocessor
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import deal_cohort
 from tools.support.exports import cine_datasets, save
 
 STUDIES = 1000

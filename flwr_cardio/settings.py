@@ -5,24 +5,25 @@ Flower's run config has no lists and no nulls, so an empty text or 0 stands for 
 
 import dataclasses
 import difflib
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, Json, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
 from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
 from flwr_cardio.crypto.sum.schemes import Encryption
 from flwr_cardio.errors import SettingsError
+from flwr_cardio.extensions import installed
 
 Value = bool | int | float | str
 
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
-CINE_STAGES = ("segmentation", "distribution", "diagnosis")
 PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "dp.ledger", "table.schema", "init", "out")
 
 
@@ -177,6 +178,10 @@ class UnetSettings(TrainSettings):
 @dataclass(frozen=True, config=CHECKS)
 class Settings:
     task: str = Field(default="cine", description="What to learn: `cine`, `table`, or one that another package adds.")
+    task_settings: str = Field(
+        default="",
+        description="The own settings of another package's task, as JSON. Or type each as `TASK.name=value`.",
+    )
     segmenter: str = Field(
         default="auto",
         description="`builtin`, `kmeans`, `unet` (fine-tunes the built-in one), `contours` (your own masks), or "
@@ -242,8 +247,6 @@ class Settings:
             raise SettingsError(
                 "Sites that keep a ledger train only under DP. Set `dp.epsilon`, and not `dp.secure=false`."
             )
-        if self.task in CINE_STAGES:
-            raise SettingsError(f"`{self.task}` is a stage of `task=cine`, and no task of its own. Set `task=cine`.")
         if self.imaging.phases % self.lstm.segments:
             raise SettingsError(
                 f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "
@@ -283,21 +286,50 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
     for key, value in values.items():
         group, _, name = key.rpartition(".")
         (nested.setdefault(group, {}) if group else nested)[name] = value
-    try:
-        return TypeAdapter(Settings).validate_python(nested)
-    except ValidationError as error:
-        problems = (f"`{'.'.join(map(str, e['loc']))}={e['input']}`: {e['msg']}." for e in error.errors())
-        raise SettingsError(f"Bad setting {' '.join(problems)}") from error
+    # Flower accepts only declared keys, so those of another package's task travel as one text.
+    added = {group: nested.pop(group) for group in list(nested) if group not in Settings.__annotations__}
+    settings: Settings = _validated(Settings, nested)
+    for task, own in added.items():
+        if task != settings.task:
+            raise SettingsError(f"`{task}.{min(own)}` would have no effect: it needs `task={task}`.")
+        settings = settings.replace({"task_settings": json.dumps(_task_values(settings) | own, sort_keys=True)})
+    return settings
+
+
+def parse_task_settings(settings: Settings, kind: type) -> Any:
+    """The own settings of another package's task, as an instance of the dataclass `kind`."""
+    values, known = _task_values(settings), [field.name for field in dataclasses.fields(kind)]
+    if unknown := values.keys() - known:
+        raise SettingsError(f"There is no setting `{settings.task}.{min(unknown)}`. That task has: {known or 'none'}.")
+    return _validated(kind, values, f"{settings.task}.")
+
+
+def is_task_setting(key: str) -> bool:
+    group, dot, _ = key.rpartition(".")
+    return bool(dot) and group not in Settings.__annotations__ and group in installed("task").names
 
 
 def check_keys(keys: Iterable[str]) -> None:
     known = list(Settings().flatten())
     for key in keys:
-        if key not in known:
+        if key not in known and not is_task_setting(key):
             in_a_group = [name for name in known if name.endswith(f".{key}")]
             guesses = in_a_group or difflib.get_close_matches(key.lower(), known, n=1)
             guess = f" Did you mean `{guesses[0]}`?" if guesses else ""
             raise SettingsError(f"There is no setting `{key}`.{guess} `flwr-cardio simulate --help` lists them all.")
+
+
+def _task_values(settings: Settings) -> dict[str, Value]:
+    values: dict[str, Value] = _validated(Json[dict[str, Value]], settings.task_settings or "{}", "task_settings")
+    return values
+
+
+def _validated(kind: Any, values: Any, prefix: str = "") -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        problems = (f"`{prefix}{'.'.join(map(str, e['loc']))}={e['input']}`: {e['msg']}." for e in error.errors())
+        raise SettingsError(f"Bad setting {' '.join(problems)}") from error
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

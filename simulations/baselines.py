@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.registry import build_task
+from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
 from flwr_cardio.training.metrics import count_outcomes, score
 from flwr_cardio.training.task import Examples, Task
 from simulations.common import SEEDS, Fold, cross_validation, open_folds, print_table, train_in_one_place, with_interval
@@ -31,7 +31,7 @@ Method = Callable[[Task, Examples, Examples, int], Fitted]
 
 def recurrent(name: str) -> Method:
     def fit(task: Task, training: Examples, unseen: Examples, seed: int) -> Fitted:
-        task = build_task("diagnosis", replace(task.setup, settings=task.setup.settings.replace({"model": name})))
+        task = CineDiagnosis(replace(task.setup, settings=task.setup.settings.replace({"model": name})))
         model = train_in_one_place(task, training, seed)
         return model.probabilities(unseen.inputs).numpy(), sum(weight.numel() for weight in model.parameters())
 

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.study import Case
 from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.registry import build_task
-from flwr_cardio.training.init import held_out_name, load_init
+from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
+from flwr_cardio.tasks.registry import deal_cohort
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
 from flwr_cardio.training.server_step import ServerState, rests, server_step
 from flwr_cardio.training.task import Examples, Setup, Task
@@ -39,13 +38,7 @@ def open_folds(settings: Settings) -> list[Fold]:
     (cohort,) = deal_cohort(settings, 1)
     folds = []
     for fold in range(settings.folds):
-        setup = Setup(
-            settings,
-            cohort.classes,
-            held_out_name(settings, cohort.folds, fold),
-            load_init(settings, cohort.folds, fold),
-        )
-        task = build_task("diagnosis", setup)
+        task = CineDiagnosis(Setup(settings, cohort.classes, cohort.held_out(settings, fold), fold))
         if task.unusable(cohort.cases):
             raise SystemExit("Some studies cannot be segmented. `flwr-cardio segment` names them; take them out.")
         folds.append(Fold(task, *cohort.split(fold)))

@@ -82,7 +82,7 @@ def main(
             model = str(simulate(settings.replace({"out": out})).folder / ("folds" if data else "model"))
         if data:
             for fold in open_folds(settings.replace({"init": model}).with_absolute_paths()):
-                check_cases(fold.task.setup.init, fold.unseen, fold.training, figures)
+                check_cases(fold.task.init, fold.unseen, fold.training, figures)
         else:
             cases = [phantom_case(index) for index in range(patients)]
             check_cases(TrainedModel.load(Path(model)), cases, cases, figures)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import nn
 
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import deal_cohort
 from simulations.common import SEEDS, Fold, cross_validation, open_folds, print_table, train_in_one_place, with_interval
 
 SITES = 4

@@ -13,13 +13,13 @@ from torch import nn
 from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data import phantom
 from flwr_cardio.federation.budget import Budget
-from flwr_cardio.federation.stages import plan_stages
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.measures import measure
 from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.registry import build_task
+from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
+from flwr_cardio.tasks.registry import declare
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
 from flwr_cardio.training.private_loop import train_privately
 from flwr_cardio.training.server_step import ServerState, server_step
@@ -48,7 +48,7 @@ def compare(sizes: Sequence[int], settings: Settings) -> None:
     def row(size: int) -> list[object]:
         members, cells = cohort[UNSEEN + torch.arange(size)], []
         for epsilon in EPSILONS:
-            task = build_task("diagnosis", Setup(settings.replace({"dp.epsilon": epsilon}), phantom.CLASSES))
+            task = CineDiagnosis(Setup(settings.replace({"dp.epsilon": epsilon}), phantom.CLASSES))
             model = _federate(task, members)
             accuracy = (model.probabilities(unseen.inputs).argmax(dim=1) == unseen.targets).double().mean()
             cells.append(f"{accuracy:.2f} / {membership_auc(model, members, unseen):.2f}")
@@ -75,7 +75,7 @@ def _patient(settings: Settings, index: int) -> tuple[np.ndarray, int]:
 def _federate(task: Task, members: Examples) -> nn.Module:
     """The rounds of a run, with the mean taken in memory, so that patients are measured once for all runs."""
     settings = task.setup.settings
-    budget = Budget(settings, plan_stages(settings)) if settings.dp.epsilon else None
+    budget = Budget(settings, declare(settings).stages()) if settings.dp.epsilon else None
     shards = [torch.arange(site, len(members), SITES) for site in range(SITES)]
     with seeded(settings.seed):
         model = task.build_model(None if budget else task.describe(members))

@@ -13,7 +13,7 @@ from flwr_cardio.data.cohort.splits import assign_folds
 from flwr_cardio.data.study import Case
 from flwr_cardio.progress import progress
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.registry import build_task
+from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
 from flwr_cardio.training.task import Task
 from simulations.common import cross_validation, open_folds, print_table, train_in_one_place, with_interval
 
@@ -37,7 +37,7 @@ def select(settings: Settings, candidates: Mapping[str, Mapping[str, Any]]) -> N
     with progress("Choosing: fold", len(folds)) as advance:
         for fold in folds:
             setups = (replace(fold.task.setup, settings=settings.replace(own)) for own in candidates.values())
-            tasks = [build_task("diagnosis", setup) for setup in setups]
+            tasks = [CineDiagnosis(setup) for setup in setups]
             inner.append(np.array([_cross_validate(task, fold.training) for task in tasks]))
             chosen.append(simplest_of_the_best(inner[-1]))
             outer.append(_right(tasks[chosen[-1]], fold.training, fold.unseen))

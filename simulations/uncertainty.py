@@ -18,14 +18,14 @@ from sklearn.metrics import roc_auc_score
 
 from flwr_cardio.api.predict import Prediction, diagnose
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.study import Case, Study
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import Preprocessor
+from flwr_cardio.models.files import FOLDS_FOLDER
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.progress import log, progress
 from flwr_cardio.settings import parse_settings
-from flwr_cardio.training.init import FOLDS_FOLDER
+from flwr_cardio.tasks.registry import deal_cohort
 from flwr_cardio.training.metrics import wilson_interval
 from simulations.common import print_table
 from tools.support import faults

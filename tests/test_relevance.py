@@ -13,9 +13,9 @@ from flwr_cardio.api.simulate import simulate
 from flwr_cardio.cli import simulate as command
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.federation import client_app, server_app
-from flwr_cardio.relevance import drop_excused, refuse_idle
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import CINE_STAGES, flatten, parse_settings
+from flwr_cardio.tasks.relevance import drop_excused, refuse_idle
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"task": "table", "table.rows": 60, "sites": 2, "rounds": 3, "encryption": "none"}

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from flwr_cardio.data.cohort import Cohort, warn_of_cohort, warn_of_skipped
-from flwr_cardio.data.study import Skipped
 from flwr_cardio.deployment.folders import SiteFolder
 from flwr_cardio.deployment.site.audit import AuditLog
 from flwr_cardio.deployment.site.fleet import Greeting, greet, knock
 from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
 from flwr_cardio.errors import CardioError, DataError, DeploymentError
-from flwr_cardio.imaging.preprocess import Measured, warn_of_problems
-from flwr_cardio.imaging.quality.problems import misleads
 from flwr_cardio.runtime.processes import keep_loopback_direct
+from flwr_cardio.tasks.registry import declare
+from flwr_cardio.tasks.screening import screen_sites
 
 
 @dataclass(frozen=True)
@@ -78,10 +76,9 @@ def _budget(folder: SiteFolder) -> str:
     if ledger is None:
         return "none, as the policy states"
     from flwr_cardio.federation.budget import Budget
-    from flwr_cardio.federation.stages import plan_stages
 
     settings = own_settings(folder, plan, {}, folder.runs)
-    Budget(settings, plan_stages(settings), ledger).check()
+    Budget(settings, declare(settings).stages(), ledger).check()
     return f"{ledger.spent():.3g} of epsilon {ledger.epsilon:g} is spent, and a run at {settings.dp.epsilon:g} fits"
 
 
@@ -92,18 +89,9 @@ def _data(folder: SiteFolder) -> str:
             raise DataError(f"{path} does not exist. Correct {folder.policy_file}.")
         return f"{path} exists, and only the app can read it"
     settings = own_settings(folder, plan, {}, folder.runs)
-    data, results = own_data(settings, plan, folder.position(plan)), []
-    if not plan.table:
-        from flwr_cardio.tasks.cine.measuring import preprocessor_for  # torch is slow to import
-
-        results = preprocessor_for(settings).measure_all(data.cases)
-    failed = [result for result in results if isinstance(result, Skipped)]
-    measured = [result for result in results if isinstance(result, Measured)]
-    warn_of_cohort(Cohort(() if plan.table else data.cases, warnings=data.warnings))
-    warn_of_skipped([*data.skipped, *failed])
-    warn_of_problems(results)
-    misleading = {item.case.id for item in measured if misleads(item.problems)}
-    unusable = {item.path for item in failed}
+    data = own_data(settings, plan, folder.position(plan))
+    screening = screen_sites(settings, [data], thorough=True)
+    unusable, untrained = {item.path for item in screening.failed}, screening.untrained
     usable = [case for case in data.cases if case.id not in unusable]
     if not usable:
         raise DataError(f"None of the {data.unit} in {path} can be used, for the reasons above.")
@@ -112,13 +100,12 @@ def _data(folder: SiteFolder) -> str:
     classes = ", ".join(f"{labels[name]} {name}" for name in data.classes)
     summary = (
         f"{len(usable)} {data.unit}{classes and f' ({classes})'}, {' + '.join(map(str, tested))} to test on; "
-        f"{len(data.skipped) + len(failed)} left out"
+        f"{len(data.skipped) + len(unusable)} left out"
     )
-    if misleading:
-        summary += f"; {len(misleading)} tested but not trained on"
-    if settings.segmenter == "unet":
-        summary += f"; {sum(item.contoured for item in measured)} with contours"
-    trained = {data.folds[case.patient] for case in usable if case.id not in misleading}
+    if untrained:
+        summary += f"; {len(untrained)} tested but not trained on"
+    summary = "; ".join([summary, *screening.notes])
+    trained = {data.folds[case.patient] for case in usable if case.id not in untrained}
     if not plan.is_private and not all(folds[fold] and trained - {fold} for fold in range(settings.folds)):
         raise DataError(f"{summary}. Each fold needs some to train on and some to test on. Add or mend {data.unit}.")
     return summary

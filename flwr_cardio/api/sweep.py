@@ -15,9 +15,9 @@ from flwr_cardio.errors import CardioError
 from flwr_cardio.federation.output import prepare_output, set_aside
 from flwr_cardio.files import write_atomically
 from flwr_cardio.progress import log
-from flwr_cardio.relevance import drop_excused
 from flwr_cardio.report.sweep import FIGURES, SCORES, Job, render_sweep_page, varied_keys
 from flwr_cardio.settings import DEFAULT_SITES, parse_settings
+from flwr_cardio.tasks.relevance import drop_excused
 
 JOBS, TABLE, PAGE = "jobs", "sweep.csv", "sweep.html"
 RECORD = "job.json"

@@ -14,8 +14,8 @@ import typer
 import flwr_cardio
 from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.errors import CardioError, SettingsError
-from flwr_cardio.relevance import drop_excused
 from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, describe_settings, flatten, parse_settings
+from flwr_cardio.tasks.relevance import drop_excused
 
 if TYPE_CHECKING:
     from hydra.core.override_parser.types import Override
@@ -197,7 +197,7 @@ def _print_errors(scores: dict[str, Any], settings: Settings) -> None:
 
 def _print_accuracy(scores: dict[str, Any], settings: Settings) -> None:
     low, high = scores["accuracy_interval"]
-    unit, invented = ("rows", "synthetic ") if settings.task == "table" else ("studies", "phantom ")
+    unit, invented = ("rows", "synthetic ") if "rows" in scores else ("studies", "phantom ")
     tested = f"{sum(map(sum, scores['confusion']))} {unit} of unseen {invented * scores['synthetic']}patients"
     print(
         f"Accuracy {scores['accuracy']:.3f} (95% interval {low:.2f} to {high:.2f}), F1 {scores['f1']:.3f}, on {tested}"

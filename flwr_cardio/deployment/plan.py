@@ -9,11 +9,13 @@ from pydantic import Field
 from flwr_cardio import __version__
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
 from flwr_cardio.crypto.wire import WireModel
-from flwr_cardio.data.tables.schema import Schema, fold
+from flwr_cardio.data.site_data import Codebook
+from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.deployment.documents import fingerprint_of
 from flwr_cardio.deployment.roster import Demands, Member, Name, check_roster, is_member
 from flwr_cardio.errors import DeploymentError, UnapprovedRunError
 from flwr_cardio.settings import PATH_KEYS, Settings, Value, parse_settings
+from flwr_cardio.tasks.registry import declare
 
 Address = Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):[1-9][0-9]{0,4}$")]
 
@@ -69,6 +71,10 @@ class Plan(WireModel):
         """`settings`, in the words that have their meaning today."""
         meant_kmeans = self.format == 1 and self.settings["segmenter"] == "auto" and not self.table
         return self.settings | ({"segmenter": "kmeans"} if meant_kmeans else {})
+
+    @property
+    def codebook(self) -> Codebook:
+        return Codebook(self.classes, self.table)
 
     @property
     def is_private(self) -> bool:
@@ -156,10 +162,7 @@ class Plan(WireModel):
             yield "Noise that follows from `seed` hides nothing. Leave out `dp.secure=false`."
         if "dp.epsilon" in self.ranges and self.ranges["dp.epsilon"][0] <= 0:
             yield "The range of `dp.epsilon` must start above 0, which means no DP."
-        if (settings.task == "table") != bool(self.table):
-            yield "`task=table` and `table.schema` go together."
-        elif not self.table and not 2 <= len(set(map(fold, self.classes))) == len(self.classes):
-            yield "Name the diagnoses, at least two and each once, as in `--classes DCM,HCM,NOR`."
+        yield from declare(settings).reader.faults(self.codebook)
 
 
 def plannable(settings: Settings) -> dict[str, Value]:

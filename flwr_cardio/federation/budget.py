@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flwr_cardio.federation.stages import Stage
 from flwr_cardio.privacy.accounting import Demand, Mechanism, calibrate, epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.declaration import Stage
 
-# Of the budget, beside 1 for a diagnostic model or a segmenter.
-SHARES = {"distribution": 0.05}
-CALIBRATION_SHARE = 0.15
-# For a site's count of its patients with examples for an optional stage.
+# Of the budget, for a site's count of its patients with examples for an optional stage.
 COUNT_SHARE = 0.05
 
 
@@ -22,15 +19,20 @@ class Budget:
         dp = self._dp = settings.dp
         self._secret_noise = settings.secret_noise
         self._stages = stages
-        steps = [max(1, round(_epochs(settings, stage) / dp.sampling_rate)) for stage in stages]
-        trainings = [
-            Demand(rate=dp.sampling_rate, steps=count * stage.rounds, share=SHARES.get(stage.task, 1))
-            for count, stage in zip(steps, stages, strict=True)
-        ]
-        calibrations = [Demand(rate=1, steps=1, share=CALIBRATION_SHARE) for stage in stages if stage.calibrates]
-        counts = [Demand(rate=1, steps=1, share=COUNT_SHARE) for stage in stages if stage.optional]
-        self._whole_run = calibrate((*trainings, *counts, *calibrations), epsilon=dp.epsilon, delta=dp.delta)
-        self._rounds = [replace(each, steps=count) for each, count in zip(self._whole_run, steps, strict=False)]
+        self._steps = [max(1, round(stage.epochs / dp.sampling_rate)) for stage in stages]
+        demands = {
+            (n, "training"): Demand(rate=dp.sampling_rate, steps=self._steps[n] * stage.rounds, share=stage.share)
+            for n, stage in enumerate(stages)
+            if stage.rounds
+        }
+        shares = {
+            **{(n, "count"): COUNT_SHARE for n, stage in enumerate(stages) if stage.optional},
+            **{(n, "calibration"): stage.calibration_share for n, stage in enumerate(stages)},
+            **{(n, "statistics"): stage.share for n, stage in enumerate(stages) if not stage.rounds},
+        }
+        demands |= {release: Demand(rate=1, steps=1, share=share) for release, share in shares.items() if share}
+        self._whole_run = calibrate(tuple(demands.values()), epsilon=dp.epsilon, delta=dp.delta)
+        self._mechanisms = dict(zip(demands, self._whole_run, strict=True))
         self._ledger = ledger
 
     def check(self) -> None:
@@ -39,17 +41,12 @@ class Budget:
 
     def charge(self, stage: int, round_: int) -> Mechanism:
         """Pays for one round, and returns what it must run."""
-        return self._charge(self._rounds[stage], stage, f"round {round_}")
+        mechanism = replace(self._mechanisms[stage, "training"], steps=self._steps[stage])
+        return self._charge(mechanism, stage, f"round {round_}")
 
-    def charge_count(self, stage: int) -> Mechanism:
-        """All folds' counts get the same noise."""
-        assert self._stages[stage].optional
-        return self._charge(self._whole_run[len(self._stages)], stage, "count")
-
-    def charge_calibration(self, stage: int) -> Mechanism:
-        """All folds' calibrations get the same noise."""
-        assert self._stages[stage].calibrates
-        return self._charge(self._whole_run[-1], stage, "calibration")
+    def charge_once(self, stage: int, release: str) -> Mechanism:
+        """Pays for a stage's `count`, `calibration` or `statistics`."""
+        return self._charge(self._mechanisms[stage, release], stage, release)
 
     def summary(self) -> dict[str, float | bool | None]:
         return {
@@ -62,9 +59,5 @@ class Budget:
     def _charge(self, mechanism: Mechanism, stage: int, step: str) -> Mechanism:
         if self._ledger:
             plan = self._stages[stage]
-            self._ledger.charge(mechanism, f"{plan.task}, {plan.name}, {step}")
+            self._ledger.charge(mechanism, f"{plan.name}, {plan.part}, {step}")
         return mechanism
-
-
-def _epochs(settings: Settings, stage: Stage) -> int:
-    return {"segmentation": settings.unet.epochs, "distribution": 1}.get(stage.task, settings.train.epochs)

@@ -24,7 +24,7 @@ def new_results(out: Path) -> Iterator[Path]:
     """Yields a folder to fill, whose files then move into `out`. Results already there move to `earlier-N`."""
     with _writing(out), tempfile.TemporaryDirectory(dir=out, prefix=".draft-") as draft:
         yield Path(draft)
-        set_aside(out, RESULTS)
+        set_aside(out, {*RESULTS, *(path.name for path in Path(draft).iterdir())})
         for path in Path(draft).iterdir():
             path.rename(out / path.name)
         sync_folder(out)

@@ -13,13 +13,13 @@ from flwr_cardio.errors import TooFewPatientsError
 from flwr_cardio.federation.history import History, Totals
 from flwr_cardio.federation.output import new_results
 from flwr_cardio.federation.site import Site
-from flwr_cardio.federation.state import SiteState
 from flwr_cardio.files import write_atomically
+from flwr_cardio.models.files import FOLDS_FOLDER
 from flwr_cardio.plugin.host import Mode
 from flwr_cardio.report.content import Overlay, Round, Training, TrainingReport
 from flwr_cardio.report.training import render_training_report
 from flwr_cardio.settings import HOLD_OUT_PARTS
-from flwr_cardio.training.init import FOLDS_FOLDER
+from flwr_cardio.training.statistic import Statistic
 from flwr_cardio.training.task import Summary
 
 METRICS_FORMAT = 1
@@ -29,12 +29,15 @@ HEADLINE = ("tested", "accuracy", "f1", "auc", "mape", "pearson")
 Costs = Sequence[Sequence[Mapping[str, Any]]]
 
 
-def write_results(site: Site, notebook: SiteState, costs: Costs) -> dict[str, float] | None:
+def write_results(site: Site, costs: Costs) -> dict[str, float] | None:
     """Returns the scores on all sites' unseen patients, if every site was tested and there is no DP."""
+    if site.is_statistic(len(site.stages) - 1):
+        _write_statistics(site)
+        return None
     # Of each fold's stages, the last gives its model and its scores.
     finals = {stage.fold: n for n, stage in enumerate(site.stages)}
-    tasks = {n: site.task(n, notebook) for n in finals.values()}
-    received, history, privacy = notebook.history(), site.scored(notebook), site.privacy()
+    tasks = {n: site.task(n) for n in finals.values()}
+    received, history, privacy = site.state.history(), site.scored(), site.privacy()
     sent = {n: received.latest("evaluation", n) | received.latest("calibration", n) for n in tasks}
     # A fold's model is calibrated on the other folds, if there are any, so that its own patients can test that too.
     others = {n: _add(sent[other] for other in tasks if other != n) or sent[n] for n in tasks}
@@ -55,15 +58,15 @@ def write_results(site: Site, notebook: SiteState, costs: Costs) -> dict[str, fl
     summary = summary_of(history)
     metrics: dict[str, Any] = {"format": METRICS_FORMAT, "privacy": privacy}
     if site.mode is Mode.DEPLOYED:
-        local = summary if privacy else summary_of(site.score_locally(notebook, [site.data]))
+        local = summary if privacy else summary_of(site.score_locally([site.data]))
         metrics |= {"local": _headline(local), "pooled": None if privacy else _headline(summary)}
     with new_results(Path(site.settings.out)) as folder:
         places = {folder / "model": (max(tasks), _add(sent.values()))}
         if site.settings.folds > 1:
-            kept = {fold: n for fold, n in finals.items() if fold is not None and notebook.has_model(n)}
+            kept = {fold: n for fold, n in finals.items() if fold is not None and site.has_model(n)}
             places |= {folder / FOLDS_FOLDER / str(fold + 1): (n, others[n]) for fold, n in kept.items()}
         for place, (n, totals) in places.items():
-            tasks[n].save(site.load_model(tasks[n], notebook.model(n)), place, totals)
+            tasks[n].save(site.model(n, tasks[n]), place, totals)
         if summary:
             cohort = {name: int(count) for name, count in history.latest("cohort", max(tasks)).items()}
             overlays = tasks[min(tasks)].overlays(site.data.split(site.stages[min(tasks)].fold)[1])
@@ -72,6 +75,16 @@ def write_results(site: Site, notebook: SiteState, costs: Costs) -> dict[str, fl
             write_atomically(folder / "report.html", render_training_report(report).encode())
         write_atomically(folder / "metrics.json", json.dumps(metrics, indent=1).encode())
     return None if privacy or _some_untested(site, received) else _headline(summary)
+
+
+def _write_statistics(site: Site) -> None:
+    last = len(site.stages) - 1
+    statistic = site.work(last)
+    assert isinstance(statistic, Statistic)
+    with new_results(Path(site.settings.out)) as folder:
+        metrics = {"format": METRICS_FORMAT, "privacy": site.privacy(), "settings": site.settings.flatten()}
+        metrics |= statistic.write(site.state.sums(last), folder, site.cohorts)
+        write_atomically(folder / "metrics.json", json.dumps(metrics, indent=1).encode())
 
 
 def _report(
@@ -84,7 +97,7 @@ def _report(
         scores=summary.scores,
         segmentation=summary.segmentation,
         trainings=[
-            Training(stage.task, stage.name, history.curves(n, stage.rounds), [Round(**cost) for cost in costs[n]])
+            Training(stage.name, stage.part, history.curves(n, stage.rounds), [Round(**cost) for cost in costs[n]])
             for n, stage in enumerate(site.stages)
             if costs[n]
         ],

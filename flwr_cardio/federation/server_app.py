@@ -10,13 +10,15 @@ from flwr.serverapp import Grid, ServerApp
 from flwr_cardio.errors import FederationError, SettingsError
 from flwr_cardio.federation.dropout import quorum_of
 from flwr_cardio.federation.history import History
-from flwr_cardio.federation.stages import SKIP, Stage, plan_stages, run_settings
+from flwr_cardio.federation.stages import SKIP, run_settings
 from flwr_cardio.plugin.coordinator import Coordinator, Total
 from flwr_cardio.plugin.protocol import DECIDE, DESCRIBE, EVALUATE, FINISH
 from flwr_cardio.plugin.strategy import EncryptedFedAvg
 from flwr_cardio.progress import log, progress
-from flwr_cardio.relevance import refuse_idle
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.declaration import Stage
+from flwr_cardio.tasks.registry import declare
+from flwr_cardio.tasks.relevance import refuse_idle
 
 Note = Callable[[Coordinator], str]
 """What to log beside a finished round."""
@@ -62,7 +64,7 @@ def strategy_for(settings: Settings) -> EncryptedFedAvg:
 
 def follow_plan(strategy: EncryptedFedAvg, grid: Grid, settings: Settings, note: Note) -> Total:
     """From wherever the coordinator's course stands. Returns the last sum, whose sites have finished."""
-    course, stages = strategy.connect(grid).course, plan_stages(settings)
+    course, stages = strategy.connect(grid).course, declare(settings).stages()
     for index, stage in enumerate(stages):
         if index >= course.stage:
             _train(strategy, grid, index, stage, note)
@@ -80,11 +82,11 @@ def _train(strategy: EncryptedFedAvg, grid: Grid, index: int, stage: Stage, note
     if stage.optional and course.enter(index, DECIDE):
         verdict = strategy.collect(grid, f"{MessageType.QUERY}.decide", config)
         if any(entry.name.endswith(SKIP) for entry in verdict.layout.entries):
-            log.info("Too few sites have examples for %s, so it is skipped.", stage.task)
+            log.info("Too few sites have examples for %s, so it is skipped.", stage.name)
             return
     coordinator.take_cost()
     costs = course.costs.setdefault(index, [])
-    with progress(f"{stage.task.capitalize()}, {stage.name}: round", stage.rounds) as advance:
+    with progress(f"{stage.name.capitalize()}, {stage.part}: round", stage.rounds) as advance:
         # No rounds of evaluation: those counts ride in the training sum, which saves a round trip.
         for number in range(1, stage.rounds + 1):
             if not course.enter(index, number):

@@ -3,26 +3,30 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+from flwr.app import ArrayRecord, RecordDict
 from numpy.typing import NDArray
 from torch import nn
 
 from flwr_cardio.crypto.sum.packing import Contribution
-from flwr_cardio.data.cohort.simulated import SiteData
-from flwr_cardio.errors import EmptySiteError, NoExamplesError
+from flwr_cardio.data.site_data import SiteData
+from flwr_cardio.errors import AbsentError, EmptySiteError, NoExamplesError, ProtocolError
+from flwr_cardio.federation.dropout import absentees
 from flwr_cardio.federation.history import History, Totals, file_under
 from flwr_cardio.federation.output import prepare_output
-from flwr_cardio.federation.stages import plan_stages
 from flwr_cardio.federation.state import SiteState
+from flwr_cardio.federation.turnout import Turnout, turnout_of
+from flwr_cardio.federation.update import Mean, bare_update, wrap_update
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
-from flwr_cardio.plugin.host import Mode
+from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.registry import build_task
-from flwr_cardio.training.init import held_out_name, load_init
+from flwr_cardio.tasks.registry import declare
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
 from flwr_cardio.training.server_step import ServerState, rests, server_step
+from flwr_cardio.training.statistic import Statistic
 from flwr_cardio.training.task import Examples, Setup, Task
 
 
@@ -37,88 +41,142 @@ class Work:
 
 
 class Site:
-    """Holds only what can be made again. What must last between messages is in the `SiteState`."""
+    """All that must last between messages is in `state`, which only this class writes. The rest can be made again."""
 
-    def __init__(
-        self, settings: Settings, data: SiteData, index: int, sites: int, *, mode: Mode = Mode.SIMULATED, plan: str = ""
-    ) -> None:
-        """`plan` is the fingerprint of a deployed site's plan."""
-        self.mode = mode
-        self.plan = plan
-        self.settings = settings
-        self.data = data
-        self.index = index
-        self.sites = sites
-        self.stages = plan_stages(settings)
+    def __init__(self, settings: Settings, cohorts: Sequence[SiteData], host: Host, plan: str = "") -> None:
+        """`cohorts` is what this process holds: a deployed site's own data, or that of every simulated site.
+
+        `plan` is the fingerprint of a deployed site's plan.
+        """
+        self.settings, self.cohorts, self.host, self.plan = settings, cohorts, host, plan
+        self.mode, self.index, self.sites = host.mode, host.index, host.policy.sites
+        self.data = cohorts[0 if self.mode is Mode.DEPLOYED else self.index]
+        self.declaration = declare(settings)
+        self.stages = self.declaration.stages()
+        self.state = SiteState(RecordDict())
         self._work: Work | None = None
 
-    def task(self, stage: int, notebook: SiteState) -> Task:
-        fold = self.stages[stage].fold
-        earlier = {plan.task: notebook.model(n) for n, plan in enumerate(self.stages[:stage]) if plan.fold == fold}
-        with seeded():
-            setup = Setup(
-                self.settings,
-                self.data.classes,
-                self._held_out(fold),
-                load_init(self.settings, self.data.folds, fold),
-                earlier,
-                self.data.schema,
-            )
-            return build_task(self.stages[stage].task, setup)
+    def begin(self, records: RecordDict, stage: int, step: int, totals: ArrayRecord, means: Sequence[Mean]) -> None:
+        """Takes up the state that Flower holds for this site, and keeps the sums that a message brings."""
+        if not 0 <= stage < len(self.stages):
+            raise ProtocolError("The server asks for a stage that is not in the plan.")
+        self.state = SiteState(records)
+        self.state.advance_to(stage, step)
+        self.state.file(totals)
+        for mean in means:
+            if mean.round == self.stages[mean.stage].rounds:
+                self.state.keep_model(mean.stage, mean.model)
+            if mean.stage == stage and mean.start:
+                self.state.agree_on_start(stage, mean.start)
 
-    def describe(self, stage: int, notebook: SiteState) -> Totals:
+    def work(self, stage: int) -> Task | Statistic:
+        fold = self.stages[stage].fold
+        earlier = {n: plan for n, plan in enumerate(self.stages[:stage]) if plan.fold == fold}
+        setup = Setup(
+            self.settings,
+            self.data.classes,
+            self._held_out(fold),
+            fold,
+            earlier={plan.name: self.state.model(n) for n, plan in earlier.items() if plan.rounds},
+            sums={plan.name: self.state.sums(n) for n, plan in earlier.items() if not plan.rounds},
+            schema=self.data.schema,
+            options=self.declaration.options,
+        )
+        with seeded():
+            work: Task | Statistic = resolve_name(self.stages[stage].work)(setup)
+        return work
+
+    def task(self, stage: int) -> Task:
+        task = self.work(stage)
+        assert isinstance(task, Task)
+        return task
+
+    def is_statistic(self, stage: int) -> bool:
+        return not self.stages[stage].rounds and isinstance(self.work(stage), Statistic)
+
+    def has_model(self, stage: int) -> bool:
+        return not self.stages[stage].rounds or self.state.has_model(stage)
+
+    def model(self, stage: int, task: Task) -> nn.Module:
+        """A stage's result is the last round's plain mean, which is the same even at a site that missed rounds."""
+        if self.stages[stage].rounds:
+            return self.load_model(task, self.state.model(stage))
+        return self._new_model(stage, task)
+
+    def describe(self, stage: int) -> Totals:
+        """A stage's first sum: the statistics that are all its work, or else what its new model must know."""
         if self.index == 0:
             prepare_output(Path(self.settings.out))
-        work = self._prepare(stage, notebook)
-        unusable = work.task.unusable(self.data.cases)
-        # Only some sites may have examples for an optional stage, so their number must not show.
-        examples = min(1, len(work.training)) if self.stages[stage].optional else len(work.training)
-        cohort = {
-            "studies": np.array(len(self.data.cases) - unusable),
-            "left out": np.array(len(self.data.skipped) + unusable),
-            "examples": np.array(examples),
-        }
-        return file_under("cohort", stage, cohort) | file_under("description", stage, work.task.describe(work.training))
+        if not self.is_statistic(stage):
+            return self._describe_examples(self._prepare(stage))
+        statistic, data = self.work(stage), replace(self.data, cases=self.data.split(self.stages[stage].fold)[0])
+        assert isinstance(statistic, Statistic)
+        totals = file_under("description", stage, self._add_statistic(stage, statistic, data))
+        return totals | file_under("cohort", stage, {"sites": np.array(1)})
 
-    def catch_up(self, stage: int, round_: int, missed: Sequence[Weights], notebook: SiteState) -> None:
-        """Take the server's steps of the rounds that this site missed; the last of `missed` led to round `round_ - 1`.
+    def turnout(self, stage: int) -> Turnout:
+        policy, deployed = self.host.policy, self.mode is Mode.DEPLOYED
+        if not self.stages[stage].optional:
+            return Turnout.SOURCES if deployed else Turnout.EVERYONE
+        # A simulated site misses no round of a stage that some have no examples for.
+        quorum, sources = policy.min_contributors if deployed else self.sites, self.state.examples(stage)
+        return turnout_of(sources=sources, sites=self.sites, quorum=quorum, min_sources=policy.min_sources)
 
-        A site that trained from any other model than the rest would swamp their gradients with the difference.
-        """
-        for earlier in range(notebook.last_round(stage) + 1, round_):
-            self._take_server_step(stage, earlier, missed[earlier - round_] if earlier > 1 else {}, notebook)
+    def take_part(self, stage: int, round_: int, means: Mapping[int, Mean]) -> Contribution:
+        """What this site adds to a round's sum. `means` holds the rounds before it that the site has not seen."""
+        if self._drops_out(stage, round_):
+            raise AbsentError(AbsentError.public)
+        if (turnout := self.turnout(stage)) is Turnout.NOBODY:
+            raise ProtocolError("The server asks for a stage for which too few sites have examples.")
+        if not 1 <= round_ <= self.stages[stage].rounds:
+            raise ProtocolError("The server asks for a round that is not in the plan.")
+        last_seen = self.state.last_round(stage)
+        if not means.keys() >= set(range(max(1, last_seen), round_)):
+            raise ProtocolError("The server did not send the sums that this site missed.")
+        # A site that trained from any other model than the rest would swamp their gradients with the difference.
+        for missed in range(last_seen + 1, round_):
+            self._take_server_step(stage, missed, means[missed - 1].model if missed > 1 else {})
+        last = means.get(round_ - 1)
+        update = self.train(stage, round_, last.model if last else {})
+        if not update.examples and turnout is Turnout.SOURCES:
+            raise EmptySiteError(EmptySiteError.public)
+        start = self.state.server_state(stage, round_)
+        assert start is not None
+        if last and last.bare:
+            return replace(update, model=bare_update(update.model, stage=stage, round_=round_))
+        value_range = self.settings.value_range
+        return replace(
+            update, model=wrap_update(update.model, start.model, stage=stage, round_=round_, value_range=value_range)
+        )
 
-    def train(self, stage: int, round_: int, mean: Weights, notebook: SiteState) -> Contribution:
+    def train(self, stage: int, round_: int, mean: Weights) -> Contribution:
         """`mean` is the last round's average. Test the model that follows from it, then train that."""
-        work, rounds = self._prepare(stage, notebook), self.stages[stage].rounds
-        model, state = self._take_server_step(stage, round_, mean, notebook)
-        outcome = self._train_round(work, model, round_, notebook, elapsed=(round_ - 1) / rounds)
+        work, rounds = self._prepare(stage), self.stages[stage].rounds
+        model, state = self._take_server_step(stage, round_, mean)
+        outcome = self._train_round(work, model, round_, elapsed=(round_ - 1) / rounds)
         return replace(
             outcome, model=state.model if rests(work.task.train_settings, round_, rounds) else get_weights(model)
         )
 
-    def evaluate(self, stage: int, mean: Weights, notebook: SiteState) -> Totals:
-        """A stage's result is the last round's plain mean, which is the same even at a site that missed rounds."""
-        work, plan = self._prepare(stage, notebook), self.stages[stage]
-        model = self.load_model(work.task, mean)
-        return {
-            **file_under("curve", stage, work.task.monitor(model, work.unseen), plan.rounds),
-            **file_under("evaluation", stage, work.task.evaluate(model, self.data.split(plan.fold)[1], work.unseen)),
-            **file_under("cohort", stage, {"sites tested": np.array(1)}),
-            **self._calibration(work, model),
-        }
+    def evaluate(self, stage: int) -> Totals:
+        if self.is_statistic(stage):
+            return {}
+        work = self._prepare(stage)
+        model = self.model(stage, work.task)
+        return self._scores(work, model) | self._calibration(work, model)
 
-    def scored(self, notebook: SiteState) -> History:
+    def scored(self) -> History:
         """The totals that the run's results are drawn from."""
-        return notebook.history()
+        return self.state.history()
 
-    def score_locally(self, notebook: SiteState, shards: Sequence[SiteData]) -> History:
+    def score_locally(self, cohorts: Sequence[SiteData]) -> History:
         """Exact totals over data that this process holds. None is sent."""
         filed: dict[str, Any] = {}
-        for index, data in enumerate(shards):
-            site = Site(self.settings, data, index, self.sites)
+        for data in cohorts:
+            site = Site(self.settings, [data], replace(self.host, mode=Mode.SIMULATED, index=0))
+            site.state = self.state
             for stage in {plan.fold: n for n, plan in enumerate(self.stages)}.values():
-                totals = site.describe(stage, notebook) | site.evaluate(stage, notebook.model(stage), notebook)
+                totals = site.describe(stage) | site.evaluate(stage)
                 filed |= {name: filed.get(name, 0) + array for name, array in totals.items() if "curve/" not in name}
         return History(filed)
 
@@ -136,11 +194,36 @@ class Site:
         """A deployed site knows only its own split, and every site must write the same model."""
         if self.mode is Mode.DEPLOYED and fold is not None:
             return f"fold {fold + 1} of {self.settings.parts} at each site, under plan {self.plan}"
-        return held_out_name(self.settings, self.data.folds, fold)
+        return self.data.held_out(self.settings, fold)
 
-    def _train_round(
-        self, work: Work, model: nn.Module, round_: int, notebook: SiteState, elapsed: float
-    ) -> Contribution:
+    def _drops_out(self, stage: int, round_: int) -> bool:
+        if not self.settings.dropout or (self.stages[stage].optional and self.state.examples(stage) < self.sites):
+            return False
+        return self.index in absentees(self.settings, self.sites, stage, round_)
+
+    def _describe_examples(self, work: Work) -> Totals:
+        stage, unusable = work.stage, work.task.unusable(self.data.cases)
+        # Only some sites may have examples for an optional stage, so their number must not show.
+        examples = min(1, len(work.training)) if self.stages[stage].optional else len(work.training)
+        cohort = {
+            "studies": np.array(len(self.data.cases) - unusable),
+            "left out": np.array(len(self.data.skipped) + unusable),
+            "examples": np.array(examples),
+        }
+        return file_under("cohort", stage, cohort) | file_under("description", stage, work.task.describe(work.training))
+
+    def _add_statistic(self, stage: int, statistic: Statistic, data: SiteData) -> Mapping[str, NDArray[Any]]:
+        return statistic.totals(data)
+
+    def _scores(self, work: Work, model: nn.Module) -> Totals:
+        stage, plan = work.stage, self.stages[work.stage]
+        return {
+            **file_under("curve", stage, work.task.monitor(model, work.unseen), plan.rounds),
+            **file_under("evaluation", stage, work.task.evaluate(model, self.data.split(plan.fold)[1], work.unseen)),
+            **file_under("cohort", stage, {"sites tested": np.array(1)}),
+        }
+
+    def _train_round(self, work: Work, model: nn.Module, round_: int, elapsed: float) -> Contribution:
         """Trains in place, and returns all that goes into the sum beside the model."""
         curves = file_under("curve", work.stage, work.task.monitor(model, work.unseen), round_ - 1)
         seeds, count = (*self._seeds(work.stage), round_, self.index), len(work.training)
@@ -150,7 +233,7 @@ class Site:
 
     def _calibration(self, work: Work, model: nn.Module) -> Totals:
         plan = self.stages[work.stage]
-        if not plan.calibrates:
+        if not plan.calibration_share:
             return {}
         rows = work.task.calibration(model, self.data.split(plan.fold)[1])
         return file_under("calibration", work.stage, self._add_patients(work.stage, rows))
@@ -158,40 +241,38 @@ class Site:
     def _add_patients(self, stage: int, rows: Mapping[str, NDArray[Any]]) -> Totals:
         return {name: array.sum(axis=0) for name, array in rows.items()}
 
-    def _describe_model(self, stage: int, notebook: SiteState) -> Totals | None:
-        return notebook.history().latest("description", stage)
+    def _describe_model(self, stage: int) -> Totals | None:
+        return self.state.history().latest("description", stage)
 
-    def _take_server_step(
-        self, stage: int, round_: int, mean: Weights, notebook: SiteState
-    ) -> tuple[nn.Module, ServerState]:
-        work, elapsed = self._prepare(stage, notebook), (round_ - 1) / self.stages[stage].rounds
+    def _take_server_step(self, stage: int, round_: int, mean: Weights) -> tuple[nn.Module, ServerState]:
+        work, elapsed = self._prepare(stage), (round_ - 1) / self.stages[stage].rounds
         if round_ == 1:
-            model = self._new_model(work, notebook)
+            model = self._new_model(stage, work.task)
             state = ServerState(get_weights(model))
         else:
             model = self.load_model(work.task, mean)
-            parameters, last = dict(model.named_parameters()), notebook.server_state(stage, round_ - 1)
+            parameters, last = dict(model.named_parameters()), self.state.server_state(stage, round_ - 1)
             state = server_step(last, mean, parameters, work.task.train_settings, elapsed)
             set_weights(model, state.model)
-        notebook.keep_server_state(stage, round_, state)
+        self.state.keep_server_state(stage, round_, state)
         return model, state
 
     def _seeds(self, stage: int) -> tuple[int, int]:
         """By fold, so that a model comes out the same whether its segmenter was trained just now or given."""
         return self.settings.seed, self.stages[stage].fold or 0
 
-    def _new_model(self, work: Work, notebook: SiteState) -> nn.Module:
+    def _new_model(self, stage: int, task: Task) -> nn.Module:
         """It follows from the seed and from summed totals, so sites differ only by their processors' rounding."""
-        if not notebook.examples(work.stage):
+        if not self.state.examples(stage):
             raise NoExamplesError(NoExamplesError.public)
-        with seeded(*self._seeds(work.stage)):
-            return work.task.build_model(self._describe_model(work.stage, notebook)).to(best_device())
+        with seeded(*self._seeds(stage)):
+            return task.build_model(self._describe_model(stage)).to(best_device())
 
-    def _prepare(self, stage: int, notebook: SiteState) -> Work:
+    def _prepare(self, stage: int) -> Work:
         use_one_thread()
         if self._work is None or self._work.stage != stage:
             self._work = None
-            task = self.task(stage, notebook)
+            task = self.task(stage)
             training, unseen = self.data.split(self.stages[stage].fold)
             self._work = Work(stage, task, task.training_examples(training), task.unseen_examples(unseen))
         if self.mode is Mode.DEPLOYED and not self.settings.dp.epsilon:
@@ -203,6 +284,6 @@ class Site:
         plan = self.stages[work.stage]
         if not plan.optional and not (work.training and (work.unseen or plan.fold is None)):
             raise EmptySiteError(
-                f"In {plan.name}, this site has {len(work.training)} examples to train on and {len(work.unseen)} to "
+                f"In {plan.part}, this site has {len(work.training)} examples to train on and {len(work.unseen)} to "
                 "test on, and needs both. `flwr-cardio site check` shows what was left out."
             )

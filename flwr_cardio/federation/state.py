@@ -3,12 +3,13 @@
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from flwr_cardio.errors import ProtocolError
-from flwr_cardio.federation.history import History
+from flwr_cardio.federation.history import History, Totals
 from flwr_cardio.federation.stages import SKIP
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.plugin.records import to_arrays, to_record
 from flwr_cardio.training.server_step import ServerState
 
+COHORT = "site.cohort"
 ENOUGH = "site.enough-examples"
 HISTORY = "site.journal"
 POSITION = "site.position"
@@ -36,6 +37,17 @@ class SiteState:
     def examples(self, stage: int) -> int:
         """At all sites together. In an optional stage or under DP, each site that has any counts one."""
         return int(self.history().latest("cohort", stage)["examples"])
+
+    def sums(self, stage: int) -> Totals:
+        """The pooled totals of a stage without rounds."""
+        history = self.history()
+        if not history.latest("cohort", stage):
+            raise ProtocolError("This site missed an earlier stage, and lacks its totals.")
+        return history.latest("description", stage)
+
+    def pin_cohort(self, digest: str) -> bool:
+        """Whether the site's data is that with which the run began."""
+        return dict(self._state.setdefault(COHORT, ConfigRecord({"digest": digest}))) == {"digest": digest}
 
     def keep_enough_examples(self, stage: int, enough: bool) -> None:
         """Under DP, what the site's noisy count said."""

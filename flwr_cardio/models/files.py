@@ -14,6 +14,7 @@ from flwr_cardio.errors import ModelError
 from flwr_cardio.files import digest_files, write_atomically
 
 CARD_NAME = "model.json"
+FOLDS_FOLDER = "folds"
 WEIGHTS_NAME = "diagnosis.safetensors"
 TABLE_WEIGHTS_NAME = "table.safetensors"
 SCALE_NAME = "scale.safetensors"
@@ -81,11 +82,16 @@ def is_exported(folder: Path) -> bool:
     return FINGERPRINT_NAME in names and names.isdisjoint([WEIGHTS_NAME, TABLE_WEIGHTS_NAME])
 
 
-def is_table_model(folder: Path) -> bool:
+def task_of(folder: Path) -> str:
+    """A cine model's card names no task. Where no card can be read, loading it as one says why."""
     try:
-        return bool(json.loads((model_folder(folder) / CARD_NAME).read_bytes())["task"] == "table")
+        return str(json.loads((model_folder(folder) / CARD_NAME).read_bytes())["task"])
     except (ModelError, OSError, ValueError, LookupError, TypeError):
-        return False
+        return "cine"
+
+
+def is_table_model(folder: Path) -> bool:
+    return task_of(folder) == "table"
 
 
 def fingerprint(folder: Path) -> str:

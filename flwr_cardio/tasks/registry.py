@@ -1,25 +1,38 @@
-"""The tasks that a plan can name."""
+"""Finding a task's declaration, by a run's settings or by a model's folder."""
 
 from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
+from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.extensions import look_up
-from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
-from flwr_cardio.tasks.cine.distribution import Distribution
-from flwr_cardio.tasks.cine.segmentation import Segmentation
-from flwr_cardio.tasks.table.regression import table_task
-from flwr_cardio.training.task import Setup, Task
+from flwr_cardio.models.files import task_of
+from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.declaration import Declaration
 
-TASKS: dict[str, Callable[[Setup], Task]] = {
-    "diagnosis": CineDiagnosis,
-    "distribution": Distribution,
-    "segmentation": Segmentation,
-    "table": table_task,
+TASKS = {
+    "cine": "flwr_cardio.tasks.cine.declaration:Cine",
+    "table": "flwr_cardio.tasks.table.declaration:Table",
 }
+UNDECLARED = "flwr_cardio.tasks.cine.declaration:Undeclared"
 
 
-def build_task(name: str, setup: Setup) -> Task:
-    return (
-        TASKS[name](setup)
-        if name in TASKS
-        else look_up("task", name, {"cine": CineDiagnosis, "table": table_task})(setup)
-    )
+def declare(settings: Settings) -> Declaration:
+    """Raises `SettingsError` if the task is not installed, or its own settings are wrong."""
+    return _declaration(settings.task)(settings)
+
+
+def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
+    return declare(settings).reader.deal(settings, sites)
+
+
+def predictor_of(model: Path) -> Callable[..., Any]:
+    predictor: Callable[..., Any] = resolve_name(_declaration(task_of(model)).predictor)
+    return predictor
+
+
+def _declaration(task: str) -> type[Declaration]:
+    found: Any = look_up("task", task, TASKS)
+    found = resolve_name(found) if task in TASKS else found
+    return found if isinstance(found, type) and issubclass(found, Declaration) else resolve_name(UNDECLARED)

@@ -4,24 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-import safetensors.numpy
 import torch
 from numpy.typing import NDArray
+from pydantic import BaseModel
 from torch import Tensor, nn
 
 from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case
-from flwr_cardio.data.tables.schema import Schema
-from flwr_cardio.files import write_atomically
-from flwr_cardio.models.folder import TrainedModel
+from flwr_cardio.models.files import write_model
 from flwr_cardio.models.weights import Weights, get_weights
 from flwr_cardio.report.content import Overlay, RegressionScores, Reliability, Scores
-from flwr_cardio.settings import Privacy, Settings, TrainSettings
+from flwr_cardio.settings import PATH_KEYS, Privacy, Settings, TrainSettings, Value
 from flwr_cardio.training.metrics import count_outcomes, score
+
+WEIGHTS_NAME = "weights.safetensors"
 
 Totals = Mapping[str, NDArray[Any]]
 """Arrays whose sum over sites is what one site would get from all the patients."""
@@ -51,11 +51,15 @@ class Setup:
     classes: Sequence[str]
     held_out: str | None = None
     """Names the patients that are kept for testing, if any."""
-    init: TrainedModel | None = None
+    fold: int | None = None
     earlier: Mapping[str, Weights] = field(default_factory=dict)
-    """The models of this fold's earlier stages, by task."""
-    schema: Schema | None = None
-    """Where the cases are a table's rows."""
+    """The models of this fold's earlier stages, by their names."""
+    sums: Mapping[str, Totals] = field(default_factory=dict)
+    """The pooled totals of those among them that are a `Statistic`."""
+    schema: Any = None
+    """What the task's reader says of the data's columns."""
+    options: Any = None
+    """The task's own settings, as an instance of its declaration's `Options`."""
 
     @property
     def privacy(self) -> Privacy | None:
@@ -77,6 +81,26 @@ class Summary:
     reliability: Reliability | None = None
     quality: Mapping[str, int] = field(default_factory=dict)
     """How many studies had each problem that quality control knows."""
+
+
+class TaskCard(BaseModel):
+    """What `predict` needs to build a task again. It holds nothing that is one site's own."""
+
+    format: Literal[1] = 1
+    task: str
+    classes: Sequence[str]
+    synthetic: bool
+    privacy: Privacy | None
+    settings: dict[str, Value]
+
+    @classmethod
+    def of(cls, setup: Setup) -> "TaskCard":
+        settings = setup.settings
+        shared = {key: v for key, v in settings.flatten().items() if not key.startswith(("data.", *PATH_KEYS))}
+        synthetic = not settings.data.path
+        return cls(
+            task=settings.task, classes=setup.classes, synthetic=synthetic, privacy=setup.privacy, settings=shared
+        )
 
 
 class Task(ABC):
@@ -172,7 +196,7 @@ class Task(ABC):
 
     def save(self, model: nn.Module, folder: Path, totals: Totals) -> None:
         """`totals` holds the summed `calibration` and `evaluate` that sites sent, of this or of the other folds."""
-        write_atomically(folder / "weights.safetensors", safetensors.numpy.save(dict(get_weights(model))))
+        write_model(folder, TaskCard.of(self.setup), {WEIGHTS_NAME: get_weights(model)})
 
     @torch.inference_mode()
     def _outcomes(self, model: nn.Module, unseen: Examples) -> Totals:

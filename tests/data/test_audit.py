@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from flwr_cardio.api.inspect import inspect
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.readers.dicom.source import DicomSource
 from flwr_cardio.errors import LeakError, OutputError
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import deal_cohort
 from tools.support.exports import cine_datasets, save
 
 

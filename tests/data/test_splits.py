@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flwr_cardio.data.cohort.simulated import SiteData, deal_cohort
 from flwr_cardio.data.cohort.splits import assign_folds, deal_to_sites
+from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.errors import TooFewPatientsError
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import deal_cohort
 
 cohorts = st.lists(st.sampled_from("ABC"), min_size=8, max_size=60).map(
     lambda xs: dict(zip(map(str, range(60)), xs, strict=False))

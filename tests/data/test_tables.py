@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.tables.cohort import open_tables
 from flwr_cardio.data.tables.reader import read_table
 from flwr_cardio.data.tables.schema import Column, Schema
 from flwr_cardio.data.tables.values import read_numbers
 from flwr_cardio.errors import DataError, SettingsError
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import deal_cohort
 
 HEADER = ["patient_id", "outcome", "pain", "dose"]
 SCHEMA = Schema(

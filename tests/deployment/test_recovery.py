@@ -24,7 +24,7 @@ from flwr_cardio.errors import (
     StorageError,
 )
 from flwr_cardio.federation.site import Site
-from flwr_cardio.federation.stages import Stage
+from flwr_cardio.tasks.table.declaration import Table
 
 
 class PowerCut(BaseException):
@@ -253,17 +253,17 @@ def test_a_site_restored_from_a_backup_pays_again_for_new_noise(new_study):
 def test_an_optional_stage_runs_only_if_enough_sites_have_examples(new_study, monkeypatch, quorum, sources, uploaders):
     """As for the segmenter, with tables in place of contours. The policies ask for three sites in a sum."""
 
-    def plan_stages(settings):
-        return [Stage("table", "first", 0, 2, optional=True), Stage("table", "hold-out", 0, 2)]
+    def stages(declaration):
+        (stage,) = declaration.fold_stages()
+        return [replace(stage, fold=0, rounds=2, optional=True), replace(stage, fold=0, rounds=2)]
 
-    def without_examples_at_some(own, stage, notebook):
-        work = prepare(own, stage, notebook)
+    def without_examples_at_some(own, stage):
+        work = prepare(own, stage)
         return replace(work, training=work.training[:0]) if stage == 0 and own.index >= sources else work
 
     prepare = Site._prepare
     monkeypatch.setattr(Site, "_prepare", without_examples_at_some)
-    for module in ("site", "server_app"):
-        monkeypatch.setattr(f"flwr_cardio.federation.{module}.plan_stages", plan_stages)
+    monkeypatch.setattr(Table, "stages", stages)
     study = new_study(4).agree({"quorum": quorum})
     record = study.run()
     assert (len(record.finished_at), bool(study.model(record))) == (4, True)

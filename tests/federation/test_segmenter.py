@@ -11,13 +11,13 @@ from scipy import ndimage
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.segment import segment
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.phantom import PhantomSource, draw_patient, draw_scanner
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.errors import DataError, ModelError
 from flwr_cardio.models.builtin import BuiltinSegmenter
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.registry import deal_cohort
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,13 @@ from scipy import stats
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.cohort.splits import hash_folds, hash_sites
 from flwr_cardio.privacy.accounting import Mechanism
 from flwr_cardio.privacy.randomness import scramble_global_state
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.registry import build_task
+from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
+from flwr_cardio.tasks.cine.segmentation import Segmentation
+from flwr_cardio.tasks.registry import deal_cohort
 from flwr_cardio.training.private_loop import train_privately
 from flwr_cardio.training.task import Examples, Setup, Task
 
@@ -71,10 +72,10 @@ def cohort(cohort_folder):
     return Setup(settings, data.classes), data.cases
 
 
-@pytest.mark.parametrize(("name", "count"), [("diagnosis", 12), ("segmentation", 3)])
-def test_removing_a_patient_changes_no_other_patients_examples(cohort, name, count):
+@pytest.mark.parametrize(("task", "count"), [(CineDiagnosis, 12), (Segmentation, 3)])
+def test_removing_a_patient_changes_no_other_patients_examples(cohort, task, count):
     setup, cases = cohort
-    everyone, others = (build_task(name, setup).training_examples(part) for part in (cases[:count], cases[1:count]))
+    everyone, others = (task(setup).training_examples(part) for part in (cases[:count], cases[1:count]))
     torch.testing.assert_close(everyone.inputs[everyone.patients > 0], others.inputs, rtol=0, atol=0, equal_nan=True)
     assert everyone.patients.unique().tolist() == list(range(count))
 
@@ -87,7 +88,7 @@ def test_removing_a_patient_changes_no_other_patients_fold():
 
 def test_twelve_patients_one_to_a_batch_train_through_empty_batches(cohort):
     setup, cases = cohort
-    task = build_task("diagnosis", setup)
+    task = CineDiagnosis(setup)
     examples = task.training_examples([*cases[:12], replace(cases[12], patient=cases[0].patient)])
     assert examples.patients.bincount().tolist() == [2, *[1] * 11]
     model = task.build_model(None)
@@ -98,7 +99,7 @@ def test_twelve_patients_one_to_a_batch_train_through_empty_batches(cohort):
 
 def test_dropout_and_augmentation_are_secret_when_the_noise_is():
     def trained(secure):
-        task = build_task("diagnosis", Setup(Settings().replace({"dp.epsilon": 1, "dp.secure": secure}), "ab"))
+        task = CineDiagnosis(Setup(Settings().replace({"dp.epsilon": 1, "dp.secure": secure}), "ab"))
         torch.manual_seed(0)
         model = task.build_model(None)
         examples = Examples(torch.ones(2, 20, len(model.mean)), torch.arange(2), torch.arange(2))

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 import torch
-from flwr.app import RecordDict
 
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
 from flwr_cardio.federation.site import Work
-from flwr_cardio.federation.state import SiteState
+from flwr_cardio.plugin.host import Host, Mode
+from flwr_cardio.plugin.policy import Policy
 from flwr_cardio.privacy.accounting import epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
@@ -60,13 +60,14 @@ def test_what_each_site_runs_in_all_stages_costs_the_epsilon_asked_for(private_r
 @pytest.mark.parametrize(("patients", "takes_part"), [(0, False), (2, False), (200, True)])
 def test_only_a_site_with_enough_contoured_patients_fine_tunes(patients, takes_part, monkeypatch):
     settings = parse_settings({"segmenter": "unet", "dp.epsilon": 2})
-    site, notebook = private_site.PrivateSite(settings, None, 0, 3, ledger=None), SiteState(RecordDict())
+    host = Host(Mode.SIMULATED, Policy.simulated(3, keeps_results=False), 0, None)
+    site = private_site.PrivateSite(settings, [None], host, ledger=None)
     slices = torch.arange(patients).repeat(50)
     work = Work(0, None, Examples(slices, slices, slices), None)
     monkeypatch.setattr(site, "_prepare", lambda *_: work)
-    assert site._count_privately(0, notebook) == notebook.has_enough_examples(0) == takes_part
+    assert site._count_privately(0) == site.state.has_enough_examples(0) == takes_part
     if not takes_part:
-        assert site._train_round(work, None, 1, notebook, 0).examples == 0
+        assert site._train_round(work, None, 1, 0).examples == 0
 
 
 def test_nothing_but_the_model_and_the_noisy_sums_depends_on_the_patients(

@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.cli.main import app
-from flwr_cardio.data.cohort.simulated import deal_cohort
 from flwr_cardio.data.tables.synthetic import SCHEMA, synthetic_table
 from flwr_cardio.errors import CardioError
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.registry import build_task
+from flwr_cardio.tasks.registry import deal_cohort
+from flwr_cardio.tasks.table.regression import table_task
 from flwr_cardio.training.task import Setup, Task
 
 ROWS = synthetic_table(600, 0)
@@ -36,7 +36,7 @@ def given(tmp_path):
 
 def pooled(settings):
     (site,) = deal_cohort(settings, 1)
-    return site, build_task("table", Setup(settings, site.classes, schema=site.schema))
+    return site, table_task(Setup(settings, site.classes, schema=site.schema))
 
 
 def test_encrypted_federation_finds_scikit_learns_model(given):

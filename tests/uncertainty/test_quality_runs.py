@@ -22,8 +22,8 @@ from flwr_cardio.models.builtin import BuiltinSegmenter, shipped_weights
 from flwr_cardio.models.flow import SignFlow
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.settings import Settings
+from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
 from flwr_cardio.tasks.cine.measuring import preprocessor_for
-from flwr_cardio.tasks.registry import build_task
 from flwr_cardio.training.task import Setup
 
 
@@ -74,7 +74,7 @@ def test_training_counts_each_problem_and_still_tests_the_faulty_study(run):
 
 def test_a_misleading_study_is_not_trained_on(settings, studies):
     cases = [case for case in open_cohort(studies).cases if case.id in ("patient000", "patient003")]
-    task = build_task("diagnosis", Setup(settings, [case.label for case in cases]))
+    task = CineDiagnosis(Setup(settings, [case.label for case in cases]))
     assert task.training_examples(cases).targets.tolist() == [1]
     assert task.unseen_examples(cases).targets.tolist() == [0, 1]
 

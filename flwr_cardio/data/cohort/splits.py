@@ -6,6 +6,16 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from flwr_cardio.errors import TooFewPatientsError
+from flwr_cardio.settings import Settings
+
+
+def draw_folds(labels: Mapping[str, str], settings: Settings, position: int = 0) -> dict[str, int]:
+    """Patient to fold, turned by the `position` of a site that draws its own.
+
+    An even deal starts with the first class, so small sites would otherwise all keep the same classes out of training.
+    """
+    folds = (hash_folds if settings.dp.epsilon else assign_folds)(labels, settings.parts, settings.split_seed)
+    return {patient: (fold + position) % settings.parts for patient, fold in folds.items()}
 
 
 def assign_folds(labels: Mapping[str, str], folds: int, seed: int) -> dict[str, int]:

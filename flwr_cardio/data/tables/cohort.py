@@ -1,7 +1,7 @@
 """The labelled rows of one or more tables, as cases."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from flwr_cardio.data.cohort.labels import listing
-from flwr_cardio.data.cohort.splits import assign_folds, hash_folds
+from flwr_cardio.data.cohort.splits import draw_folds
+from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.data.study import Case, Skipped
 from flwr_cardio.data.tables import synthetic
 from flwr_cardio.data.tables.folder import read_hospitals
@@ -36,8 +37,8 @@ class TableCohort:
     private: bool
     """Under DP, nothing of a row may depend on another patient's."""
     cases: list[Case] = field(default_factory=list)
-    hospitals: list[str] = field(default_factory=list)
-    """For each case, its file or subfolder, or its value in the site column."""
+    hospitals: dict[str, str] = field(default_factory=dict)
+    """For each patient, their file or subfolder, or their value in the site column."""
     skipped: list[Skipped] = field(default_factory=list)
     given_folds: dict[str, int] = field(default_factory=dict)
     written_ids: dict[str, str] = field(default_factory=dict)
@@ -56,19 +57,20 @@ class TableCohort:
             return self.written_ids
         return {patient: firsts[content] for patient, content in contents.items()}
 
-    def folds(self, settings: Settings) -> Mapping[str, int]:
-        if self.schema.split:
-            return self.given_folds
-        keys = self.keys(settings)
-        labels = {keys[case.patient]: str(case.label) for case in self.cases}
-        by_key = (hash_folds if settings.dp.epsilon else assign_folds)(labels, settings.parts, settings.split_seed)
-        return {patient: by_key[key] for patient, key in keys.items()}
+    def site_data(self, settings: Settings, agreed: Schema | None = None) -> SiteData:
+        """The model gets the `agreed` schema, even where this site's rows showed a column of patient IDs."""
+        schema, folds, facts = agreed or self.schema, self.given_folds, {}
+        if schema.split:
+            facts["Tested on"] = f"the rows that `{schema.split}` marks"
+        else:
+            keys = self.keys(settings)
+            by_key = draw_folds({keys[case.patient]: str(case.label) for case in self.cases}, settings)
+            folds = {patient: by_key[key] for patient, key in keys.items()}
+        return SiteData(self.cases, folds, schema.classes, self.skipped, self.warnings, schema, "rows", facts)
 
 
 def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort:
     """With a schema that a consortium `agreed` on, the rows are one hospital's, and may all be of one class."""
-    if settings.init or settings.segmenter == "unet":
-        raise SettingsError("`init` and `segmenter` are for cine studies. Leave them out with `task=table`.")
     if settings.data.path:
         schema = agreed or declared_schema(settings.table)
         tables, warnings = read_hospitals(Path(settings.data.path), schema)
@@ -151,7 +153,7 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> 
     else:
         targets, labels = [()] * len(table), _labels(table[schema.label], schema, file, alone=alone)
     cohort.cases += map(Case, ids, patients, map(EncodedRow, values, targets), labels)
-    cohort.hospitals += hospitals
+    cohort.hospitals.update(zip(patients, hospitals, strict=True))
     if schema.split:
         folds = as_codes(table[schema.split], SPLITS)
         refuse(table[schema.split], folds < 0, file, "`train` or `test`")

@@ -6,11 +6,11 @@ from typing import Any
 from flwr.common.config import flatten_dict, get_fab_config
 from pydantic import TypeAdapter, ValidationError
 
-from flwr_cardio.data.tables.schema import Schema, declared_schema
 from flwr_cardio.deployment.plan import NOT_PLANNED, SERVERS_OWN, plannable
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.relevance import refuse_idle, schema_rules
 from flwr_cardio.settings import Settings, Value, check_keys, parse_settings
+from flwr_cardio.tasks.registry import declare
+from flwr_cardio.tasks.relevance import refuse_idle
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -24,17 +24,18 @@ def draft_study(values: Mapping[str, Any], classes: Sequence[str], ranges: Range
     settings = parse_settings(values)
     _refuse_idle(settings, ranges)
     implied: dict[str, Value] = {"quorum": settings.quorum or sites, "data.split_seed": settings.split_seed}
-    if settings.task == "cine" and settings.segmenter == "auto":
-        implied["segmenter"] = "builtin"
     if settings.dp.secure == "auto":
         implied["dp.secure"] = bool(settings.dp.epsilon)
-    settings = settings.replace(implied)
-    table = _agreed_schema(settings) if settings.task == "table" else None
-    if table:
-        refuse_idle(settings, schema_rules(table), but=["anonymity.k"])
-    if (table and classes) or (settings.table.schema and not table):
-        raise SettingsError("Give either `--classes`, for cine studies, or `task=table` with `table.schema=FILE`.")
-    return {"quorum": settings.quorum, "classes": tuple(classes), "table": table, "settings": plannable(settings)}
+    declaration = declare(settings)
+    declaration.check()
+    settings = settings.replace(implied | declaration.planned())
+    agreed = declaration.reader.agree(settings, classes)
+    return {
+        "quorum": settings.quorum,
+        "classes": agreed.classes,
+        "table": agreed.schema,
+        "settings": plannable(settings),
+    }
 
 
 def draft_own_app(fab: bytes, values: Mapping[str, Any], sites: int) -> dict[str, Any]:
@@ -63,22 +64,3 @@ def _refuse_idle(settings: Settings, ranges: Ranges) -> None:
     numbers = {key: ends for key, ends in ranges.items() if type(values[key]) in (int, float)}
     for change in ({}, *({key: end} for key, ends in numbers.items() for end in ends)):
         refuse_idle(settings.replace(change), but=["anonymity.k"])
-
-
-def _agreed_schema(settings: Settings) -> Schema:
-    """Nothing is inferred, since no one sees all the rows and every site must encode its own alike."""
-    import pandas as pd  # slow to import
-
-    from flwr_cardio.data.tables.inference import complete
-    from flwr_cardio.tasks.table.classification import check_settings
-
-    check_settings(settings)
-    schema = declared_schema(settings.table)
-    answers = all(own.range for own in schema.targets.values()) if schema.targets else schema.label
-    if not (schema.columns and answers and (schema.targets or schema.classes or schema.threshold is not None)):
-        raise SettingsError(
-            "Sites must agree on their columns in advance. Give a `table.schema` that declares the `label` and its "
-            "`classes`, or each target's `range`, and the `range` or `categories` of each input under `columns`."
-        )
-    no_rows = pd.DataFrame(columns=list(dict.fromkeys([*schema.roles, *schema.columns])), dtype=str)
-    return complete(schema, no_rows, private=True, log=False)[0]

@@ -9,27 +9,25 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict, UserConfig
+from flwr.app import ConfigRecord, Context, Message, UserConfig
 
 from flwr_cardio.deployment.apps import AppShelf, hash_of
 from flwr_cardio.deployment.folders import SiteFolder
 from flwr_cardio.deployment.plan import RESUME, Plan
 from flwr_cardio.deployment.site import transcript
 from flwr_cardio.deployment.site.audit import AuditLog
-from flwr_cardio.deployment.site.own_data import digest_of, own_data, own_paths, own_settings
+from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
 from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import ChangedDataError, PlainMessageError, StorageError, UnapprovedAppError
 from flwr_cardio.federation import client_app
-from flwr_cardio.plugin.host import Host, Mode, hosting
+from flwr_cardio.plugin.host import Host, Mode, host_of, hosting
 from flwr_cardio.plugin.policy import Policy
 from flwr_cardio.plugin.protocol import ENVELOPE, Conventions, Request, disclose, public_error
 from flwr_cardio.progress import log
-from flwr_cardio.settings import Settings, Value
+from flwr_cardio.settings import Value
 
 if TYPE_CHECKING:
     from flwr_cardio.federation.site import Site
-
-COHORT = "site.cohort"
 
 
 class Gate:
@@ -74,7 +72,7 @@ class Gate:
         state, index = run.load(), self._folder.position(plan)
         node: UserConfig = {"partition-id": index, "num-partitions": len(plan.members), **own_paths(self._folder)}
         own = Context(int(run.name), context.node_id, node, state, {**plan.settings, **choices})
-        client_app.deployed_site.set(partial(self._site_for, plan, choices, run, state))
+        client_app.deployed_site.set(partial(self._site_for, plan, choices, run, own))
         with hosting(Host(Mode.DEPLOYED, self._policy(plan, choices), index, run.folder)) as failures:
             reply = (self._apps.load(fab) if plan.own_app else client_app.app)(message, own)
         for failure in failures:
@@ -107,33 +105,22 @@ class Gate:
             else Conventions(value_range=float(values["value_range"]), replay_missed=True),
         )
 
-    def _site_for(self, plan: Plan, choices: Mapping[str, Value], run: SiteRun, state: RecordDict) -> "Site":
-        settings = own_settings(self._folder, plan, choices, run.folder)
+    def _site_for(self, plan: Plan, choices: Mapping[str, Value], run: SiteRun, context: Context) -> "Site":
+        from flwr_cardio.federation.sites import build_site  # torch is slow to import
+        from flwr_cardio.federation.state import SiteState
+
+        settings, host = own_settings(self._folder, plan, choices, run.folder), host_of(context)
         source = settings, plan.fingerprint, self._folder.policy()
         if self._site is None or self._site[0] != source:
             self._site = None
-            site = self._build_site(settings, plan, run)
-            self._site = source, site, digest_of(site.data)
+            data, ledger = own_data(settings, plan, host.index), partial(self._folder.ledger, run.name)
+            self._site = source, build_site(settings, [data], host, ledger, plan.fingerprint), data.digest()
         _, site, digest = self._site
         # Other patients would mean other folds, so that the model would be tested on those that it was trained on.
-        if dict(state.setdefault(COHORT, ConfigRecord({"digest": digest}))) != {"digest": digest}:
+        if not SiteState(context.state).pin_cohort(digest):
             self._site = None
             raise ChangedDataError(f"The data in {settings.data.path} is not that with which run {run.name} began.")
         return site
-
-    def _build_site(self, settings: Settings, plan: Plan, run: SiteRun) -> "Site":
-        """Imports torch only now, and Opacus only under DP."""
-        from flwr_cardio.federation.site import Site
-
-        position = self._folder.position(plan)
-        place = own_data(settings, plan, position), position, len(plan.members)
-        if not plan.is_private:
-            return Site(settings, *place, mode=Mode.DEPLOYED, plan=plan.fingerprint)
-        from flwr_cardio.federation.private_site import PrivateSite
-
-        return PrivateSite(
-            settings, *place, mode=Mode.DEPLOYED, plan=plan.fingerprint, ledger=self._folder.ledger(run.name)
-        )
 
     def _refusal(self, message: Message, failure: Exception) -> Message:
         self._record(failure)

@@ -44,7 +44,7 @@ STUDIES_PICTURED = 4
 class CineDiagnosis(MeasuringTask):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        settings, init = setup.settings, setup.init
+        settings, init = setup.settings, self.init
         self._same_split = init is None or init.card.held_out == setup.held_out
         self._card = ModelCard(
             classes=tuple(setup.classes),
@@ -162,7 +162,7 @@ class CineDiagnosis(MeasuringTask):
         if asked == "unet" and not self.setup.earlier.get("segmentation"):
             inherited = " in `init`" * (self._card.segmenter == "unet")
             return f"{title}{inherited}, since too few sites have contours of all three structures"
-        return f"{title}, from `init`" if asked == "auto" and self.setup.init else title
+        return f"{title}, from `init`" if asked == "auto" and self.init else title
 
     def _warnings(self, totals: Totals) -> Iterator[str]:
         if totals["untested"]:
@@ -170,5 +170,5 @@ class CineDiagnosis(MeasuringTask):
             yield f"Test studies missing from the scores, being unreadable or without {lacking}: {totals['untested']}."
         if totals["maybe seen"]:
             yield "If the model in `init` was trained on any of these patients, scores and confidence are too high."
-        if self.setup.init and self.setup.settings.init_classifier and not self._warm:
+        if self.init and self.setup.settings.init_classifier and not self._warm:
             yield "The model in `init` has other classes, sizes, segmenter or kind of data, so training began afresh."

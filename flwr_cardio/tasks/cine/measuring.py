@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from flwr_cardio.data.study import Case
+from flwr_cardio.data.study import Case, Skipped
 from flwr_cardio.imaging.cache import Cache
-from flwr_cardio.imaging.preprocess import Measured, Preprocessor
+from flwr_cardio.imaging.features import FEATURES
+from flwr_cardio.imaging.preprocess import Measured, Preprocessor, warn_of_problems
 from flwr_cardio.imaging.quality.problems import misleads
 from flwr_cardio.models.builtin import shipped_weights
 from flwr_cardio.models.folder import TrainedModel
+from flwr_cardio.models.networks import build_network
 from flwr_cardio.models.segmenters import DEFAULT, build_segmenter
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.settings import Settings
-from flwr_cardio.training.init import load_init
+from flwr_cardio.tasks.cine.init import load_init
+from flwr_cardio.tasks.declaration import Screening
 from flwr_cardio.training.task import Examples, Setup, Task
 
 
@@ -39,7 +42,23 @@ def choose_segmenter(settings: Settings, init: TrainedModel | None, fine_tuned: 
 
 def preprocessor_for(settings: Settings) -> Preprocessor:
     """As the run begins, before any fine-tuning."""
-    return choose_segmenter(settings, load_init(settings, {}, None), None).preprocessor(settings)
+    return choose_segmenter(settings, load_init(Setup(settings, ())), None).preprocessor(settings)
+
+
+def check_network(settings: Settings) -> None:
+    """A network that cannot be built should not wait for the stages before it."""
+    build_network(settings.model, len(FEATURES), 2, settings.lstm)
+
+
+def screen_studies(settings: Settings, cases: Sequence[Case]) -> Screening:
+    results = preprocessor_for(settings).measure_all(cases)
+    warn_of_problems(results)
+    measured = [result for result in results if isinstance(result, Measured)]
+    return Screening(
+        failed=[result for result in results if isinstance(result, Skipped)],
+        untrained={item.case.id for item in measured if misleads(item.problems)},
+        notes=[f"{sum(item.contoured for item in measured)} with contours"] if settings.segmenter == "unet" else [],
+    )
 
 
 class MeasuringTask(Task):
@@ -47,7 +66,8 @@ class MeasuringTask(Task):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.choice = choose_segmenter(setup.settings, setup.init, setup.earlier.get("segmentation"))
+        self.init = load_init(setup)
+        self.choice = choose_segmenter(setup.settings, self.init, setup.earlier.get("segmentation"))
         self.preprocessor = self.choice.preprocessor(setup.settings)
         self.training_cases: Sequence[Case] = ()
         self._measured: dict[str, Measured | None] = {}

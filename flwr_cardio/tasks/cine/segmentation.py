@@ -18,6 +18,7 @@ from flwr_cardio.models.builtin.networks import OUTLINER
 from flwr_cardio.models.builtin.views import CHANNELS
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.settings import TrainSettings
+from flwr_cardio.tasks.cine.init import load_init
 from flwr_cardio.training.augmentation import random_views, vary_contrast, vary_neighbours
 from flwr_cardio.training.task import Examples, Task, Totals
 
@@ -51,7 +52,8 @@ class Segmentation(Task):
         )
 
     def build_model(self, description: Totals | None) -> nn.Module:
-        earlier = self.setup.init and self.setup.init.segmenter
+        init = load_init(self.setup)
+        earlier = init and init.segmenter
         fine_tuned = earlier.fine_tuned if isinstance(earlier, BuiltinSegmenter) else None
         return OUTLINER.build(fine_tuned or shipped_weights())
 

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from flwr_cardio.anonymisation.rows import banded, k_anonymous
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.rows import EncodedRow
-from flwr_cardio.errors import SettingsError
+from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.models.table import TableCard, TableModel
 from flwr_cardio.report.content import Scores
-from flwr_cardio.settings import Settings, TrainSettings
+from flwr_cardio.settings import TrainSettings
 from flwr_cardio.training.metrics import score
 from flwr_cardio.training.task import Examples, Setup, Summary, Task, Totals
 
@@ -43,9 +43,8 @@ class TableTask(Task):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        assert setup.schema is not None
-        settings, self._schema = setup.settings, setup.schema
-        check_settings(settings)
+        settings = setup.settings
+        self._schema: Schema = setup.schema
         self._private = bool(settings.dp.epsilon)
         self._card = TableCard(
             synthetic=not settings.data.path or self._schema.synthetic,
@@ -170,10 +169,3 @@ def moments(columns: Tensor) -> NDArray[np.float64]:
     """The count, sum and sum of squares of each column's known values."""
     columns = columns.double()
     return torch.stack([columns.isfinite().sum(0), columns.nansum(0), columns.square().nansum(0)]).numpy()
-
-
-def check_settings(settings: Settings) -> None:
-    if settings.model not in ("logistic", "linear", "mlp", Settings().model):
-        raise SettingsError(f"There is no model `{settings.model}` for tables. Choose `linear`, `logistic` or `mlp`.")
-    if settings.dp.epsilon and settings.table.balance:
-        raise SettingsError("Under DP the classes cannot be counted for `table.balance`. Give the schema `weights`.")
