@@ -4,6 +4,9 @@ An error's message names the cause and the remedy, and may hold file names and p
 machine that raised it. Its `public` wording is fixed, and is all that a site tells the server.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import ClassVar
 
 
@@ -183,3 +186,13 @@ class FederationError(CardioError):
 
 class QuorumError(FederationError):
     """Too few sites contributed to a sum."""
+
+
+@contextmanager
+def writing(place: Path, option: str = "") -> Iterator[None]:
+    """Turns a failure to write into an `OutputError`. `option` is the one by which the user chose the place."""
+    try:
+        yield
+    except OSError as error:
+        other = f"`{option}`" if option else "place"
+        raise OutputError(f"Cannot write to {place} ({error.strerror}). Give another {other}, or make room.") from error

@@ -10,16 +10,16 @@ import typer
 from matplotlib.figure import Figure
 from scipy import stats
 
-from flwr_cardio.api.population import write_population
-from flwr_cardio.api.predict_table import RowEstimate, predict_table
-from flwr_cardio.cli.circulation import PATIENTS, circulation_surrogate
+from flwr_cardio.api.circulation.surrogate import circulation_surrogate, population
+from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.inference.options import Server
 from flwr_cardio.models.table import TableModel
-from flwr_cardio.physiology.circulation.parameters import PARAMETERS
+from flwr_cardio.physiology.circulation.parameters import PARAMETERS, SURROGATE_PATIENTS
 from flwr_cardio.physiology.circulation.population import INPUTS, TARGETS, spread_left_by_inputs
 from flwr_cardio.physiology.circulation.sensitivity import IDENTIFIED
 from flwr_cardio.report.plots import COLOURS, INK
+from flwr_cardio.tasks.table.prediction import RowEstimate
 from simulations.common import print_table
 from tools.support.service import serving
 
@@ -30,12 +30,12 @@ INPUT_ERROR = 0.02
 
 def main(
     out: Path = Path("outputs/circulation"),
-    patients: Annotated[int, typer.Option(help="To train on.")] = PATIENTS,
+    patients: Annotated[int, typer.Option(help="To train on.")] = SURROGATE_PATIENTS,
     tested: Annotated[int, typer.Option(min=3, help="New patients, to test on.")] = 2000,
     model: Annotated[Path | None, typer.Option(help="What `circulation-surrogate` wrote, to skip training.")] = None,
 ) -> None:
     """Train the surrogate at four hospitals, then ask it about new patients, with and without encryption."""
-    new, _ = write_population(out / "new", tested, seed=1)
+    new, _ = population(out / "new", tested, seed=1)
     rows = pd.read_csv(new)
     left = pd.Series(spread_left_by_inputs({name: own.to_numpy()[:ANALYSED_PATIENTS] for name, own in rows.items()}))
     if model is None:

@@ -19,7 +19,7 @@ from flwr_cardio.data import phantom
 from flwr_cardio.data.study import Case
 from flwr_cardio.diagnosis.explain.explainer import Explainer
 from flwr_cardio.diagnosis.explain.saliency import REGIONS
-from flwr_cardio.diagnosis.explain.similar import NEIGHBOURS, Member
+from flwr_cardio.diagnosis.explain.similar import NEIGHBOURS, CohortStudy
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import cardiac_function
@@ -52,7 +52,7 @@ class Trial:
 
     model: TrainedModel
     explainer: Explainer
-    member: Member
+    member: CohortStudy
     heart: OutlinedHeart
 
     @cached_property
@@ -99,14 +99,16 @@ def phantom_case(index: int) -> Case:
 def check_cases(model: TrainedModel, unseen: Sequence[Case], cohort: Sequence[Case], figures: Figures) -> None:
     preprocessor, card = Preprocessor(model.segmenter, Cache.at()), model.card
 
-    def members(cases: Sequence[Case]) -> list[Member]:
+    def members(cases: Sequence[Case]) -> list[CohortStudy]:
         return [
-            Member(m.case, m.curves, cycle_features(m.curves, card.banded(m.case), card.imaging.phases), np.zeros(0))
+            CohortStudy(
+                m.case, m.curves, cycle_features(m.curves, card.banded(m.case), card.imaging.phases), np.zeros(0)
+            )
             for m in preprocessor.measure_all(cases)
             if isinstance(m, Measured)
         ]
 
-    def outlined(patients: Sequence[Member]) -> Iterator[tuple[OutlinedHeart, Member]]:
+    def outlined(patients: Sequence[CohortStudy]) -> Iterator[tuple[OutlinedHeart, CohortStudy]]:
         with progress("Explaining", len(patients)) as advance:
             for member in patients:
                 (study, masks), function = preprocessor.outlined(member.case), cardiac_function(member.curves)
@@ -118,8 +120,8 @@ def check_cases(model: TrainedModel, unseen: Sequence[Case], cohort: Sequence[Ca
 
 def check(
     model: TrainedModel,
-    unseen: Iterable[tuple[OutlinedHeart, Member]],
-    cohort: Sequence[Member],
+    unseen: Iterable[tuple[OutlinedHeart, CohortStudy]],
+    cohort: Sequence[CohortStudy],
     figures: Figures,
     random_networks: int = 5,
 ) -> None:
@@ -160,7 +162,7 @@ def print_figures(figures: Figures) -> None:
             print_table([names[0], "n", *names[1:]], rows)
 
 
-def _randomised(model: TrainedModel, cohort: Sequence[Member], seed: int) -> Explainer:
+def _randomised(model: TrainedModel, cohort: Sequence[CohortStudy], seed: int) -> Explainer:
     """Each tensor's weights are shuffled, which keeps their sizes and loses all that was learnt."""
     classifier, random = copy.deepcopy(model.classifier).requires_grad_(False), torch.Generator().manual_seed(seed)
     for weights in classifier.network.parameters():
@@ -210,7 +212,7 @@ def _planted(case: Case, explanations: Explanations) -> Iterator[tuple]:
     yield ("planted", f"Region, {case.label}"), [inside[np.nanargmax(_regions(explanations))], inside.mean()]
 
 
-def _neighbours(trial: Trial, explanations: Explanations, cohort: Sequence[Member]) -> Iterator[tuple]:
+def _neighbours(trial: Trial, explanations: Explanations, cohort: Sequence[CohortStudy]) -> Iterator[tuple]:
     case = trial.member.case
     others = [member for member in cohort if member.case.patient != case.patient]
     distances = (trial.explainer.model.inputs([other.features for other in others]) - trial.inputs).norm(dim=(1, 2))
@@ -225,7 +227,7 @@ def _neighbours(trial: Trial, explanations: Explanations, cohort: Sequence[Membe
 
 
 def _check_typical(
-    explainer: Explainer, randomised: Sequence[Explainer], cohort: Sequence[Member], figures: Figures
+    explainer: Explainer, randomised: Sequence[Explainer], cohort: Sequence[CohortStudy], figures: Figures
 ) -> None:
     """Beside the mean of each class's patients. Age, sex and build are left out, since a typical heart has none."""
     model, heart = explainer.model, slice(FEATURES.index("age"))
@@ -239,7 +241,7 @@ def _check_typical(
         figures["randomised", "Typical hearts: correlation"].append([np.corrcoef([typical, *untrained])[0, 1:].mean()])
 
 
-def _ejection(member: Member) -> float:
+def _ejection(member: CohortStudy) -> float:
     return cardiac_function(member.curves).lv.ejection_fraction or 0
 
 

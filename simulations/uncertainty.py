@@ -16,9 +16,9 @@ import numpy as np
 import typer
 from sklearn.metrics import roc_auc_score
 
-from flwr_cardio.api.predict import Prediction, diagnose
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.study import Case, Study
+from flwr_cardio.diagnosis.prediction import Prediction, diagnose
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import Preprocessor
 from flwr_cardio.models.files import FOLDS_FOLDER

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from flwr_cardio.api.coronary import MOST_DISAGREEMENT
-from flwr_cardio.api.coronary_surrogate import estimate, synthetic_rows
-from flwr_cardio.cli.vessels import coronary_surrogate
-from flwr_cardio.physiology.vessels.anatomies import TARGETS
+from flwr_cardio.api.coronary import coronary_surrogate
+from flwr_cardio.api.coronary.surrogate import MOST_DISAGREEMENT, estimate
+from flwr_cardio.physiology.vessels.anatomies import TARGETS, synthetic_rows
 from flwr_cardio.physiology.vessels.coronary import FFR_THRESHOLD, hybrid_rule
 from simulations.common import print_table
 

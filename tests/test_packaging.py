@@ -69,7 +69,7 @@ def test_the_wheel_runs_outside_the_checkout(command, cohort_folder, tmp_path):
     # With a cold cache and two cores, this also segments in worker processes.
     own = {"PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": str(tmp_path / "cache"), "LOKY_MAX_CPU_COUNT": "2"}
     installed = {"cwd": tmp_path, "env": os.environ | own}
-    where = [sys.executable, "-c", "from flwr_cardio.cli.simulate import CONF; print(CONF)"]
+    where = [sys.executable, "-c", "from flwr_cardio.runtime.overrides import CONF; print(CONF)"]
     assert Path(subprocess.check_output(where, text=True, **installed).strip()).is_relative_to(tmp_path)
 
     result = command("simulate", f"data.path={cohort_folder}", "preset=paper", "rounds=1", "out=run", **installed)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.errors import OutputError
+from flwr_cardio.errors import OutputError, writing
 from flwr_cardio.files import write_atomically
 
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?)?", re.IGNORECASE)
@@ -62,7 +62,5 @@ def write_report(report: Path, page: str, *, overwrite: bool) -> None:
 
 
 def write(path: Path, content: bytes) -> None:
-    try:
+    with writing(path):
         write_atomically(path, content)
-    except OSError as error:
-        raise OutputError(f"Cannot write {path} ({error.strerror}). Give another place, or make room.") from error

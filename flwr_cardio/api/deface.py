@@ -1,70 +1,46 @@
 """Remove the face from a head volume."""
 
 import gzip
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from nibabel.arrayproxy import ArrayProxy
-
-from flwr_cardio.anonymisation.faces.atlas import NOT_A_HEAD, Volume, find_brain
-from flwr_cardio.anonymisation.faces.face import Similarity, compare, find_face
+from flwr_cardio.anonymisation.faces.head import Defaced, remove_face
 from flwr_cardio.anonymisation.faces.views import views
 from flwr_cardio.anonymisation.output import check_apart, write_new
 from flwr_cardio.data.readers import nifti
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.errors import DataError, OutputError
-from flwr_cardio.progress import log
-
-TEXT_FIELDS = ("descrip", "aux_file", "intent_name", "db_name", "data_type", "unused_str")
-
-
-@dataclass(frozen=True)
-class Defaced:
-    voxels_changed: int
-    fit: float
-    similarity: Similarity
 
 
 def deface(path: Path, out: Path, *, report: Path | None = None, overwrite: bool = False) -> Defaced:
-    """The copy keeps the grid, the data type and every other voxel, and loses the header's text and extensions."""
+    """Write a copy of a head's MRI without the face and the eyes.
+
+    The copy keeps the grid, the data type and every other voxel, and loses the header's text and extensions.
+
+    Args:
+        path: The head, as NIfTI.
+        out: The .nii or .nii.gz file to write.
+        report: Where to write a page that shows the head before and after.
+        overwrite: Whether to replace a file that holds something else.
+
+    Returns:
+        How many voxels changed, how well the atlas fitted, and how alike the two volumes are.
+
+    Raises:
+        CardioError: The file is not a head, or the copy cannot be written.
+
+    Example:
+        >>> deface(Path("head.nii.gz"), Path("defaced.nii.gz")).voxels_changed
+    """
     if not (path.is_file() and nifti.SUFFIX.search(path.name)):
         raise DataError(f"{path} is not a .nii or .nii.gz file. Give one head; convert DICOM first, as with dcm2niix.")
     if not nifti.SUFFIX.search(out.name):
         raise OutputError(f"The copy is written as NIfTI. Give {out} the ending .nii or .nii.gz.")
     check_apart([path], [out, report])
-    image = nifti.open_volume(file := File(path.as_posix()))
-    if len(image.shape) < 3 or np.linalg.matrix_rank(image.affine) < 4:
-        raise DataError(f"{path.name} is not a volume. {NOT_A_HEAD}")
-    assert isinstance(image.dataobj, ArrayProxy)
-    slope, intercept = image.dataobj.slope, image.dataobj.inter
-    with nifti.reading(file):
-        stored = np.array(image.dataobj.get_unscaled())
-
-    def volume() -> Volume:
-        """Of a series, the mean."""
-        mean = stored.mean(axis=tuple(range(3, stored.ndim)), dtype=np.float32)
-        return Volume(
-            np.nan_to_num(mean * np.float32(slope) + np.float32(intercept), posinf=0, neginf=0), nifti.affine_mm(image)
-        )
-
-    log.info("Finding the brain")
-    before = volume()
-    fit = find_brain(before)
-    stored[find_face(before, fit)] = (np.min if slope > 0 else np.max)(stored[np.isfinite(stored)])
-    after = volume()
-    result = Defaced(int((before.voxels != after.voxels).sum()), fit.quality, compare(before.voxels, after.voxels))
-
-    copy = type(image)(stored, None, image.header)
-    copy.header.set_slope_inter(slope, intercept)
-    copy.header.extensions.clear()
-    for name in set(TEXT_FIELDS) & set(copy.header.keys()):
-        copy.header[name] = b""
-    content = copy.to_bytes()
-    contents = {out: gzip.compress(content, 3, mtime=0) if out.suffix.casefold() == ".gz" else content}
+    head = remove_face(path)
+    contents = {out: gzip.compress(head.nifti, 3, mtime=0) if out.suffix.casefold() == ".gz" else head.nifti}
     if report:
         from flwr_cardio.report.defacing import defacing_page
 
-        contents[report] = defacing_page(result, views(before, fit, before), views(after, fit, before)).encode()
+        before, after = (views(volume, head.fit, head.before) for volume in (head.before, head.after))
+        contents[report] = defacing_page(head.summary, before, after).encode()
     write_new(contents, overwrite=overwrite)
-    return result
+    return head.summary

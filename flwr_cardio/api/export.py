@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from flwr_cardio.errors import OutputError
+from flwr_cardio.errors import OutputError, writing
 from flwr_cardio.files import write_atomically
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import FINGERPRINT_NAME, fingerprint_lines, is_table_model
@@ -13,10 +13,21 @@ from flwr_cardio.progress import log
 
 
 def export(model: Path, out: Path) -> None:
-    """Writes the model's preprocessing part, without its diagnostic weights, to a new folder."""
+    """Write what a client of `serve` needs of a model: its preprocessing, without the diagnostic weights.
+
+    Args:
+        model: The model folder that a training run wrote.
+        out: A new folder.
+
+    Raises:
+        CardioError: The model cannot be served, or `out` is not empty or cannot be written.
+
+    Example:
+        >>> export(Path("run/model"), Path("for-clients"))
+    """
     out = out.expanduser()
     fingerprint = ServedModel.load(model).description.fingerprint
-    try:
+    with writing(out, "--out"):
         if out.exists() and any(out.iterdir()):
             raise OutputError(f"{out} is not empty. Give `--out` a new folder.")
         if is_table_model(model):
@@ -27,5 +38,3 @@ def export(model: Path, out: Path) -> None:
             if preprocessing.card.segmenter in ("unet", FIRST_UNET):
                 log.warning("It holds a segmenter that was trained on patients. Share it only with those who may.")
         write_atomically(out / FINGERPRINT_NAME, "\n".join([*fingerprint_lines(out, fingerprint), ""]).encode())
-    except OSError as error:
-        raise OutputError(f"Cannot write to {out}: {error.strerror}. Give `--out` a new, writable folder.") from error

@@ -1,78 +1,15 @@
 """Diagnose studies with a trained model."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
-from flwr_cardio.api.remote import connect
-from flwr_cardio.api.results import Results
-from flwr_cardio.data.cohort import (
-    Skipped,
-    nothing_usable,
-    open_cohort,
-    warn_of_cohort,
-    warn_of_skipped,
-    warn_of_studies,
-)
-from flwr_cardio.data.readers.contours import FOREIGN, without_contours
 from flwr_cardio.data.readers.options import ReadingOptions
-from flwr_cardio.data.readers.views import ASSUMED
-from flwr_cardio.errors import DataError, ModelError
-from flwr_cardio.imaging.features import FEATURES, cycle_features
-from flwr_cardio.imaging.function import CardiacFunction
-from flwr_cardio.imaging.masks.outlines import MIN_SLICES_OF_WHOLE_HEART
-from flwr_cardio.imaging.preprocess import Measured, Preprocessor, Unoutlined
-from flwr_cardio.imaging.quality.checks import answer_problems, marked
-from flwr_cardio.imaging.quality.problems import LOST_SLICES, Problem, misleads
+from flwr_cardio.data.results import Results
+from flwr_cardio.diagnosis.prediction import Prediction, predict_studies
 from flwr_cardio.inference.options import Server
-from flwr_cardio.models.classifier import Classifier
-from flwr_cardio.models.folder import Preprocessing, TrainedModel
-from flwr_cardio.models.scale import INPUT_LIMIT
-from flwr_cardio.progress import log
-from flwr_cardio.uncertainty.referral import Oddity, Verdict, judge, with_problems, without_answer
 
 if TYPE_CHECKING:
     from flwr_cardio.api.case_report import CaseReports
-
-Network = Callable[[NDArray[np.float32]], NDArray[np.float64]]
-"""From standardised (study, phase, feature) inputs to (study, class) logits, or NaN for a study that it keeps back."""
-
-KEPT_BACK = "Its measures are beyond the range that can be encrypted, so it was not sent. Check the contours."
-# Warnings of reading. Another view, or another patient's contours, can pass every check of quality control.
-REFERRING = (ASSUMED, FOREIGN)
-# The features from here on are the patient's own, and a case report must not hint at their values.
-FIRST_COVARIATE = FEATURES.index("age")
-
-
-@dataclass(frozen=True)
-class Identified:
-    id: str
-
-
-@dataclass(frozen=True)
-class Prediction(Verdict, Identified):
-    function: CardiacFunction | None
-    """None if no heart could be outlined."""
-    corrected_frames: list[int]
-    """From 0: the frames whose contours are the study's own, or came from `options.masks`."""
-    warnings: list[str]
-    problems: list[Problem]
-    """What quality control found. Each refers the study."""
-    interpolated: bool
-    """Whether only end-diastole and end-systole were measured, and the cycle between them is a typical one."""
-
-    @property
-    def has_diagnosis(self) -> bool:
-        """Otherwise `label` is a guess, which is better not shown."""
-        return not (self.uncertainty.unfamiliar or misleads(self.problems))
 
 
 def predict(
@@ -83,122 +20,25 @@ def predict(
     *,
     server: Server | None = None,
 ) -> Results[Prediction]:
-    """A prediction for each readable study under `path`.
+    """Diagnose each study, and measure its heart.
 
     Labels play no part. Nor do masks outside `options.masks`, unless the model's segmenter is `contours`.
-    With a `server`, that applies the network to encrypted inputs, and `model` may be what `export` wrote.
+
+    Args:
+        path: A study, or a folder of studies.
+        model: The model folder that a training run wrote. With a `server`, it may be what `export` wrote.
+        options: How to read the studies, and any corrected contours.
+        reports: Where and how to write a page about each study.
+        server: An inference service, which then applies the network to encrypted inputs.
+
+    Returns:
+        A prediction for each readable study. The list's `lost` names the input that could not be used.
+
+    Raises:
+        CardioError: No study can be read, or the model or the service cannot be used.
+
+    Example:
+        >>> for prediction in predict(Path("new-patients"), Path("run/model")):
+        ...     print(prediction.id, prediction.label, prediction.decision)
     """
-    with ExitStack() as stack:
-        network: Network
-        if server:
-            preprocessing, classifier = Preprocessing.load(model), None
-            network = stack.enter_context(connect(server, model)).logits
-        else:
-            trained = TrainedModel.load(model)
-            preprocessing, classifier = trained.preprocessing, trained.classifier
-            network = classifier.network_logits
-        studies = examine_studies(path, preprocessing, options)
-        predictions = diagnose(studies, preprocessing, network, classifier)
-    if reports:
-        reports.write(studies, predictions, preprocessing, classifier)
-    return Results(predictions, studies.lost)
-
-
-def examine_studies(path: Path, model: Preprocessing, options: ReadingOptions | None) -> Results[Measured | Unoutlined]:
-    if model.card.synthetic:
-        log.warning("This model was trained on the phantom; its answers say nothing about real patients.")
-    cohort = open_cohort(path, options)
-    # Each prediction repeats its case's warnings, so those are shown with it.
-    warn_of_cohort(replace(cohort, cases=()))
-    cases, corrects = cohort.cases, bool(options and options.masks)
-    if not corrects and model.card.segmenter != "contours":
-        cases = [replace(case, source=without_contours(case.source)) for case in cases]
-    results = Preprocessor(model.segmenter, corrects=corrects).measure_all(cases)
-    studies = [result for result in results if isinstance(result, Measured | Unoutlined)]
-    skipped = [*cohort.skipped, *(result for result in results if not isinstance(result, Measured | Unoutlined))]
-    if not studies:
-        raise nothing_usable(path, skipped)
-    if options and corrects and not any(study.contoured for study in studies):
-        raise DataError(
-            f"No contours in {options.masks} fit these studies. Name each file as `segment` does, and check that it "
-            "is not empty."
-        )
-    warn_of_skipped(skipped)
-    return Results(studies, [*skipped, *(Skipped(study.case.id, loss) for study in studies for loss in study.lost)])
-
-
-def diagnose(
-    studies: Sequence[Measured | Unoutlined], model: Preprocessing, network: Network, local: Classifier | None = None
-) -> list[Prediction]:
-    """`local` is the classifier, where its weights are at hand. Only model uncertainty needs them."""
-    card, measured = model.card, [study for study in studies if isinstance(study, Measured)]
-    features = [cycle_features(study.curves, card.banded(study.case), card.imaging.phases) for study in measured]
-    cycles = torch.tensor(np.reshape(features, (-1, card.imaging.phases, len(FEATURES))), dtype=torch.float32)
-    inputs = model.scale.standardise(cycles.to(model.scale.mean.device)).cpu().numpy()
-    logits = network(inputs) if measured else np.zeros(0)
-    if local and not np.isfinite(logits).all():
-        raise ModelError("The model gives no finite answer, so its weights are damaged. Copy or train it again.")
-    answers = zip(cycles, inputs, logits, strict=True)
-    predictions = []
-    for study in studies:
-        if isinstance(study, Unoutlined):
-            predictions.append(_unanswered(study, card.classes))
-            continue
-        cycle, own_inputs, own_logits = next(answers)
-        if np.isnan(own_logits).any():
-            verdict = without_answer(card.classes, KEPT_BACK)
-        else:
-            draws = local.dropout_logits(cycle) if local else None
-            verdict = judge(card.classes, card.calibration, own_logits, _oddity(study, model), draws)
-        predictions.append(_checked(study, verdict, list(_extremes(own_inputs)), of_children=card.children))
-    warn_of_studies((prediction.id, prediction.warnings) for prediction in predictions)
-    return predictions
-
-
-def _unanswered(study: Unoutlined, classes: Sequence[str]) -> Prediction:
-    return Prediction(
-        study.case.id,
-        **vars(without_answer(classes, study.reason)),
-        function=None,
-        corrected_frames=[],
-        warnings=[*study.case.warnings, *study.warnings],
-        problems=[LOST_SLICES] if study.lost else [],
-        interpolated=False,
-    )
-
-
-def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], *, of_children: bool) -> Prediction:
-    """Quality control has the last word."""
-    analysis, patient = study.analysis, study.case.covariates
-    function = analysis.function(patient.body_surface_m2)
-    problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=of_children)]
-    reasons = [*(problem.reason for problem in problems), *(text for text in study.warnings if text in REFERRING)]
-    if verdict.label:
-        verdict = with_problems(verdict, reasons, misleading=misleads(problems))
-    return Prediction(
-        study.case.id,
-        **vars(verdict),
-        function=marked(function, problems).renumbered(analysis.frames.tolist()),
-        corrected_frames=analysis.frames[analysis.corrected].tolist(),
-        warnings=[*study.case.warnings, *study.warnings, *warnings],
-        problems=problems,
-        interpolated=analysis.is_pair,
-    )
-
-
-def _oddity(study: Measured, model: Preprocessing) -> Oddity:
-    if study.analysis.slices < MIN_SLICES_OF_WHOLE_HEART:
-        return Oddity(math.inf, "One or two slices are too little of a heart to diagnose.")
-    if model.flow is None:
-        return Oddity(0.0, "")
-    signs = model.flow.signs_of(study.analysis)
-    cause = f"The study is unlike the training data, most of all in {model.flow.oddest(signs)}."
-    return Oddity(float(model.flow.surprise(signs[None])[0]), cause)
-
-
-def _extremes(inputs: NDArray[np.float32]) -> Iterator[str]:
-    extreme = (np.abs(inputs) >= INPUT_LIMIT).mean(axis=0) >= 0.5
-    if odd := list(compress(FEATURES, extreme[:FIRST_COVARIATE])):
-        yield f"Far outside what the model was trained on: {', '.join(odd)}. Check the contours."
-    if extreme[FIRST_COVARIATE:].any():
-        yield "The model was trained on hardly any patient of this age, sex or build."
+    return predict_studies(path, model, options, reports, server=server)

@@ -1,34 +1,26 @@
-"""Reaching a model that `serve` holds."""
+"""Reach a model that `serve` holds."""
 
-from functools import partial
 from pathlib import Path
-
-import platformdirs
-import torch
-from torch import Tensor, nn
 
 from flwr_cardio.inference.client import Client
 from flwr_cardio.inference.options import Server
-from flwr_cardio.models.files import fingerprint
 
 
 def connect(server: Server, model: Path) -> Client:
-    """`model` is the served model's folder, or what `export` wrote of it. A secret key is kept in the user's cache."""
-    return Client(server, fingerprint(model), platformdirs.user_cache_path("flwr-cardio") / "keys")
+    """Open a connection to an inference service. A secret key is kept in the user's cache.
 
+    Args:
+        server: Its URL, and any token and certificate.
+        model: The served model's folder, or what `export` wrote of it.
 
-@torch.inference_mode()
-def run_remotely(network: nn.Module, client: Client, rows: Tensor) -> Tensor:
-    """`network(rows)`, with each nn.Linear applied by the service. Their weights here play no part."""
+    Returns:
+        A client, to be used in a `with` block, whose `logits` maps standardised inputs to the model's outputs.
 
-    def linear(name: str, inputs: Tensor) -> Tensor:
-        return torch.from_numpy(client.apply(name, inputs.numpy()))
+    Raises:
+        CardioError: The service cannot be reached, or holds another model.
 
-    layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, nn.Linear)}
-    for name, layer in layers.items():
-        vars(layer)["forward"] = partial(linear, name)
-    try:
-        return torch.from_numpy(client.in_batches(lambda batch: network(torch.from_numpy(batch)).numpy(), rows.numpy()))
-    finally:
-        for layer in layers.values():
-            del vars(layer)["forward"]
+    Example:
+        >>> with connect(Server("http://127.0.0.1:8000"), Path("for-clients")) as client:
+        ...     logits = client.logits(inputs)
+    """
+    return Client.for_model(server, model)

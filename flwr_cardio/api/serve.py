@@ -10,7 +10,20 @@ from flwr_cardio.progress import log
 
 
 def serve(model: Path, options: ServiceOptions | None = None, ready: Callable[[str], None] = print) -> None:
-    """Until interrupted. `ready` gets the URL. Call it under `if __name__ == "__main__"`, since it spawns processes."""
+    """Apply a model to encrypted inputs until interrupted. It spawns processes, so call it from a guarded main.
+
+    Args:
+        model: The model folder that a training run wrote.
+        options: The address, TLS, token and limits. By default, port 8000 of loopback.
+        ready: Gets the service's URL once it listens.
+
+    Raises:
+        CardioError: The model cannot be served, or the address cannot be used safely.
+
+    Example:
+        >>> if __name__ == "__main__":
+        ...     serve(Path("run/model"), ServiceOptions(port=8100))
+    """
 
     def announce(url: str, description: Description) -> None:
         log.info("Serving `%s` in the %s mode. Ctrl-C stops it.", description.model, description.terms.mode)

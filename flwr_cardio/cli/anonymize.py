@@ -1,25 +1,23 @@
 """Commands that make a hospital's data fit to hand to others."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flwr_cardio.cli.options import Labels
-from flwr_cardio.cli.studies import AsJson, print_table
+from flwr_cardio.cli.options import AsJson, Labels, Overwrite
+from flwr_cardio.cli.output import PARTIAL_STATUS, print_json, print_notes, print_table
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.progress import log
 
 if TYPE_CHECKING:
-    from flwr_cardio.api.anonymize import Anonymized
+    from flwr_cardio.anonymisation.tables.workbook import Anonymized
 
 SecretFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The site's secret, made if absent. Default: the user's own.")
 ]
 Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report, which stays at the site.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that holds something else.")]
 
 
 def _columns(meaning: str) -> Any:
@@ -79,10 +77,9 @@ def anonymize(
     )
     for name, reason in result.dropped.items():
         log.warning("Dropped `%s`: %s.", name, reason)
-    for warning in result.warnings:
-        log.warning("%s", warning)
+    print_notes(result.warnings)
     if as_json:
-        print(json.dumps(asdict(result), indent=1))
+        print_json(result)
     else:
         _print_risks(result)
 
@@ -134,12 +131,11 @@ def deidentify(
 
     options = Options(shift_dates=shift_dates, keep_characteristics=keep_characteristics)
     result = deidentify(path, out, options, labels=labels, secret=secret, overwrite=overwrite)
-    for warning in result.warnings:
-        log.warning("%s", warning)
+    print_notes(result.warnings)
     if not keep_characteristics:
         log.info("Age, sex, height and weight were removed. Training uses them: see `--keep-characteristics`.")
     if as_json:
-        print(json.dumps(asdict(result), indent=1))
+        print_json(result)
     else:
         for reason, items in group_by(result.held_back, lambda item: item.reason).items():
             print(f"Held back. {reason}", *(item.path for item in items), sep="\n  ")
@@ -147,7 +143,7 @@ def deidentify(
         print(f"Wrote {result.written:,} DICOM files{sheets} to {out}. Held back: {len(result.held_back):,}.")
     if result.lost:
         log.error("Files held back that a study may need: %d. The copy may be incomplete.", result.lost)
-        raise typer.Exit(3)
+        raise typer.Exit(PARTIAL_STATUS)
 
 
 def deface(
@@ -157,12 +153,12 @@ def deface(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Remove the face, eyes included, from a head volume. With --report, draw it before and after."""
+    """Remove the face, eyes included, from a head volume."""
     from flwr_cardio.api.deface import deface
 
     result = deface(path, out, report=report, overwrite=overwrite)
     if as_json:
-        print(json.dumps(asdict(result), indent=1))
+        print_json(result)
         return
     measures = {"atlas_fit": result.fit, **asdict(result.similarity)}
     rows = [[name.replace("_", " ").capitalize(), f"{value:.4g}"] for name, value in measures.items()]

@@ -30,7 +30,6 @@ def case_reports(
     options: "ReadingOptions",
     *,
     show_ids: bool,
-    of_table: bool,
     pressure: str,
     heart_rate: str,
 ) -> "CaseReports | None":
@@ -40,8 +39,6 @@ def case_reports(
         if cohort or show_ids or pressure:
             raise SettingsError("`--cohort`, `--show-ids` and `--pressure` shape the case reports. Add `--report DIR`.")
         return None
-    if of_table:
-        raise SettingsError("Case reports are about cine studies, and this model is for tables. Leave out `--report`.")
     from flwr_cardio.api.case_report import CaseReports
     from flwr_cardio.data.study import Cuff
 

@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
+from flwr_cardio.cli.options import AsJson
+from flwr_cardio.cli.output import print_table
 from flwr_cardio.cli.plans import print_plan, scores_in_words
-from flwr_cardio.cli.studies import AsJson, print_table
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.progress import log
 
@@ -18,7 +19,12 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The consortium's fo
 Pairs = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, as for `simulate`.")]
 Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to listen, if not at the port that sites dial.")]
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Coordinate hospitals: the server and the plan.")
+app = typer.Typer(
+    name="consortium",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Coordinate hospitals: the server and the plan.",
+)
 
 
 @app.command()

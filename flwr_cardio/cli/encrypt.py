@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
-from flwr_cardio.cli.studies import Studies
+from flwr_cardio.cli.options import (
+    LabelMapText,
+    Labels,
+    MasksFolder,
+    SpacingText,
+    Studies,
+)
 from flwr_cardio.errors import DataError
 from flwr_cardio.progress import log
 
 if TYPE_CHECKING:
-    from flwr_cardio.api.encrypt import Converted
+    from flwr_cardio.data.encrypted import Converted
 
 Key = Annotated[Path, typer.Option(metavar="FILE", help="Your own private key, from `keygen`.")]
 
@@ -20,7 +25,8 @@ def keygen(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The private key to write, as hospital.key.")],
 ) -> None:
     """Make a key pair for `encrypt` and `decrypt`, and print its fingerprint."""
-    from flwr_cardio.api.study_keys import keygen, public_key_path
+    from flwr_cardio.api.study_keys import keygen
+    from flwr_cardio.crypto.studies.key_files import public_key_path
 
     print(keygen(file).fingerprint)
     log.info("Hand out %s. Back up %s and never share it: nothing else decrypts.", public_key_path(file), file)

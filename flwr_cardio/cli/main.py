@@ -2,59 +2,74 @@
 
 import logging
 import os
+from collections.abc import Callable
 from typing import Annotated
 
+import click
 import typer
 import typer.core
 from rich.text import Text
 
 from flwr_cardio import __version__
-from flwr_cardio.cli import (
-    anonymize,
-    circulation,
-    consortium,
-    encrypt,
-    predict,
-    serve,
-    simulate,
-    site,
-    studies,
-    vessels,
-)
+from flwr_cardio.cli import anonymize, consortium, encrypt, predict, serve, simulate, site, studies
 from flwr_cardio.cli.failure import exit_on_failure, guard_standard_output, unwind_on_signals
+from flwr_cardio.cli.physiology import circulation, vessels
 from flwr_cardio.progress import console, log
 
 # Typer escapes brackets for Rich even where it prints plain text.
 typer.core.HAS_RICH = False
 
+JOBS: dict[str, list[Callable[..., None]]] = {
+    "Train": [simulate.simulate, consortium.app, site.app],
+    "Work with studies": [studies.inspect, studies.segment, predict.predict],
+    "Anonymise data for others": [anonymize.deidentify, anonymize.deface, anonymize.anonymize],
+    "Predict, store and send under encryption": [
+        serve.serve,
+        serve.export,
+        encrypt.keygen,
+        encrypt.encrypt,
+        encrypt.decrypt,
+    ],
+    "Model the circulation": [
+        circulation.circulation,
+        circulation.personalise,
+        circulation.population,
+        circulation.circulation_surrogate,
+    ],
+    "Model a vessel": [vessels.coronary, vessels.coarctation, vessels.coronary_surrogate],
+}
+EPILOGS: dict[object, str] = {
+    simulate.simulate: simulate.EPILOG,
+    circulation.circulation: circulation.PARAMETERS_HELP,
+    circulation.personalise: circulation.PARAMETERS_HELP,
+}
+
+
+class _CommandsByJob(typer.core.TyperGroup):
+    """Typer groups commands only where it prints with Rich, and otherwise cuts their summaries short."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job in JOBS:
+            own = {name: item for name, item in self.commands.items() if vars(item)["rich_help_panel"] == job}
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), item.help or "") for name, item in own.items()])
+
+
 app = typer.Typer(
+    cls=_CommandsByJob,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"max_content_width": 120},
 )
-app.command(epilog=simulate.settings_help())(simulate.simulate)
-app.command()(studies.inspect)
-app.command()(studies.segment)
-app.command()(predict.predict)
-app.command()(serve.serve)
-app.command()(serve.export)
-app.command()(encrypt.keygen)
-app.command()(encrypt.encrypt)
-app.command()(encrypt.decrypt)
-app.command()(anonymize.deidentify)
-app.command()(anonymize.deface)
-app.command()(anonymize.anonymize)
-app.command(epilog=circulation.PARAMETERS_HELP)(circulation.circulation)
-app.command(epilog=circulation.PARAMETERS_HELP)(circulation.personalise)
-app.command()(circulation.population)
-app.command()(circulation.circulation_surrogate)
-app.command()(vessels.coronary)
-app.command()(vessels.coarctation)
-app.command()(vessels.coronary_surrogate)
-app.add_typer(consortium.app, name="consortium")
-app.add_typer(site.app, name="site")
+for job, commands in JOBS.items():
+    for command in commands:
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, rich_help_panel=job)
+        else:
+            app.command(epilog=EPILOGS.get(command), rich_help_panel=job)(command)
 
 
 def _show_version(wanted: bool) -> None:

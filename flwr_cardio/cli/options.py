@@ -1,10 +1,16 @@
-"""How to read an export: the options of every command that takes studies, for `ReadingOptions.parse`."""
+"""Arguments and options that several commands take."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+Studies = Annotated[Path, typer.Argument(metavar="PATH", help="A study, or a folder of studies.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that holds something else.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, as for simulate.")]
+
+# For `ReadingOptions.parse`.
 Labels = Annotated[
     Path | None, typer.Option("--labels", metavar="FILE", help="CSV or Excel sheet keyed by patient, or a manifest.")
 ]

@@ -1,22 +1,19 @@
 """The `predict` command."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from flwr_cardio.cli.case_report import CohortFolder, HeartRate, Pressure, ReportFolder, ShowIds, case_reports
-from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
+from flwr_cardio.cli.options import AsJson, LabelMapText, Labels, MasksFolder, SpacingText, Studies
+from flwr_cardio.cli.output import PARTIAL_STATUS, exit_if_lost, print_json, print_table
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
-from flwr_cardio.cli.studies import PARTIAL_STATUS, AsJson, Studies, exit_if_lost, print_table
-from flwr_cardio.errors import SettingsError
-from flwr_cardio.inference.options import Server
 
 if TYPE_CHECKING:
-    from flwr_cardio.api.predict import Prediction
+    from flwr_cardio.diagnosis.prediction import Prediction
+    from flwr_cardio.tasks.table.prediction import RowEstimate, RowPrediction
 
 UNRELIABLE = "?"
 
@@ -42,31 +39,19 @@ def predict(
     from flwr_cardio.api.predict import predict
     from flwr_cardio.data.readers.options import ReadingOptions
     from flwr_cardio.models.files import is_table_model
+    from flwr_cardio.tasks.table.prediction import predict_rows
 
     server = parse_server(server_url, token_file, ca_file)
     options = ReadingOptions.parse(labels, masks, label_map, spacing)
-    reports = case_reports(
-        report,
-        cohort,
-        options,
-        show_ids=show_ids,
-        of_table=is_table_model(model),
-        pressure=pressure,
-        heart_rate=heart_rate,
-    )
+    reports = case_reports(report, cohort, options, show_ids=show_ids, pressure=pressure, heart_rate=heart_rate)
     if is_table_model(model):
-        if options != ReadingOptions():
-            raise SettingsError(
-                "`--labels`, `--masks`, `--label-map` and `--spacing` are for cine studies, and this model is for "
-                "tables. Leave them out."
-            )
-        _predict_rows(path, model, server, as_json)
+        rows = predict_rows(path, model, options, reports, server=server)
+        (print_json if as_json else _print_rows)(rows)
+        if any(row.cut_short for row in rows):
+            raise typer.Exit(PARTIAL_STATUS)
         return
     predictions = predict(path, model, options, reports, server=server)
-    if as_json:
-        print(json.dumps([asdict(prediction) for prediction in predictions], indent=1))
-    else:
-        _print_predictions(predictions)
+    (print_json if as_json else _print_predictions)(predictions)
     exit_if_lost(predictions.lost)
 
 
@@ -101,30 +86,24 @@ def _cells(prediction: "Prediction") -> list[str]:
     return [prediction.id, prediction.decision, *diagnosis, *figures]
 
 
-def _predict_rows(path: Path, model: Path, server: Server | None, as_json: bool) -> None:
-    from flwr_cardio.api.predict_table import RowEstimate, predict_table
+def _print_rows(rows: Sequence["RowPrediction | RowEstimate"]) -> None:
+    from flwr_cardio.tasks.table.prediction import RowEstimate
 
-    rows = predict_table(path.expanduser(), model, server)
-    if as_json:
-        print(json.dumps([vars(row) for row in rows], indent=1))
-    else:
-        lines = [{"Sheet": row.sheet, "Row": row.row, "Patient": row.patient, "Decision": row.decision} for row in rows]
-        keys = [key for key in lines[0] if any(line[key] is not None for line in lines)]
-        answers = [
-            {name: _with_interval(value, row.intervals.get(name)) for name, value in row.values.items()}
-            if isinstance(row, RowEstimate)
-            else {"Prediction": row.label} | {name: f"{value:.2f}" for name, value in row.probabilities.items()}
-            for row in rows
-        ]
-        print_table(
-            [*keys, *answers[0]],
-            ([*(line[key] or "" for key in keys), *own.values()] for line, own in zip(lines, answers, strict=True)),
-        )
-        for row in rows:
-            if row.decision == "refer":
-                print(f"Row {row.row}{f' of `{row.sheet}`' if row.sheet else ''} is referred. {row.reason}")
-    if any(row.cut_short for row in rows):
-        raise typer.Exit(PARTIAL_STATUS)
+    lines = [{"Sheet": row.sheet, "Row": row.row, "Patient": row.patient, "Decision": row.decision} for row in rows]
+    keys = [key for key in lines[0] if any(line[key] is not None for line in lines)]
+    answers = [
+        {name: _with_interval(value, row.intervals.get(name)) for name, value in row.values.items()}
+        if isinstance(row, RowEstimate)
+        else {"Prediction": row.label} | {name: f"{value:.2f}" for name, value in row.probabilities.items()}
+        for row in rows
+    ]
+    print_table(
+        [*keys, *answers[0]],
+        ([*(line[key] or "" for key in keys), *own.values()] for line, own in zip(lines, answers, strict=True)),
+    )
+    for row in rows:
+        if row.decision == "refer":
+            print(f"Row {row.row}{f' of `{row.sheet}`' if row.sheet else ''} is referred. {row.reason}")
 
 
 def _with_interval(value: float, interval: tuple[float, float] | None) -> str:

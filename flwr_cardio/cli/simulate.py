@@ -1,123 +1,81 @@
 """The `simulate` command: Hydra composes the settings."""
 
-import dataclasses
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from unittest.mock import patch
 
 import typer
 
-import flwr_cardio
-from flwr_cardio.cli.failure import exit_on_failure
+from flwr_cardio.cli.output import print_notes, print_table
 from flwr_cardio.errors import CardioError, SettingsError
-from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, describe_settings, flatten, parse_settings
-from flwr_cardio.tasks.relevance import drop_excused
+from flwr_cardio.settings import describe_settings
 
 if TYPE_CHECKING:
     from hydra.core.override_parser.types import Override
     from omegaconf import DictConfig
 
-PACKAGE = Path(flwr_cardio.__file__).parent
-# A wheel carries the folder inside the package; a checkout has it beside.
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
-GROUPS = {"preset": "A set of settings.", "sweep": "A ready-made sweep."}
+    from flwr_cardio.api.simulate import Outcome
+
+MAIN_SETTINGS = [
+    "data.path",
+    "data.labels",
+    "task",
+    "sites",
+    "rounds",
+    "folds",
+    "encryption",
+    "segmenter",
+    "model",
+    "dp.epsilon",
+    "seed",
+    "out",
+]
 
 
-def settings_help() -> str:
-    lines = [f"  {f'{key}={default}':26} {meaning}" for key, default, meaning in describe_settings()]
-    for group, meaning in GROUPS.items():
-        names = ", ".join(sorted(file.stem for file in CONF.glob(f"{group}/*.yaml")))
-        lines.append(f"  {f'{group}=':26} {meaning} One of: {names}.")
-    return "\n".join(["\b", "Settings, with their defaults:", *lines])
+def settings_help(keys: Collection[str] | None = None) -> str:
+    """Of all settings, unless `keys` are given."""
+    rows = [row for row in describe_settings() if keys is None or row[0] in keys]
+    return "\n".join(f"  {f'{key}={default}':26} {meaning}" for key, default, meaning in rows)
+
+
+EPILOG = (
+    f"\b\nThe main settings, with their defaults:\n{settings_help(MAIN_SETTINGS)}\n\n"
+    "`flwr-cardio simulate --settings` lists all settings, the presets and the ready-made sweeps."
+)
 
 
 def simulate(
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Hydra overrides.")] = None,
     multirun: Annotated[bool, typer.Option("--multirun", "-m", help="Sweep over values such as seed=0,1,2.")] = False,
+    list_settings: Annotated[bool, typer.Option("--settings", help="List all settings, and train nothing.")] = False,
 ) -> None:
     """Train across simulated hospitals, and write a model, a report and metrics."""
-    from hydra.core.config_store import ConfigStore
+    from flwr_cardio.runtime.overrides import CONF, GROUPS, compose_settings, hydra_errors, parse_overrides
 
-    multirun |= any(override.startswith(("sweep=", "hydra.mode=MULTIRUN")) for override in overrides or [])
-    overrides = [_quote_path(override, multirun) for override in overrides or []]
-    ConfigStore.instance().store("settings", dataclasses.asdict(Settings()))
-    with _hydra_errors():
-        parsed = _parse(overrides)
-        if multirun:
-            _sweep(parsed)
-        else:
-            _run_hydra(_run_once, overrides)
+    overrides = overrides or []
+    if list_settings:
+        print(f"Settings, with their defaults:\n{settings_help()}")
+        for group, meaning in GROUPS.items():
+            names = ", ".join(sorted(file.stem for file in CONF.glob(f"{group}/*.yaml")))
+            print(f"  {f'{group}=':26} {meaning} One of: {names}.")
+    elif multirun or any(override.startswith(("sweep=", "hydra.mode=MULTIRUN")) for override in overrides):
+        with hydra_errors():
+            _sweep(parse_overrides(overrides, sweep=True))
+    else:
+        settings = compose_settings(overrides)
+        # Only now, so that a mistyped setting does not wait for torch.
+        from flwr_cardio.api.simulate import simulate
 
-
-def train_surrogate(
-    preset: str, write_table: Callable[[Path], tuple[Path, Path]], out: Path, overrides: Sequence[str]
-) -> None:
-    """`write_table` returns the rows and their schema. It is slow, so a mistyped key is refused first."""
-    with _hydra_errors():
-        _parse([_quote_path(override, multirun=False) for override in overrides])
-    rows, schema = write_table(out := out.expanduser())
-    simulate([f"preset={preset}", f"data.path={rows}", f"table.schema={schema}", f"out={out}", *overrides])
-
-
-def _parse(overrides: list[str]) -> list["Override"]:
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-
-    parsed = OverridesParser.create().parse_overrides(overrides)
-    check_keys(o.key_or_group for o in parsed if not o.key_or_group.startswith(("hydra", *GROUPS)))
-    return parsed
-
-
-@contextmanager
-def _hydra_errors() -> Iterator[None]:
-    from hydra.errors import HydraException
-    from omegaconf.errors import OmegaConfBaseException
-
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise SettingsError(
-            f"{str(error).partition('Config search path')[0].partition('See https')[0].strip()}\n"
-            "Settings are written key=value."
-        ) from error
-
-
-def _run_hydra(job: Callable[["DictConfig"], None], arguments: Sequence[str]) -> None:
-    """Hydra reads the command line itself, and would print a traceback and exit unless told to raise."""
-    import hydra
-
-    with patch.object(sys, "argv", [sys.argv[0], *arguments]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        hydra.main(str(CONF), "config", version_base="1.3")(job)()
-
-
-def _quote_path(override: str, multirun: bool) -> str:
-    """Unquoted, Hydra reads the folder 2024_01 as a number, and refuses ~ and letters beyond ASCII."""
-    key, _, value = override.partition("=")
-    if key not in PATH_KEYS or value.startswith(("'", '"')):
-        return override
-    paths = value.split(",") if multirun and key != "out" else [value]
-    return f"{key}={','.join(map(_quoted, paths))}"
-
-
-def _quoted(path: str) -> str:
-    from hydra.core.override_parser.types import Quote, QuotedString
-
-    return QuotedString(path, Quote.single).with_quotes()
-
-
-def _values(config: "DictConfig") -> dict[str, Any]:
-    from omegaconf import OmegaConf
-
-    values = OmegaConf.to_container(config, resolve=True)
-    assert isinstance(values, dict)
-    return flatten(values)
+        print_outcome(simulate(settings))
 
 
 def _sweep(overrides: Sequence["Override"]) -> None:
-    from flwr_cardio.api.sweep import JOBS, prepare_sweep, summarise_sweep
+    import hydra
+
+    from flwr_cardio.api.simulate.sweep import JOBS, prepare_sweep, summarise_sweep
+    from flwr_cardio.runtime.overrides import CONF, HYDRA_VERSION, quoted
 
     places = [override for override in overrides if override.key_or_group in ("out", "hydra.sweep.dir")]
     if any(place.is_sweep_override() for place in places):
@@ -130,8 +88,11 @@ def _sweep(overrides: Sequence["Override"]) -> None:
     def job(config: "DictConfig") -> None:
         _run_in_sweep(config, swept)
 
+    # Hydra reads the command line itself, and would print a traceback and exit unless told to raise.
+    sys.argv[1:] = ["--multirun", *arguments, f"hydra.sweep.dir={quoted(str(folder / JOBS))}"]
+    os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        _run_hydra(job, ["--multirun", *arguments, f"hydra.sweep.dir={_quoted(str(folder / JOBS))}"])
+        hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(job)()
     finally:
         # Also after an interruption, for the jobs so far.
         if sweep := summarise_sweep(folder):
@@ -143,42 +104,23 @@ def _sweep(overrides: Sequence["Override"]) -> None:
 def _run_in_sweep(config: "DictConfig", swept: Sequence[str]) -> None:
     from hydra.core.hydra_config import HydraConfig
 
-    from flwr_cardio.api.sweep import run_job
+    from flwr_cardio.api.simulate.sweep import run_job
+    from flwr_cardio.runtime.overrides import dotted_values, typed_values
 
-    hydra, values = HydraConfig.get(), _values(config)
-    chosen = {key: values.get(key, text) for key, text in _typed().items()}
+    hydra, values = HydraConfig.get(), dotted_values(config)
+    chosen = {key: values.get(key, text) for key, text in typed_values(hydra.overrides.task).items()}
     ready_made = hydra.sweeper.get("params") or ()
     run_job(hydra.job.num, values, chosen, Path(hydra.runtime.output_dir), [*swept, *ready_made])
 
 
-def _typed() -> dict[str, str]:
-    """The running job's overrides."""
-    from hydra.core.hydra_config import HydraConfig
-
-    parts = (override.lstrip("+~").partition("=") for override in HydraConfig.get().overrides.task)
-    return {key: text for key, _, text in parts}
-
-
-def _run_once(config: "DictConfig") -> None:
-    """Exits by itself on an expected failure, to which Hydra would add a message of its own."""
-    with exit_on_failure():
-        _simulate(drop_excused(parse_settings(_values(config)), typed=_typed()))
-
-
-def _simulate(settings: Settings) -> None:
-    from flwr_cardio.api.simulate import simulate
-    from flwr_cardio.progress import log
-
-    outcome = simulate(settings)
+def print_outcome(outcome: "Outcome") -> None:
     scores = outcome.metrics
-    for warning in scores["warnings"]:
-        log.warning("%s", warning)
-    (_print_errors if "targets" in scores else _print_accuracy)(scores, settings)
+    print_notes(scores["warnings"])
+    (_print_errors if "targets" in scores else _print_accuracy)(scores)
     print(f"Report: {outcome.folder / 'report.html'}\nModel:  {outcome.folder / 'model'}")
 
 
-def _print_errors(scores: dict[str, Any], settings: Settings) -> None:
-    from flwr_cardio.cli.studies import print_table
+def _print_errors(scores: dict[str, Any]) -> None:
     from flwr_cardio.report.page import figure
 
     print(f"On {scores['tested']} unseen rows; in brackets, always predicting {scores['baseline']}:")
@@ -195,7 +137,7 @@ def _print_errors(scores: dict[str, Any], settings: Settings) -> None:
     )
 
 
-def _print_accuracy(scores: dict[str, Any], settings: Settings) -> None:
+def _print_accuracy(scores: dict[str, Any]) -> None:
     low, high = scores["accuracy_interval"]
     unit, invented = ("rows", "synthetic ") if "rows" in scores else ("studies", "phantom ")
     tested = f"{sum(map(sum, scores['confusion']))} {unit} of unseen {invented * scores['synthetic']}patients"

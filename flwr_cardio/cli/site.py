@@ -10,9 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flwr_cardio.cli.options import LabelMapText, Labels, MasksFolder, SpacingText
+from flwr_cardio.cli.options import (
+    AsJson,
+    LabelMapText,
+    Labels,
+    MasksFolder,
+    SpacingText,
+)
+from flwr_cardio.cli.output import print_table
 from flwr_cardio.cli.plans import print_plan, scores_in_words
-from flwr_cardio.cli.studies import AsJson, print_table
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.progress import log
 
@@ -21,7 +27,9 @@ if TYPE_CHECKING:
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Take part in a consortium as a hospital.")
+app = typer.Typer(
+    name="site", no_args_is_help=True, rich_markup_mode=None, help="Take part in a consortium as a hospital."
+)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from tenseal import sealapi
 
 from flwr_cardio.crypto import framing, seal
 from flwr_cardio.errors import ProtocolError
-from flwr_cardio.inference.lanes import DEGREE, Layout, doublings
+from flwr_cardio.inference.lanes import DEGREE, LaneLayout, doublings
 from flwr_cardio.inference.protocol import OneShotTerms
 from flwr_cardio.models.scan_limits import Floats, adjustments
 
@@ -44,7 +44,7 @@ class ScanEvaluator:
         classes, hidden = weights["output.weight"].shape
         features = weights["parallel.0.weight"].shape[1]
         self.terms = OneShotTerms(features=features, segments=segments, steps=steps, hidden=hidden, classes=classes)
-        self.layout = layout = Layout(self.terms)
+        self.layout = layout = LaneLayout(self.terms)
         self.key_bytes = (1 + len(layout.rotations)) * (layout.depth + 1) * (layout.depth + 2) * 2 * 8 * DEGREE
         """One client's keys in memory. In an upload, half of each is a seed."""
         self.largest_upload = self.key_bytes // 2
@@ -128,7 +128,7 @@ class ScanEvaluator:
 class _Arithmetic:
     """Operations under one client's keys. All but the rotations end by rescaling."""
 
-    def __init__(self, layout: Layout, keys: EvaluationKeys, ones: Mapping[float, Any]) -> None:
+    def __init__(self, layout: LaneLayout, keys: EvaluationKeys, ones: Mapping[float, Any]) -> None:
         self._layout, self._keys, self._ones = layout, keys, ones
         self._evaluator = sealapi.Evaluator(layout.context)
 

@@ -3,13 +3,13 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import platformdirs
 from numpy.typing import NDArray
 
 from flwr_cardio.crypto import framing
@@ -18,10 +18,11 @@ from flwr_cardio.files import write_atomically
 from flwr_cardio.inference import lanes, tiles
 from flwr_cardio.inference.connection import Connection
 from flwr_cardio.inference.options import Server
-from flwr_cardio.inference.programs import PROGRAMS
+from flwr_cardio.inference.programs import Program, program_for
 from flwr_cardio.inference.protocol import AssistedTerms, OneShotTerms
 from flwr_cardio.inference.secret import SecretKey
 from flwr_cardio.inference.tiles import Floats
+from flwr_cardio.models.files import fingerprint, model_folder, read_card
 from flwr_cardio.progress import log, progress
 
 KEY_LIFE_SECONDS = 24 * 3600
@@ -31,7 +32,7 @@ KEY_UPLOADS = 5
 class Client:
     """For one thread. `keys` is a folder in which the one-shot mode keeps its key, for later clients to reuse."""
 
-    def __init__(self, server: Server, fingerprint: str, keys: Path | None = None) -> None:
+    def __init__(self, server: Server, fingerprint: str, keys: Path | None = None, activation: str = "relu") -> None:
         self.connection = Connection(server, fingerprint)
         try:
             self.description = self.connection.describe()
@@ -41,12 +42,18 @@ class Client:
         terms = self.description.terms
         name = hashlib.sha256(f"{self.connection.url} {fingerprint}".encode()).hexdigest()
         self._mode = (
-            _Assisted(self.connection, terms, self.description.model)
+            _Assisted(self.connection, terms, program_for(self.description.model, activation))
             if isinstance(terms, AssistedTerms)
             else _OneShot(self.connection, terms, keys and keys / name)
         )
         self.batch = self._mode.batch
         """The most studies or rows in one request."""
+
+    @classmethod
+    def for_model(cls, server: Server, model: Path) -> Self:
+        """`model` is the served model's folder, or what `export` wrote of it."""
+        keys = platformdirs.user_cache_path("flwr-cardio") / "keys"
+        return cls(server, fingerprint(model), keys, read_card(model_folder(model)).get("activation", "relu"))
 
     def __enter__(self) -> Self:
         return self
@@ -54,22 +61,12 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.connection.close()
 
-    def logits(self, cycles: NDArray[Any]) -> Floats:
-        """From standardised (study, phase, feature) to (study, class). NaN for a study that is out of range."""
-        return self.in_batches(self._mode.logits, cycles.astype(np.float64))
-
-    def apply(self, name: str, rows: NDArray[Any]) -> Floats:
-        """The nn.Linear of that name, from (row, input) to (row, output). For at most one batch."""
-        if not isinstance(self._mode, _Assisted):
-            raise ModelError("A model that is served in the one-shot mode does not offer its layers.")
-        return self._mode.apply(name, rows[:, None].astype(np.float64))[:, 0]
-
-    def in_batches(self, work: Callable[[NDArray[Any]], NDArray[Any]], rows: NDArray[Any]) -> Floats:
-        """Calls `work` on as many rows at a time as one request holds."""
-        starts, results = range(0, len(rows), self.batch), []
+    def logits(self, inputs: NDArray[Any]) -> Floats:
+        """From standardised (study, phase, feature) or (row, input) to outputs. NaN for one that is out of range."""
+        starts, results = range(0, len(inputs), self.batch), []
         with progress("Encrypted inference", len(starts)) as advance:
             for start in starts:
-                results.append(work(rows[start : start + self.batch]))
+                results.append(self._mode.logits(inputs[start : start + self.batch].astype(np.float64)))
                 advance("")
         return np.concatenate(results)
 
@@ -77,14 +74,15 @@ class Client:
 class _Assisted:
     """Its key costs nothing to make, and lasts only as long as this object."""
 
-    def __init__(self, connection: Connection, terms: AssistedTerms, model: str) -> None:
-        self._connection, self._terms, self._model = connection, terms, model
+    def __init__(self, connection: Connection, terms: AssistedTerms, program: Program) -> None:
+        self._connection, self._terms, self._program = connection, terms, program
         self._key = SecretKey(tiles.PARAMETERS[terms.precision].context)
         self.batch = terms.widths[-1]
 
-    def logits(self, cycles: Floats) -> Floats:
-        in_range = np.asarray(np.isfinite(cycles).all(axis=(1, 2)))
-        logits = PROGRAMS[self._model](self.apply, self._terms.maps, np.where(in_range[:, None, None], cycles, 0))
+    def logits(self, inputs: Floats) -> Floats:
+        in_range = np.asarray(np.isfinite(inputs).reshape(len(inputs), -1).all(axis=1))
+        inputs[~in_range] = 0
+        logits = self._program(self.apply, self._terms.maps, inputs)
         return np.where(in_range[:, None], logits, np.nan)
 
     def apply(self, name: str, rows: Floats) -> Floats:
@@ -100,7 +98,7 @@ class _Assisted:
 class _OneShot:
     def __init__(self, connection: Connection, terms: OneShotTerms, file: Path | None) -> None:
         self._connection, self._file = connection, file
-        self._layout = lanes.Layout(terms)
+        self._layout = lanes.LaneLayout(terms)
         self.batch = self._layout.batch
         self._enrolled = self._recall()
 

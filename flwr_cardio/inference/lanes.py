@@ -39,7 +39,7 @@ RELATIVE_NOISE_MARGIN = 1e-3
 LOGIT_STEP = 2.0**-11
 
 
-class Layout:
+class LaneLayout:
     def __init__(self, terms: OneShotTerms) -> None:
         self.terms = terms
         self.phases = terms.segments * terms.steps
@@ -107,7 +107,7 @@ def doublings(length: int) -> list[int]:
     return [1 << power for power in range((length - 1).bit_length())]
 
 
-def evaluate_remotely(key: SecretKey, layout: Layout, cycles: Floats, exchange: Callable[[bytes], bytes]) -> Floats:
+def evaluate_remotely(key: SecretKey, layout: LaneLayout, cycles: Floats, exchange: Callable[[bytes], bytes]) -> Floats:
     """From at most a batch of (study, phase, feature) to logits, by one exchange with the service.
 
     A study that is out of range is replaced by zeros, which the service cannot tell, and its logits are NaN.
@@ -123,7 +123,7 @@ def evaluate_remotely(key: SecretKey, layout: Layout, cycles: Floats, exchange: 
     return np.where(in_range[:, None], logits[: len(cycles)], np.nan)
 
 
-def _checked_logits(layout: Layout, slots: NDArray[np.complex128]) -> Floats:
+def _checked_logits(layout: LaneLayout, slots: NDArray[np.complex128]) -> Floats:
     """An overflow or a wrong key fills every slot with garbage, and a logit's imaginary part shows its noise."""
     matrix = slots.reshape(layout.rows, layout.lanes)
     last_phase = np.s_[: layout.terms.classes, (layout.phases - 1) * layout.batch : layout.phases * layout.batch]

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from flwr_cardio.inference.tiles import Floats
 
 Apply = Callable[[str, Floats], Floats]
 """The named map, from (row, group, input) to (row, group, output). Each call is one exchange with the service."""
+Program = Callable[[Apply, Mapping[str, AffineMap], Floats], Floats]
+"""From standardised inputs to the network's outputs."""
 
 
 def affine_maps(weights: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
@@ -43,8 +46,21 @@ def plain_lstm(apply: Apply, maps: Mapping[str, AffineMap], cycles: Floats) -> F
     return _dense_head(apply, _last_output(apply, maps, "lstm", cycles[:, None]))
 
 
+def perceptron(apply: Apply, maps: Mapping[str, AffineMap], rows: Floats, activation: str) -> Floats:
+    """A table's model. Its hidden layers alternate with activations, and so have the even numbers."""
+    values = rows[:, None]
+    for depth in range(len(maps) - 1):
+        values = apply(f"body.{2 * depth}", values)
+        values = values * _sigmoid(values) if activation == "silu" else np.maximum(values, 0)
+    return apply("head", values)[:, 0]
+
+
 PROGRAMS = {"mf_lstm": mf_lstm, "lstm": plain_lstm}
 """By `model`. Each maps (study, phase, feature) to logits, (study, class)."""
+
+
+def program_for(model: str, activation: str) -> Program:
+    return partial(perceptron, activation=activation) if model == "table" else PROGRAMS[model]
 
 
 def _last_output(apply: Apply, maps: Mapping[str, AffineMap], name: str, sequences: Floats) -> Floats:

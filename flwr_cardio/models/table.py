@@ -108,6 +108,11 @@ class TableModel(nn.Module):
         outputs: Tensor = self.head(self.body(self.standardise(rows)))
         return outputs
 
+    @torch.inference_mode()
+    def network_outputs(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Of rows that are standardised already."""
+        return np.asarray(self.head(self.body(torch.from_numpy(inputs))).numpy(), np.float64)
+
     def standardise(self, rows: Tensor) -> Tensor:
         """What the first layer takes."""
         standard = ((rows - self.mean) / self.log_deviation.exp()).nan_to_num().clamp(-INPUT_LIMIT, INPUT_LIMIT)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flwr_cardio.physiology.vessels.coarctation import Beat
+from flwr_cardio.physiology.vessels.coarctation import AorticBeat
 from flwr_cardio.physiology.vessels.coronary import FFR_THRESHOLD, IFR_NOT_SIGNIFICANT_ABOVE, IFR_SIGNIFICANT_BELOW
 from flwr_cardio.report.page import render_page
 from flwr_cardio.report.plots import COLOURS, DASHES, INK, Pen, Picture, draw_line, new_chart, svg_uri
@@ -45,7 +45,7 @@ def coronary_page(name: str, result: object, along: Mapping[str, Sequence[float]
     return render_page("coronary.html", synthetic=False, name=name, result=result, pictures=pictures)
 
 
-def coarctation_page(name: str, result: object, before: Beat, after: Beat) -> str:
+def coarctation_page(name: str, result: object, before: AorticBeat, after: AorticBeat) -> str:
     pressures: list[Line] = []
     lumens: list[Line] = []
     waves = []

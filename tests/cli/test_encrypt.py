@@ -11,8 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from flwr_cardio.api.encrypt import decrypt, encrypt
-from flwr_cardio.api.study_keys import keygen, read_private_key, read_public_key
+from flwr_cardio.api.study_keys import keygen
 from flwr_cardio.cli.main import app
+from flwr_cardio.crypto.studies.key_files import read_private_key, read_public_key
 from flwr_cardio.crypto.studies.study_file import write_study
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.readers import record

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from flwr_cardio.api.sweep import run_job, summarise_sweep
+from flwr_cardio.api.simulate.sweep import run_job, summarise_sweep
 from flwr_cardio.report.sweep import FIGURES, Job, render_sweep_page
 from flwr_cardio.settings import Settings
 
@@ -71,7 +71,7 @@ def test_the_page_gives_the_spread_over_seeds(key):
 def test_the_first_job_is_not_charged_for_torchs_late_imports(tmp_path):
     script = """
 import pathlib, sys
-from flwr_cardio.api import sweep
+from flwr_cardio.api.simulate import sweep
 from flwr_cardio.settings import Settings
 
 def simulate(settings):

@@ -9,7 +9,7 @@ from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort.leaks import mark_images
 from flwr_cardio.data.study import Case, Spacing, Study
 from flwr_cardio.diagnosis.explain.explainer import Explainer
-from flwr_cardio.diagnosis.explain.similar import Member
+from flwr_cardio.diagnosis.explain.similar import CohortStudy
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.measures import measure
@@ -30,7 +30,7 @@ def outline(patient, name="new"):
     curves, body = measure(masks, spacing), patient.covariates
     case = Case(name, name, source, patient.label, body)
     heart = OutlinedHeart(study, masks, curves, cardiac_function(curves, body.body_surface_m2), body.body_surface_m2)
-    return heart, Member(case, curves, cycle_features(curves, body, 20), mark_images(study))
+    return heart, CohortStudy(case, curves, cycle_features(curves, body, 20), mark_images(study))
 
 
 @pytest.fixture(scope="session")

@@ -10,13 +10,15 @@ import PIL.ImageDraw
 import pytest
 from typer.testing import CliRunner
 
-from flwr_cardio.api.case_report import UNTOLD, CaseReports
-from flwr_cardio.api.predict import diagnose, examine_studies
+from flwr_cardio.api.case_report import CaseReports
 from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
 from flwr_cardio.data.phantom.patient import Region
 from flwr_cardio.data.readers.contours import Contoured, MaskFiles
 from flwr_cardio.data.study import Covariates
+from flwr_cardio.diagnosis.prediction import diagnose
+from flwr_cardio.diagnosis.reports import UNTOLD
+from flwr_cardio.diagnosis.studies import examine_studies
 from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.imaging.analysis import only_frames
 from flwr_cardio.imaging.features import FEATURES
@@ -62,7 +64,7 @@ def tab():
 
 @pytest.fixture(scope="module")
 def examined(site, write_patient, tmp_path_factory):
-    studies = examine_studies(write_patient(tmp_path_factory.mktemp("study"), 1), site.model.preprocessing, None)
+    studies = examine_studies(write_patient(tmp_path_factory.mktemp("study"), 1), site.model.segmenter, None)
     return studies[0], diagnose(studies, site.model.preprocessing, site.model.classifier.network_logits)[0]
 
 

@@ -15,7 +15,7 @@ from flwr_cardio.api import consortium, site
 from flwr_cardio.api.encrypt import decrypt
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.predict_table import predict_table
-from flwr_cardio.api.study_keys import read_private_key, read_public_key
+from flwr_cardio.crypto.studies.key_files import read_private_key, read_public_key
 from flwr_cardio.crypto.sum.packing import Contribution, Layout, pack, unpack
 from flwr_cardio.crypto.sum.summation import Sealed
 from flwr_cardio.deployment import documents

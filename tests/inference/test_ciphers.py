@@ -124,4 +124,4 @@ def test_keys_and_ciphertexts_of_the_wrong_kind_are_refused(shallow):
 )
 def test_a_circuit_that_does_not_fit_is_refused(segments, steps, hidden, remedy):
     with pytest.raises(ModelError, match=remedy):
-        lanes.Layout(OneShotTerms(features=18, segments=segments, steps=steps, hidden=hidden, classes=5))
+        lanes.LaneLayout(OneShotTerms(features=18, segments=segments, steps=steps, hidden=hidden, classes=5))

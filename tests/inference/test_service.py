@@ -20,11 +20,13 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from flwr_cardio.api.export import export
-from flwr_cardio.api.predict import KEPT_BACK, diagnose, examine_studies, predict
+from flwr_cardio.api.predict import predict
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.serve import serve
 from flwr_cardio.crypto import framing
 from flwr_cardio.data.tables.schema import Schema
+from flwr_cardio.diagnosis.prediction import KEPT_BACK, diagnose
+from flwr_cardio.diagnosis.studies import examine_studies
 from flwr_cardio.errors import ModelError, OutputError, RangeError, ServiceError, SettingsError
 from flwr_cardio.inference import tiles
 from flwr_cardio.inference.client import KEY_LIFE_SECONDS, Client
@@ -79,7 +81,7 @@ def test_an_export_gives_the_models_own_predictions(assisted, cohort_folder, tmp
 
 def test_a_study_that_is_kept_back_is_referred(assisted, cohort_folder):
     model = Preprocessing.load(assisted[0].model)
-    studies = 2 * examine_studies(cohort_folder / "patient000", model, None)
+    studies = 2 * examine_studies(cohort_folder / "patient000", model.segmenter, None)
     with assisted[0].client() as client:
         kept, sent = diagnose(studies, model, lambda inputs: client.logits(inputs * [[[np.nan]], [[1]]]))
     assert (kept.decision, kept.reason, kept.label) == ("refer", KEPT_BACK, None)

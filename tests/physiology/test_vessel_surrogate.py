@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from flwr_cardio.api import coronary as api
-from flwr_cardio.api.coronary import coronary
-from flwr_cardio.api.coronary_surrogate import beyond_training
+from flwr_cardio.api.coronary import coronary, coronary_surrogate
+from flwr_cardio.api.coronary import surrogate as api
+from flwr_cardio.api.coronary.surrogate import beyond_training
 from flwr_cardio.api.export import export
-from flwr_cardio.cli.vessels import coronary_surrogate
 from flwr_cardio.errors import ModelError
 from flwr_cardio.inference.options import Server
 from flwr_cardio.physiology.vessels.coronary import Conditions

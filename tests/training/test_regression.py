@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.api.sweep import run_job, summarise_sweep
+from flwr_cardio.api.simulate.sweep import run_job, summarise_sweep
 from flwr_cardio.cli.main import app
 from flwr_cardio.data.tables.inference import complete
 from flwr_cardio.data.tables.schema import NumberRange, Schema

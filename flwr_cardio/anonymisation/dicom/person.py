@@ -47,7 +47,7 @@ def patient_pseudonym(patient_id: str, secret: Secret) -> str:
     return patient_id and f"PLACEHOLDER-{secret.token(patient_id)}"
 
 
-class Clock:
+class TimeShift:
     """Moves all of a file's moments by one amount, so that intervals within a study, and days between studies, hold."""
 
     def __init__(self, elements: Elements, days_back: int | None) -> None:

@@ -18,7 +18,7 @@ from pydicom.uid import UID
 from pydicom.valuerep import format_number_as_ds
 
 from flwr_cardio import __version__
-from flwr_cardio.anonymisation.dicom.person import OLDEST_AGE, Clock, Person
+from flwr_cardio.anonymisation.dicom.person import OLDEST_AGE, Person, TimeShift
 from flwr_cardio.anonymisation.dicom.scope import NEEDED, describes_the_image
 from flwr_cardio.anonymisation.dicom.vocabulary import known_words, sequence_name
 from flwr_cardio.anonymisation.secret import Secret
@@ -45,7 +45,7 @@ STRUCTURES = {
     Structure.LV: "Left ventricle",
 }
 # PS3.16, CID 7050.
-BASIC = "113100", "Basic Application Confidentiality Profile"
+BASIC = "113100", "Basic Application Confidentiality ConfidentialityProfile"
 DESCRIPTORS = "113105", "Clean Descriptors Option"
 MODIFIED_DATES = "113107", "Retain Longitudinal Temporal Information Modified Dates Option"
 CHARACTERISTICS = "113108", "Retain Patient Characteristics Option"
@@ -72,12 +72,12 @@ def standard_name(uid: str) -> str:
     return known.name if known.type else ""
 
 
-class Profile:
+class ConfidentialityProfile:
     """For one file."""
 
     def __init__(self, elements: Elements, person: Person, secret: Secret, options: Options) -> None:
         self._elements, self._person, self._secret, self._options = elements, person, secret, options
-        self._clock = Clock(elements, person.days_back if options.shift_dates else None)
+        self._clock = TimeShift(elements, person.days_back if options.shift_dates else None)
 
     def header(self) -> Header:
         elements, person, options = self._elements, self._person, self._options

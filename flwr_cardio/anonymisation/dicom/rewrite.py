@@ -10,8 +10,8 @@ from pydicom.encaps import encapsulate, generate_fragments, generate_frames
 from flwr_cardio.anonymisation.dicom.lettering import has_lettering
 from flwr_cardio.anonymisation.dicom.person import Person
 from flwr_cardio.anonymisation.dicom.profile import (
+    ConfidentialityProfile,
     Options,
-    Profile,
     Value,
     by_keyword,
     element_head,
@@ -66,7 +66,7 @@ def rewrite(file: File, person: Person, secret: Secret, options: Options) -> byt
             vr, length = "OW" if encoding.bits_allocated > 8 else "OB", len(pixels)
         else:
             pixels, vr, length = _without_notes(bytes(data), encoding) + END_OF_SEQUENCE, "OB", UNDEFINED_LENGTH
-        header = Profile(elements, person, secret, options).header() | by_keyword({"SOPClassUID": kind})
+        header = ConfidentialityProfile(elements, person, secret, options).header() | by_keyword({"SOPClassUID": kind})
         meta: dict[str, Value] = {
             "FileMetaInformationVersion": b"\0\1",
             "MediaStorageSOPClassUID": kind,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from flwr_cardio.anonymisation.tables.attributes import SUPPRESSED, Codes, Ordered
-from flwr_cardio.anonymisation.tables.release import Generalisation, Release
+from flwr_cardio.anonymisation.tables.release import Generalisation, ReleasedTable
 
 TARGETS = 500
 BINS = 12
@@ -58,7 +58,7 @@ class Measures:
     columns: list[ColumnMeasures]
 
 
-def measure(release: Release) -> Measures:
+def measure(release: ReleasedTable) -> Measures:
     random = np.random.default_rng(0)
     exact = [column.attribute.codes for column in release.columns]
     shown = [pd.factorize(np.array(c.cells.texts, object))[0][release.groups] for c in release.columns]
@@ -91,7 +91,7 @@ def measure(release: Release) -> Measures:
 
 
 def _risks(
-    release: Release, exact: Sequence[Codes], shown: Sequence[Codes], rest: Codes, targets: Codes, *, linked: bool
+    release: ReleasedTable, exact: Sequence[Codes], shown: Sequence[Codes], rest: Codes, targets: Codes, *, linked: bool
 ) -> tuple[Risk, Risk]:
     """Before and after. `rest` stands for the other columns that the attacker knows."""
     people = release.people
@@ -105,7 +105,7 @@ def _risks(
     return _risk(before, people, matched), _risk(after, people, _link(release, rest, targets))
 
 
-def _link(release: Release, rest: Codes, targets: Codes) -> float:
+def _link(release: ReleasedTable, rest: Codes, targets: Codes) -> float:
     """Of the people who match the target in `rest`, the attacker picks one whose record is most like the target."""
     count = int(release.groups.max()) + 1
     records = np.unique(rest * len(rest) + release.people, return_index=True)[1]

@@ -76,7 +76,7 @@ class Generalisation:
 
 
 @dataclass(frozen=True)
-class Release:
+class ReleasedTable:
     table: pd.DataFrame
     columns: Sequence[Generalisation]
     unchanged: Mapping[str, Codes]
@@ -92,7 +92,7 @@ class Release:
     warnings: Sequence[str]
 
 
-def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> Release:
+def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> ReleasedTable:
     """`table` is of text, as `read_table` gives it. `secret` is needed only for pseudonyms."""
     rules.check(list(table.columns))
     person = rules.person or person_columns(table) or rules.pseudonymize[:1]
@@ -146,7 +146,9 @@ def release(table: pd.DataFrame, rules: Rules, secret: Secret | None = None) -> 
         f"`{name}` was generalised too, since others may know it. `--keep` releases it exactly." for name in added
     ]
     warnings += [f"{unnamed} rows name no person, and were counted as one."] * (unnamed > 1)
-    return Release(released, columns, unchanged, bool(rules.pseudonymize), groups, people, person, dropped, warnings)
+    return ReleasedTable(
+        released, columns, unchanged, bool(rules.pseudonymize), groups, people, person, dropped, warnings
+    )
 
 
 def verify(released: pd.DataFrame, quasi: Sequence[str], people: Codes, rules: Rules) -> None:

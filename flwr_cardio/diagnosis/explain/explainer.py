@@ -8,7 +8,7 @@ from flwr_cardio.diagnosis.explain.attribution import attribute
 from flwr_cardio.diagnosis.explain.hearts import average_heart, typical_hearts
 from flwr_cardio.diagnosis.explain.probe import Probe
 from flwr_cardio.diagnosis.explain.saliency import Occluder, region_saliency
-from flwr_cardio.diagnosis.explain.similar import Member, Neighbourhood
+from flwr_cardio.diagnosis.explain.similar import CohortStudy, Neighbourhood
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.segments import SEGMENTS
@@ -20,7 +20,7 @@ from flwr_cardio.report.case.content import Explanations, Neighbour, OutlinedHea
 class Explainer:
     """What depends only on the model and the cohort is worked out once."""
 
-    def __init__(self, classifier: Classifier, card: ModelCard, cohort: Sequence[Member] = ()) -> None:
+    def __init__(self, classifier: Classifier, card: ModelCard, cohort: Sequence[CohortStudy] = ()) -> None:
         self.model, self._card, phases = Probe(classifier), card, card.imaging.phases
         self.average = average_heart(self.model, phases)
         self.baseline = self.model.inputs(self.average.features(phases))
@@ -41,7 +41,7 @@ class Explainer:
             average=self.average.cycle(phases),
             average_label=self._card.classes[int(self.model.logits(self.baseline[None]).argmax())],
             typical={name: typical.cycle(phases) for name, typical in self.typical.items()},
-            similar=[_neighbour(member, distance) for member, distance in nearest],
+            similar=[_neighbour(other, distance) for other, distance in nearest],
             cohort_patients=self._cohort.patients if self._cohort else 0,
         )
 
@@ -49,6 +49,6 @@ class Explainer:
         return Occluder(heart.anatomy, heart.study.spacing, heart.curves, covariates, self.average, len(self.baseline))
 
 
-def _neighbour(member: Member, distance: float) -> Neighbour:
-    function = cardiac_function(member.curves, member.case.covariates.body_surface_m2)
-    return Neighbour(member.case.id, member.case.label, distance, member.curves, function)
+def _neighbour(other: CohortStudy, distance: float) -> Neighbour:
+    function = cardiac_function(other.curves, other.case.covariates.body_surface_m2)
+    return Neighbour(other.case.id, other.case.label, distance, other.curves, function)

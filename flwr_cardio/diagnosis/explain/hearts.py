@@ -27,7 +27,7 @@ ASCENT_STEPS = 30
 FIRST_STEP_DEVIATIONS = 0.5
 
 
-class Heart(NamedTuple):
+class IdealHeart(NamedTuple):
     """At end-diastole, in a patient of typical size. The defaults are a textbook's."""
 
     lv_ml: float = 150
@@ -74,26 +74,26 @@ class Heart(NamedTuple):
         """(phase, feature). Age, sex and build are unknown."""
         return cycle_features(self.cycle(phases), Covariates(), phases).astype(np.float64)
 
-    def changed(self, logarithms: Floats) -> "Heart":
+    def changed(self, logarithms: Floats) -> "IdealHeart":
         """With its first fields multiplied by the exponentials of these."""
-        return Heart(*(np.exp(logarithms) * self[: len(logarithms)]).tolist(), *self[len(logarithms) :])
+        return IdealHeart(*(np.exp(logarithms) * self[: len(logarithms)]).tolist(), *self[len(logarithms) :])
 
 
-def average_heart(model: Probe, phases: int) -> Heart:
+def average_heart(model: Probe, phases: int) -> IdealHeart:
     """The heart whose measures have the training patients' means, which are all that a model keeps of them."""
     mean, gain = model.classifier.mean.numpy(), model.classifier.gain.numpy()
 
     def misfit(change: Floats) -> Floats:
-        deviations = np.nan_to_num((Heart().changed(change).features(phases).mean(axis=0) - mean) * gain)
+        deviations = np.nan_to_num((IdealHeart().changed(change).features(phases).mean(axis=0) - mean) * gain)
         return np.append(deviations, TEXTBOOK_PULL * change)
 
     # Means over the beat say nothing about its timing, so the paces stay.
-    start = np.zeros(Heart._fields.index("emptying_pace"))
+    start = np.zeros(IdealHeart._fields.index("emptying_pace"))
     fit = least_squares(misfit, start, lambda change: _slopes(misfit, change), (-5, 3), ftol=1e-3)
-    return Heart().changed(fit.x)
+    return IdealHeart().changed(fit.x)
 
 
-def typical_hearts(model: Probe, average: Heart, phases: int) -> list[Heart]:
+def typical_hearts(model: Probe, average: IdealHeart, phases: int) -> list[IdealHeart]:
     """Activation maximisation: for each class, the heart that makes it most probable at the least oddness."""
 
     def inputs(change: Floats) -> Floats:

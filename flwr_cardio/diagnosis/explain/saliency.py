@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Covariates, Spacing
-from flwr_cardio.diagnosis.explain.hearts import Heart
+from flwr_cardio.diagnosis.explain.hearts import IdealHeart
 from flwr_cardio.diagnosis.explain.probe import Probe
 from flwr_cardio.imaging.cycle import end_diastole, end_systole
 from flwr_cardio.imaging.features import TYPICAL_BODY_SURFACE_M2, cycle_features
@@ -32,7 +32,7 @@ class Occluder:
     curves: Floats
     """(frame, measure), as they were diagnosed."""
     covariates: Covariates
-    average: Heart
+    average: IdealHeart
     phases: int
 
     def features(self, occluded: NDArray[np.bool_]) -> NDArray[np.float32]:

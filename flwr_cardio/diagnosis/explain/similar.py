@@ -49,7 +49,7 @@ class Metric:
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class CohortStudy:
     """One study of the cohort."""
 
     case: Case
@@ -61,22 +61,22 @@ class Member:
 
 
 class Neighbourhood:
-    def __init__(self, model: Probe, baseline: Tensor, members: Sequence[Member]) -> None:
-        self._model, self._metric, self._members = model, Metric(model, baseline), members
-        self._points = self._metric.embed(model.inputs([member.features for member in members]))
-        self._marks = np.concatenate([member.marks for member in members])
-        self._owners = np.repeat(np.arange(len(members)), [len(member.marks) for member in members])
-        self.patients = len({member.case.patient for member in members})
+    def __init__(self, model: Probe, baseline: Tensor, others: Sequence[CohortStudy]) -> None:
+        self._model, self._metric, self._others = model, Metric(model, baseline), others
+        self._points = self._metric.embed(model.inputs([other.features for other in others]))
+        self._marks = np.concatenate([other.marks for other in others])
+        self._owners = np.repeat(np.arange(len(others)), [len(other.marks) for other in others])
+        self.patients = len({other.case.patient for other in others})
 
-    def nearest(self, inputs: Tensor, patient: str, marks: Marks) -> list[tuple[Member, float]]:
+    def nearest(self, inputs: Tensor, patient: str, marks: Marks) -> list[tuple[CohortStudy, float]]:
         """With their distances. One study a patient, and none of this patient or of one who shares an image."""
         copies = np.unique(self._owners[np.isin(self._marks, marks)])
-        taken = {patient, *(self._members[index].case.patient for index in copies)}
+        taken = {patient, *(self._others[index].case.patient for index in copies)}
         distances = np.linalg.norm(self._points - self._metric.embed(inputs[None]), axis=1)
-        found: list[tuple[Member, float]] = []
+        found: list[tuple[CohortStudy, float]] = []
         for index in np.argsort(distances, kind="stable"):
-            member = self._members[index]
-            if member.case.patient not in taken and len(found) < NEIGHBOURS:
-                taken.add(member.case.patient)
-                found.append((member, float(distances[index])))
+            other = self._others[index]
+            if other.case.patient not in taken and len(found) < NEIGHBOURS:
+                taken.add(other.case.patient)
+                found.append((other, float(distances[index])))
         return found

@@ -20,6 +20,8 @@ LATEST_PEAK = 0.6
 REACH = 15
 HEART_RATES = (25, 220)
 LARGEST_LEAK = 2
+SURROGATE_PATIENTS = 40_000
+"""On whom a surrogate is trained, by default."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flwr_cardio.data.tables.schema import Column, NumberRange, Schema
 from flwr_cardio.physiology.circulation.indices import BATCH, simulate_many
 from flwr_cardio.physiology.circulation.parameters import PARAMETERS, VARYING, Patients, has_time_to_fill
 from flwr_cardio.physiology.circulation.sensitivity import spread_left
@@ -42,6 +43,13 @@ TARGETS = tuple(
     for name in (f"{side}_dead_volume", f"{side}_peak_time", f"{bed}_resistance", f"{bed}_compliance", f"{bed}_ratio")
 )
 """The ten parameters of Table 1 in Puiu et al."""
+
+SCHEMA = Schema(
+    synthetic=True,
+    targets={name: NumberRange(range=PARAMETERS[name].range, log=True) for name in TARGETS},
+    columns={name: Column(range=limits, log=True) for name, limits in INPUTS.items()},
+)
+"""Picks the surrogate's columns from a population's table."""
 
 
 def draw_parameters(count: int, random: np.random.Generator) -> Patients:

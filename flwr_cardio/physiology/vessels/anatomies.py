@@ -1,8 +1,15 @@
 """Synthetic coronary arteries, and the measures of shape from which a surrogate learns FFR and iFR."""
 
+import math
+from functools import partial
+from itertools import chain
+
 import numpy as np
+import pandas as pd
 from scipy.signal import find_peaks
 
+from flwr_cardio.data.tables.schema import Column, NumberRange, Schema
+from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.physiology.vessels.artery import Artery
 from flwr_cardio.physiology.vessels.coronary import Conditions, healthy_velocity, pullbacks
 from flwr_cardio.physiology.vessels.lumen import Floats, Lumen, resample
@@ -13,6 +20,7 @@ LEVELS = (0.97, 0.9, 0.8, 0.68, 0.5, 0.25)
 SHORTEST_MM = 0.2
 LESIONS = 4
 ROW_SPACING_MM = 0.25
+ANATOMIES_PER_JOB = 250
 
 
 def features(artery: Artery, conditions: Conditions) -> dict[str, float]:
@@ -71,6 +79,32 @@ def synthetic_row(seed: int, number: int) -> dict[str, float]:
     artery, conditions = random_artery(np.random.default_rng([seed, number]))
     ratios = (round(pullback.ratio, 5) for pullback in pullbacks(artery, conditions))
     return features(artery, conditions) | dict(zip(TARGETS, ratios, strict=True))
+
+
+def synthetic_rows(count: int, seed: int) -> pd.DataFrame:
+    jobs = [range(start, min(start + ANATOMIES_PER_JOB, count)) for start in range(0, count, ANATOMIES_PER_JOB)]
+    return pd.DataFrame(chain.from_iterable(map_on_all_cores(partial(_rows, seed), jobs, "Simulating arteries")))
+
+
+def _rows(seed: int, numbers: range) -> list[dict[str, float]]:
+    return [synthetic_row(seed, number) for number in numbers]
+
+
+def schema_of(rows: pd.DataFrame) -> Schema:
+    """Its ranges are those that these anatomies span."""
+    return Schema(
+        synthetic=True,
+        targets={name: NumberRange(range=(0, 1)) for name in TARGETS},
+        columns={
+            str(name): Column(range=_span(values), log=str(name).endswith("_mm"))
+            for name, values in rows.drop(columns=list(TARGETS)).items()
+        },
+    )
+
+
+def _span(values: "pd.Series[float]") -> tuple[float, float]:
+    """Rounded outwards to hundredths."""
+    return math.floor(100 * values.min()) / 100, math.ceil(100 * values.max()) / 100
 
 
 def _lesion(distance: Floats, start: float, extent: float, random: np.random.Generator) -> Floats:

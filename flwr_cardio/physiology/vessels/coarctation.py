@@ -95,7 +95,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Beat:
+class AorticBeat:
     lumen: Lumen
     seconds: Floats
     flow: Floats
@@ -108,10 +108,10 @@ class Beat:
         return max(float(self.pressure[:, 0].max() - self.pressure[:, -1].max()), 0.0)
 
 
-def beat(lumen: Lumen, body: Body) -> Beat:
+def beat(lumen: Lumen, body: Body) -> AorticBeat:
     losses = Losses.of(lumen)
     flow, acceleration, inlet, _ = _periodic_state(losses, body)
-    return Beat(lumen, _instants(body), flow, inlet[:, None] - losses.drop(flow, acceleration))
+    return AorticBeat(lumen, _instants(body), flow, inlet[:, None] - losses.drop(flow, acceleration))
 
 
 def fit_body(lumen: Lumen, patient: Patient) -> Body:

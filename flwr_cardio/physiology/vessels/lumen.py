@@ -21,6 +21,7 @@ WINDOWS_IN_RADII = np.geomspace(1, 16, 9)
 DEGREE = 4
 # How many standard errors a wider window's estimate may stray before it counts as blurring the shape.
 STRAY = 2.0
+CURVE_POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -106,3 +107,11 @@ def sampling_warnings(rows: Lumen) -> list[str]:
             "finely there: the result hangs on it."
         )
     return warnings
+
+
+def along(lumen: Lumen, **curves: Floats) -> dict[str, list[float]]:
+    """Curves over the lumen's points, thinned for JSON. The narrowest point stays."""
+    spaced = np.searchsorted(lumen.distance, np.linspace(lumen.distance[0], lumen.distance[-1], CURVE_POINTS))
+    kept = np.union1d(spaced, [lumen.radius.argmin()])
+    curves = {"distance_mm": lumen.distance, "diameter_mm": 2 * lumen.radius, **curves}
+    return {name: curve[kept].round(4).tolist() for name, curve in curves.items()}

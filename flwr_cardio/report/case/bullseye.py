@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.segments import SEGMENTS
-from flwr_cardio.report.case.colours import Scale, ink_on
+from flwr_cardio.report.case.colours import ColourScale, ink_on
 from flwr_cardio.report.page import MISSING
 
 # From the base's outer edge to the apical cap, which short-axis slices do not show.
@@ -31,11 +31,11 @@ class Cell:
 class Bullseye:
     caption: str
     cells: Sequence[Cell]
-    scale: Scale
+    scale: ColourScale
     with_rv: bool
 
 
-def bullseye(caption: str, values: Floats, scale: Scale, style: str = "", rv: Floats | None = None) -> Bullseye:
+def bullseye(caption: str, values: Floats, scale: ColourScale, style: str = "", rv: Floats | None = None) -> Bullseye:
     """`values` follow `SEGMENTS`, and are written in the format `style`, if any. `rv` adds three arcs on the left."""
     places = [(s.name, RADII[s.level : s.level + 2], s.degrees, s.width) for s in SEGMENTS]
     numbers = values.tolist()

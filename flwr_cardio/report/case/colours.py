@@ -12,7 +12,7 @@ ABSENT = "#f3f6f9"
 
 
 @dataclass(frozen=True)
-class Scale:
+class ColourScale:
     least: float
     most: float
     ends: tuple[str, str]
@@ -34,8 +34,8 @@ class Scale:
         return [self.colour(value) for value in np.linspace(self.least, self.most, 7)]
 
 
-def evidence_scale(most: float) -> Scale:
-    return Scale(-most, most, ("against", "for"), diverging=True)
+def evidence_scale(most: float) -> ColourScale:
+    return ColourScale(-most, most, ("against", "for"), diverging=True)
 
 
 def ink_on(colour: str) -> str:

@@ -6,7 +6,7 @@ from flwr_cardio.imaging.segments import LEVELS, SEGMENTS
 from flwr_cardio.report.case.bullseye import bullseye
 from flwr_cardio.report.case.charts import sparklines, typical_charts, volume_chart
 from flwr_cardio.report.case.cine import draw_cine
-from flwr_cardio.report.case.colours import OPPOSES, SUPPORTS, Scale, evidence_scale
+from flwr_cardio.report.case.colours import OPPOSES, SUPPORTS, ColourScale, evidence_scale
 from flwr_cardio.report.case.content import CaseReport, Explanations, OutlinedHeart
 from flwr_cardio.report.case.findings import SLIGHT_EVIDENCE, factors, main_objection, main_reasons, tell_regions
 from flwr_cardio.report.case.loop import pressure_volume
@@ -20,8 +20,8 @@ ACDC_DIAGNOSES = {
     "NOR": "Normal heart",
     "RV": "Abnormal right ventricle",
 }
-THICKENING = Scale(0, 100, ("0 or less", "100 or more"))
-THICKNESS = Scale(3, 18, ("3 or less", "18 or more"))
+THICKENING = ColourScale(0, 100, ("0 or less", "100 or more"))
+THICKNESS = ColourScale(3, 18, ("3 or less", "18 or more"))
 
 
 def page_mark(origin: str) -> str:

@@ -56,7 +56,7 @@ class Series(NamedTuple):
     description: str
 
 
-class Plane(NamedTuple):
+class ImagePlane(NamedTuple):
     orientation: tuple[float, ...]
     """Along a row and down a column; empty if the file does not say."""
     position: tuple[float, ...]
@@ -77,7 +77,7 @@ class Image(NamedTuple):
     exam: Exam
     acquisition: Acquisition
     series: Series
-    plane: Plane
+    plane: ImagePlane
     encoding: Encoding
     file: File
     offset: int
@@ -253,7 +253,7 @@ def _spans_a_plane(orientation: tuple[float, ...]) -> bool:
     return bool(b * z - c * y or c * x - a * z or a * y - b * x)
 
 
-def _plane(elements: Elements) -> Plane:
+def _plane(elements: Elements) -> ImagePlane:
     orientation, position = elements.numbers("ImageOrientationPatient"), elements.numbers("ImagePositionPatient")
     if len(orientation) != 6 or len(position) != 3 or not _spans_a_plane(orientation):
         location = elements.number("SliceLocation")
@@ -261,4 +261,4 @@ def _plane(elements: Elements) -> Plane:
             raise DataError("Its position in the patient is not a list of numbers. Export it again.")
         orientation, position = (), (0.0, 0.0, location or 0.0)
     depth = max(abs(elements.number(key) or 0.0) for key in ("SpacingBetweenSlices", "SliceThickness"))
-    return Plane(orientation, position, depth)
+    return ImagePlane(orientation, position, depth)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flwr_cardio.data.readers.dicom.header import Acquisition, Image, Plane
+from flwr_cardio.data.readers.dicom.header import Acquisition, Image, ImagePlane
 from flwr_cardio.data.readers.dicom.runs import Run, find_runs
 from flwr_cardio.data.readers.grid import IN_LINE_MM, PARALLEL, SAME_PLAN, SAME_SLICE_MM, are_parallel
 from flwr_cardio.data.readers.tree import group_by
@@ -55,7 +55,7 @@ class Stack:
         return judge_view(normal, len(self.slices), first.series.description)
 
 
-def directions_of(plane: Plane) -> NDArray[np.float64]:
+def directions_of(plane: ImagePlane) -> NDArray[np.float64]:
     """Unit vectors along a row, down a column and through the slices."""
     across, down = np.reshape(plane.orientation or (1.0, 0, 0, 0, 1, 0), (2, 3))
     vectors = np.array([across, down, np.cross(across, down)])
@@ -130,15 +130,17 @@ def group_by_uid(images: Sequence[Image], uid_of: Callable[[Image], str]) -> dic
     return group_by(images, lambda image: uid_of(image) if uid_of(image) in joining else "")
 
 
-def _orientation(plane: Plane) -> ArrayLike:
+def _orientation(plane: ImagePlane) -> ArrayLike:
     return plane.orientation or (0,) * 6
 
 
-def _place_in_plane(plane: Plane) -> ArrayLike:
+def _place_in_plane(plane: ImagePlane) -> ArrayLike:
     return directions_of(plane)[:2] @ plane.position
 
 
-def _cluster(images: Sequence[Image], measure: Callable[[Plane], ArrayLike], tolerance: float) -> list[list[Image]]:
+def _cluster(
+    images: Sequence[Image], measure: Callable[[ImagePlane], ArrayLike], tolerance: float
+) -> list[list[Image]]:
     by_plane = group_by(images, lambda image: image.plane)
     planes = sorted(by_plane)
     values = np.array([measure(plane) for plane in planes])

@@ -1,23 +1,17 @@
 """FFR, iFR and the hybrid decision for one coronary artery."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from flwr_cardio.anonymisation.output import write_report
-from flwr_cardio.api.vessels import VALIDATION, along
-from flwr_cardio.errors import SettingsError
-from flwr_cardio.inference.options import Server
 from flwr_cardio.physiology.vessels import coronary as physics
-from flwr_cardio.physiology.vessels.artery import CORONARY, Artery, Lesion
+from flwr_cardio.physiology.vessels.artery import Artery, Lesion
 from flwr_cardio.physiology.vessels.coronary import Conditions, Verdict
-from flwr_cardio.physiology.vessels.lumen import noise_mm, resample, sampling_warnings
-from flwr_cardio.physiology.vessels.profile import read_profile
+from flwr_cardio.physiology.vessels.limits import VALIDATION
+from flwr_cardio.physiology.vessels.lumen import Lumen, along, noise_mm, resample, sampling_warnings
 
-# A surrogate that strays further from the physics has met a shape that it did not learn.
-MOST_DISAGREEMENT = 0.04
 # Mean velocities under hyperaemia, in m/s, beyond which a given flow does not fit the artery.
 LIKELY_VELOCITY = (0.1, 1.0)
 
@@ -83,24 +77,13 @@ class CoronaryResult(Indices):
         return f"FFR's 95% interval, {low:.3f} to {high:.3f}, {place} {physics.FFR_THRESHOLD:.2f}, so {outcome}."
 
 
-def coronary(
-    path: Path,
-    conditions: Conditions | None = None,
-    *,
-    branches: bool = True,
-    unit: str | None = None,
-    model: Path | None = None,
-    server: Server | None = None,
-    report: Path | None = None,
-    overwrite: bool = False,
-) -> CoronaryResult:
-    """A `model` answers for an artery like those it was trained on, and the physics for others.
+Surrogate = Callable[[Artery, Conditions, Indices], tuple[Indices, list[str]]]
+"""Given the physics' indices too, it returns its own, or else those and its reasons for not answering."""
 
-    With a `server`, that applies the model to encrypted inputs.
-    """
-    if server and model is None:
-        raise SettingsError("`--server` needs `--model`: the surrogate that it serves, or its export.")
-    conditions, rows = conditions or Conditions(), read_profile(path.expanduser(), CORONARY, unit)
+
+def assess_artery(
+    rows: Lumen, conditions: Conditions, surrogate: Surrogate | None, *, branches: bool
+) -> CoronaryResult:
     artery = Artery.of(resample(rows), branches=branches)
     hyperaemia, rest = physics.pullbacks(artery, conditions)
     exact = indices = Indices(
@@ -113,8 +96,8 @@ def coronary(
     warnings = sampling_warnings(rows) + artery.warnings()
     if not LIKELY_VELOCITY[0] <= physics.healthy_velocity(artery, conditions) <= LIKELY_VELOCITY[1]:
         warnings.append(f"The flow is unlikely for an artery of {2 * artery.healthy.radius[0]:.1f} mm. Check both.")
-    if model is not None:
-        indices, doubts = _ask_surrogate(artery, conditions, exact, model, server)
+    if surrogate:
+        indices, doubts = surrogate(artery, conditions, exact)
         warnings += [f"The physics answers in place of the surrogate. {doubt}" for doubt in doubts]
     ffr, ifr = (pullback.pressure / pullback.aortic for pullback in (hyperaemia, rest))
     lesions = [
@@ -130,7 +113,7 @@ def coronary(
     verdict, refer = physics.hybrid_rule(indices.ifr), physics.must_refer(indices.ffr_interval)
     if not refer and verdict == ("not significant" if indices.ffr <= physics.FFR_THRESHOLD else "significant"):
         warnings.append("FFR and iFR disagree, as they can at an unusual pressure. Measure FFR with a pressure wire.")
-    result = CoronaryResult(
+    return CoronaryResult(
         **vars(indices),
         source="physics" if indices is exact else "surrogate",
         hybrid_rule=verdict,
@@ -157,29 +140,3 @@ def coronary(
         ),
         warnings=warnings,
     )
-    if report is not None:
-        from flwr_cardio.report.vessels import coronary_page
-
-        write_report(report, coronary_page(path.name, result, result.along), overwrite=overwrite)
-    return result
-
-
-def _ask_surrogate(
-    artery: Artery, conditions: Conditions, exact: Indices, model: Path, server: Server | None
-) -> tuple[Indices, list[str]]:
-    """The surrogate's indices, or else `exact` and why."""
-    from flwr_cardio.api.coronary_surrogate import beyond_training, estimate
-    from flwr_cardio.physiology.vessels.anatomies import features
-
-    inputs = features(artery, conditions)
-    if outside := beyond_training(inputs, model):
-        return exact, [" ".join(outside)]
-    (answer,) = estimate([inputs], model, server)
-    ffr, ifr = answer.values["ffr"], answer.values["ifr"]
-    if max(abs(ffr - exact.ffr), abs(ifr - exact.ifr)) > MOST_DISAGREEMENT:
-        return exact, [f"Its FFR of {ffr:.2f} and iFR of {ifr:.2f} show that it has not learnt this shape."]
-    if "ffr" not in answer.intervals:
-        return exact, ["It has no interval for FFR. Train it on more anatomies."]
-    # Its own interval covers only its distance from the physics, and alone would refer far too few.
-    low, high = np.clip(np.add(answer.intervals["ffr"], exact.ffr_interval) - exact.ffr, 0, 1).tolist()
-    return Indices(ffr, ifr, (low, high), f"the surrogate's conformal interval, widened by {exact.interval_from}"), []

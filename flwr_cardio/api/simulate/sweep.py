@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from flwr_cardio.anonymisation.output import as_text
 from flwr_cardio.api.simulate import new_folder, simulate
 from flwr_cardio.errors import CardioError
 from flwr_cardio.federation.output import prepare_output, set_aside
@@ -23,7 +24,6 @@ JOBS, TABLE, PAGE = "jobs", "sweep.csv", "sweep.html"
 RECORD = "job.json"
 RECORD_FORMAT = 1
 ALWAYS_SHOWN = ("sites", "encryption", "seed")
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,5 @@ def _table(jobs: Sequence[Job]) -> str:
     for job in jobs:
         status = "failed" if job.error else "ok"
         row = [job.number, *map(job.choices.get, keys), status, *map(job.figures.get, figures), job.folder, job.error]
-        # A spreadsheet would run such text as a formula.
-        writer.writerow(
-            [f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in row]
-        )
+        writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in row])
     return text.getvalue()

@@ -1,21 +1,17 @@
 """Commands for the model of the heart and circulation."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from flwr_cardio.cli.anonymize import Overwrite
-from flwr_cardio.cli.simulate import train_surrogate
-from flwr_cardio.cli.studies import AsJson, print_table
+from flwr_cardio.cli.options import AsJson, Overrides, Overwrite
+from flwr_cardio.cli.output import print_json, print_notes, print_table
+from flwr_cardio.cli.simulate import print_outcome
 from flwr_cardio.errors import DataError, SettingsError
-from flwr_cardio.physiology.circulation.parameters import CONDITIONS, PARAMETERS
-from flwr_cardio.progress import log
+from flwr_cardio.physiology.circulation.parameters import CONDITIONS, PARAMETERS, SURROGATE_PATIENTS
 
-PATIENTS = 40_000
 PARAMETERS_HELP = "\n".join(
     [
         "\b",
@@ -48,12 +44,11 @@ def circulation(
 
     result = circulation(condition or (), _parse(parameters or ()), report=report, overwrite=overwrite)
     if as_json:
-        print(json.dumps(asdict(result), indent=1))
+        print_json(result)
     else:
         headings, *rows = values_table("Index", result.indices, circulation().indices)
         print_table(headings, rows)
-    if report is not None:
-        log.info("Report: %s", report)
+    print_notes((), report)
 
 
 def personalise(
@@ -80,36 +75,29 @@ def personalise(
         Vitals.parse(pressure, heart_rate), (edv, esv), rv, _parse(parameters or ()), report=report, overwrite=overwrite
     )
     if as_json:
-        print(json.dumps(asdict(fit), indent=1))
+        print_json(fit)
     else:
         for headings, *rows in fit_tables(fit).values():
             print_table(headings, rows)
         print("These are estimates, not measurements, from a model that has not been checked against catheters.")
-    for warning in fit.warnings:
-        log.warning("%s", warning)
-    if report is not None:
-        log.info("Report: %s", report)
+    print_notes(fit.warnings, report)
 
 
 def population(
     out: Out, patients: Patients = 1000, seed: Annotated[int, typer.Option(metavar="N", help="Fixes the draw.")] = 1
 ) -> None:
     """Write a table of synthetic circulations: each patient's parameters and measurements."""
-    from flwr_cardio.api.population import write_population
+    from flwr_cardio.api.circulation.surrogate import population
 
-    rows, schema = write_population(out.expanduser(), patients, seed)
+    rows, schema = population(out, patients, seed)
     print(f"Table:  {rows}\nSchema: {schema}")
 
 
-def circulation_surrogate(
-    out: Out,
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for simulate.")] = None,
-    patients: Patients = PATIENTS,
-) -> None:
+def circulation_surrogate(out: Out, overrides: Overrides = None, patients: Patients = SURROGATE_PATIENTS) -> None:
     """Train a surrogate for ten parameters of the circulation, across simulated hospitals under encryption."""
-    from flwr_cardio.api.population import write_population
+    from flwr_cardio.api.circulation.surrogate import circulation_surrogate
 
-    train_surrogate("circulation", lambda folder: write_population(folder, patients), out, overrides or [])
+    print_outcome(circulation_surrogate(out, overrides or (), patients=patients))
 
 
 def _parse(assignments: Iterable[str]) -> dict[str, float]:

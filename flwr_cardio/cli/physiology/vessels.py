@@ -1,23 +1,15 @@
 """Commands for the pressure along a vessel."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from flwr_cardio.cli.anonymize import Overwrite
+from flwr_cardio.cli.options import AsJson, Overrides, Overwrite
+from flwr_cardio.cli.output import print_json, print_notes, print_table
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
-from flwr_cardio.cli.simulate import train_surrogate
-from flwr_cardio.cli.studies import AsJson, print_table
-from flwr_cardio.progress import log
-
-if TYPE_CHECKING:
-    from flwr_cardio.api.coarctation import CoarctationResult
-    from flwr_cardio.api.coronary import CoronaryResult
-
-ANATOMIES = 12_000
+from flwr_cardio.cli.simulate import print_outcome
+from flwr_cardio.physiology.vessels.limits import ANATOMIES
 
 Profile = Annotated[
     Path, typer.Argument(metavar="PROFILE", help="CSV or Excel file with columns such as distance_mm and radius_mm.")
@@ -66,7 +58,9 @@ def coronary(
         report=report,
         overwrite=overwrite,
     )
-    if not as_json:
+    if as_json:
+        print_json(result)
+    else:
         print(f"FFR {result.ffr:.3f} and iFR {result.ifr:.3f} at the end of the profile, from the {result.source}.")
         if result.source == "surrogate":
             print(f"The physics gives {result.physics['ffr']:.3f} and {result.physics['ifr']:.3f}.")
@@ -74,7 +68,8 @@ def coronary(
         print(f"The interval comes from {result.interval_from}. `--radius-error` and `--flow-error` set them.")
         if result.lesions:
             print_table(result.lesion_table[0], result.lesion_table[1:])
-    _finish(result, report, as_json)
+        print(result.validation)
+    print_notes(result.warnings, report)
 
 
 def coarctation(
@@ -110,31 +105,26 @@ def coarctation(
         report=report,
         overwrite=overwrite,
     )
-    if not as_json:
+    if as_json:
+        print_json(result)
+    else:
         print_table(result.comparison[0], result.comparison[1:])
         print(*(f"{name}: {value}" for name, value in result.premises.items()), sep="\n")
-    _finish(result, report, as_json)
+        print(result.validation)
+    print_notes(result.warnings, report)
 
 
 def coronary_surrogate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the anatomies, the model and the report.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for simulate.")] = None,
+    overrides: Overrides = None,
     anatomies: Annotated[int, typer.Option(metavar="N", help="How many to simulate.")] = ANATOMIES,
 ) -> None:
     """Train a surrogate for FFR and iFR on synthetic arteries, across simulated hospitals under encryption."""
-    from flwr_cardio.api.coronary_surrogate import write_anatomies
+    from flwr_cardio.api.coronary import coronary_surrogate
 
-    train_surrogate("surrogate", lambda folder: write_anatomies(folder, anatomies), out, overrides or [])
+    print_outcome(coronary_surrogate(out, overrides or (), anatomies=anatomies))
 
 
 def _given(**values: float | None) -> dict[str, float]:
     """The defaults stay with the model, which `--help` does not import."""
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _finish(result: "CoronaryResult | CoarctationResult", report: Path | None, as_json: bool) -> None:
-    print(json.dumps(asdict(result), indent=1) if as_json else result.validation)
-    for warning in result.warnings:
-        log.warning("%s", warning)
-    if report is not None:
-        log.info("Report: %s", report)

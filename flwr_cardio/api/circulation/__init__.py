@@ -30,7 +30,23 @@ def circulation(
     report: Path | None = None,
     overwrite: bool = False,
 ) -> Circulation:
-    """A healthy adult, changed by the named conditions and then by `parameters`."""
+    """Simulate the heart and circulation of a healthy adult, or of one with disease.
+
+    Args:
+        conditions: The names of diseases, which change the healthy parameters.
+        parameters: Values that are set after those.
+        report: Where to write a page with the pressure-volume loops.
+        overwrite: Whether that may replace another file than such a page.
+
+    Returns:
+        Every parameter, the indices that a clinician would measure, and both ventricles' loops.
+
+    Raises:
+        CardioError: A name is unknown or a value out of range, or the page cannot be written.
+
+    Example:
+        >>> circulation(parameters={"aortic_area": 0.8}).indices
+    """
     values = with_conditions(conditions) | dict(parameters or {})
     beat = simulate(values)
     found = indices(beat)
@@ -60,7 +76,25 @@ def personalise(
     report: Path | None = None,
     overwrite: bool = False,
 ) -> fitting.Personalised:
-    """`lv` and `rv` are end-diastolic and end-systolic volumes in ml. `known` fixes parameters."""
+    """Fit the circulation to one patient. The model has not been checked against catheters.
+
+    Args:
+        vitals: The cuff pressure and the heart rate.
+        lv: The LV's end-diastolic and end-systolic volumes, in ml.
+        rv: The RV's, if they were measured.
+        known: Parameters to fix.
+        report: Where to write a page with the pressure-volume loop.
+        overwrite: Whether that may replace another file.
+
+    Returns:
+        The estimates, and which of them the measurements cannot identify.
+
+    Raises:
+        CardioError: A measurement is out of range, or the page cannot be written.
+
+    Example:
+        >>> personalise(Vitals.parse("120/80", 70), lv=(150, 60))
+    """
     fit = fitting.personalise(vitals, lv, rv, known)
     if report is not None:
         write_report(report, personalised_page(fit, circulation().loops), overwrite=overwrite)

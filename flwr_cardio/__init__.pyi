@@ -1,0 +1,33 @@
+from .anonymisation.tables.release import Rules as Rules
+from .api.anonymize import anonymize as anonymize
+from .api.case_report import CaseReports as CaseReports
+from .api.circulation import circulation as circulation
+from .api.circulation import personalise as personalise
+from .api.circulation.surrogate import circulation_surrogate as circulation_surrogate
+from .api.circulation.surrogate import population as population
+from .api.coarctation import coarctation as coarctation
+from .api.coronary import coronary as coronary
+from .api.coronary import coronary_surrogate as coronary_surrogate
+from .api.deface import deface as deface
+from .api.deidentify import deidentify as deidentify
+from .api.encrypt import decrypt as decrypt
+from .api.encrypt import encrypt as encrypt
+from .api.export import export as export
+from .api.inspect import inspect as inspect
+from .api.predict import predict as predict
+from .api.predict_table import predict_table as predict_table
+from .api.remote import connect as connect
+from .api.segment import segment as segment
+from .api.serve import serve as serve
+from .api.simulate import simulate as simulate
+from .api.study_keys import keygen as keygen
+from .data.readers.options import ReadingOptions as ReadingOptions
+from .errors import CardioError as CardioError
+from .inference.options import Server as Server
+from .inference.options import ServiceOptions as ServiceOptions
+from .plugin.final_model import load_arrays as load_arrays
+from .plugin.mod import encryption_mod as encryption_mod
+from .plugin.strategy import EncryptedFedAvg as EncryptedFedAvg
+from .settings import Settings as Settings
+
+__version__: str

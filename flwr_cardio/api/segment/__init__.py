@@ -1,0 +1,62 @@
+"""Outline the heart in every frame."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from flwr_cardio.api.segment.files import check_replaceable, mask_path, segment_case
+from flwr_cardio.data.cohort import (
+    Skipped,
+    nothing_usable,
+    open_cohort,
+    warn_of_cohort,
+    warn_of_skipped,
+    warn_of_studies,
+)
+from flwr_cardio.data.readers.contours import without_contours
+from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.results import Results
+from flwr_cardio.diagnosis.studies import choose_segmenter
+from flwr_cardio.errors import SettingsError
+from flwr_cardio.imaging.preprocess import Measured, Preprocessor
+from flwr_cardio.imaging.segmenters import DRAWS_NOTHING, OwnContours
+
+
+def segment(
+    path: Path, out: Path, model: Path | None = None, options: ReadingOptions | None = None, *, segmenter: str = ""
+) -> Results[Path]:
+    """Outline both ventricles and the myocardium in every frame.
+
+    Args:
+        path: A study, or a folder of studies.
+        out: Where to write `<id>.nii.gz` for each study: 1 is the RV, 2 the myocardium and 3 the LV cavity.
+        model: A model folder, whose segmenter is then used.
+        options: How to read the studies.
+        segmenter: The name of another segmenter than the built-in one.
+
+    Returns:
+        The files written. The list's `lost` names the input that could not be used.
+
+    Raises:
+        CardioError: No study can be outlined, or `out` holds masks that were edited or are another study's.
+
+    Example:
+        >>> segment(Path("studies"), Path("masks"))
+    """
+    preprocessor = Preprocessor(choose_segmenter(model, segmenter))
+    if isinstance(preprocessor.segmenter, OwnContours):
+        raise SettingsError(DRAWS_NOTHING)
+    cohort = open_cohort(path, options)
+    cases = [replace(case, source=without_contours(case.source)) for case in cohort.cases]
+    out = out.expanduser()
+    check_replaceable(out, cases)
+    warn_of_cohort(cohort)
+    results = preprocessor.map(partial(segment_case, preprocessor, out), cases)
+    skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped))]
+    written = [result for result in results if isinstance(result, Measured)]
+    if not written:
+        raise nothing_usable(path, skipped)
+    warn_of_studies((study.case.id, [*study.warnings, *(own.reason for own in study.problems)]) for study in written)
+    warn_of_skipped(skipped)
+    lost = [*skipped, *(Skipped(study.case.id, loss) for study in written for loss in study.lost)]
+    return Results([mask_path(out, study.case) for study in written], lost)

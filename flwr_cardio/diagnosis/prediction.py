@@ -1,0 +1,172 @@
+"""From measured studies to a diagnosis each, and the decision whether to refer it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from flwr_cardio.data.cohort import (
+    warn_of_studies,
+)
+from flwr_cardio.data.readers.contours import FOREIGN
+from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.readers.views import ASSUMED
+from flwr_cardio.data.results import Results
+from flwr_cardio.diagnosis.studies import Examined, examine_studies
+from flwr_cardio.imaging.features import FEATURES, cycle_features
+from flwr_cardio.imaging.function import CardiacFunction
+from flwr_cardio.imaging.masks.outlines import MIN_SLICES_OF_WHOLE_HEART
+from flwr_cardio.imaging.preprocess import Measured, Unoutlined
+from flwr_cardio.imaging.quality.checks import answer_problems, marked
+from flwr_cardio.imaging.quality.problems import LOST_SLICES, Problem, misleads
+from flwr_cardio.inference.network import Network, open_network
+from flwr_cardio.inference.options import Server
+from flwr_cardio.models.classifier import Classifier
+from flwr_cardio.models.folder import Preprocessing, TrainedModel
+from flwr_cardio.models.scale import INPUT_LIMIT
+from flwr_cardio.progress import log
+from flwr_cardio.uncertainty.referral import Oddity, Verdict, judge, with_problems, without_answer
+
+KEPT_BACK = "Its measures are beyond the range that can be encrypted, so it was not sent. Check the contours."
+# Warnings of reading. Another view, or another patient's contours, can pass every check of quality control.
+REFERRING = (ASSUMED, FOREIGN)
+# The features from here on are the patient's own, and a case report must not hint at their values.
+FIRST_COVARIATE = FEATURES.index("age")
+
+
+@dataclass(frozen=True)
+class Identified:
+    id: str
+
+
+@dataclass(frozen=True)
+class Prediction(Verdict, Identified):
+    function: CardiacFunction | None
+    """None if no heart could be outlined."""
+    corrected_frames: list[int]
+    """From 0: the frames whose contours are the study's own, or came from `options.masks`."""
+    warnings: list[str]
+    problems: list[Problem]
+    """What quality control found. Each refers the study."""
+    interpolated: bool
+    """Whether only end-diastole and end-systole were measured, and the cycle between them is a typical one."""
+
+    @property
+    def has_diagnosis(self) -> bool:
+        """Otherwise `label` is a guess, which is better not shown."""
+        return not (self.uncertainty.unfamiliar or misleads(self.problems))
+
+
+class Reports(Protocol):
+    def write(
+        self,
+        studies: Sequence[Examined],
+        predictions: Sequence[Prediction],
+        model: Preprocessing,
+        classifier: Classifier | None = None,
+    ) -> object: ...
+
+
+def predict_studies(
+    path: Path,
+    model: Path,
+    options: ReadingOptions | None = None,
+    reports: Reports | None = None,
+    *,
+    server: Server | None = None,
+) -> Results[Prediction]:
+    place: Network | Server
+    if server:
+        preprocessing, classifier, place = Preprocessing.load(model), None, server
+    else:
+        trained = TrainedModel.load(model)
+        preprocessing, classifier, place = trained.preprocessing, trained.classifier, trained.classifier.network_logits
+    with open_network(place, model) as network:
+        if preprocessing.card.synthetic:
+            log.warning("This model was trained on the phantom; its answers say nothing about real patients.")
+        studies = examine_studies(path, preprocessing.segmenter, options)
+        predictions = diagnose(studies, preprocessing, network, classifier)
+    if reports:
+        reports.write(studies, predictions, preprocessing, classifier)
+    return Results(predictions, studies.lost)
+
+
+def diagnose(
+    studies: Sequence[Examined], model: Preprocessing, network: Network, local: Classifier | None = None
+) -> list[Prediction]:
+    """`local` is the classifier, where its weights are at hand. Only model uncertainty needs them."""
+    card, measured = model.card, [study for study in studies if isinstance(study, Measured)]
+    features = [cycle_features(study.curves, card.banded(study.case), card.imaging.phases) for study in measured]
+    cycles = torch.tensor(np.reshape(features, (-1, card.imaging.phases, len(FEATURES))), dtype=torch.float32)
+    inputs = model.scale.standardise(cycles.to(model.scale.mean.device)).cpu().numpy()
+    logits = network(inputs) if measured else np.zeros(0)
+    answers = zip(cycles, inputs, logits, strict=True)
+    predictions = []
+    for study in studies:
+        if isinstance(study, Unoutlined):
+            predictions.append(_unanswered(study, card.classes))
+            continue
+        cycle, own_inputs, own_logits = next(answers)
+        if np.isnan(own_logits).any():
+            verdict = without_answer(card.classes, KEPT_BACK)
+        else:
+            draws = local.dropout_logits(cycle) if local else None
+            verdict = judge(card.classes, card.calibration, own_logits, _oddity(study, model), draws)
+        predictions.append(_checked(study, verdict, list(_extremes(own_inputs)), of_children=card.children))
+    warn_of_studies((prediction.id, prediction.warnings) for prediction in predictions)
+    return predictions
+
+
+def _unanswered(study: Unoutlined, classes: Sequence[str]) -> Prediction:
+    return Prediction(
+        study.case.id,
+        **vars(without_answer(classes, study.reason)),
+        function=None,
+        corrected_frames=[],
+        warnings=[*study.case.warnings, *study.warnings],
+        problems=[LOST_SLICES] if study.lost else [],
+        interpolated=False,
+    )
+
+
+def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], *, of_children: bool) -> Prediction:
+    """Quality control has the last word."""
+    analysis, patient = study.analysis, study.case.covariates
+    function = analysis.function(patient.body_surface_m2)
+    problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=of_children)]
+    reasons = [*(problem.reason for problem in problems), *(text for text in study.warnings if text in REFERRING)]
+    if verdict.label:
+        verdict = with_problems(verdict, reasons, misleading=misleads(problems))
+    return Prediction(
+        study.case.id,
+        **vars(verdict),
+        function=marked(function, problems).renumbered(analysis.frames.tolist()),
+        corrected_frames=analysis.frames[analysis.corrected].tolist(),
+        warnings=[*study.case.warnings, *study.warnings, *warnings],
+        problems=problems,
+        interpolated=analysis.is_pair,
+    )
+
+
+def _oddity(study: Measured, model: Preprocessing) -> Oddity:
+    if study.analysis.slices < MIN_SLICES_OF_WHOLE_HEART:
+        return Oddity(math.inf, "One or two slices are too little of a heart to diagnose.")
+    if model.flow is None:
+        return Oddity(0.0, "")
+    signs = model.flow.signs_of(study.analysis)
+    cause = f"The study is unlike the training data, most of all in {model.flow.oddest(signs)}."
+    return Oddity(float(model.flow.surprise(signs[None])[0]), cause)
+
+
+def _extremes(inputs: NDArray[np.float32]) -> Iterator[str]:
+    extreme = (np.abs(inputs) >= INPUT_LIMIT).mean(axis=0) >= 0.5
+    if odd := list(compress(FEATURES, extreme[:FIRST_COVARIATE])):
+        yield f"Far outside what the model was trained on: {', '.join(odd)}. Check the contours."
+    if extreme[FIRST_COVARIATE:].any():
+        yield "The model was trained on hardly any patient of this age, sex or build."

@@ -1,0 +1,53 @@
+"""From a folder to its measured studies."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from flwr_cardio.data.cohort import (
+    Skipped,
+    nothing_usable,
+    open_cohort,
+    warn_of_cohort,
+    warn_of_skipped,
+)
+from flwr_cardio.data.readers.contours import without_contours
+from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.results import Results
+from flwr_cardio.errors import DataError, SettingsError
+from flwr_cardio.imaging.preprocess import Measured, Preprocessor, Unoutlined
+from flwr_cardio.imaging.segmenters import OwnContours, Segmenter
+from flwr_cardio.models.folder import Preprocessing
+from flwr_cardio.models.segmenters import DEFAULT, build_segmenter
+from flwr_cardio.settings import ImagingSettings
+
+Examined = Measured | Unoutlined
+
+
+def examine_studies(path: Path, segmenter: Segmenter, options: ReadingOptions | None) -> Results[Examined]:
+    """Masks outside `options.masks` play no part, unless the segmenter is `contours`."""
+    cohort = open_cohort(path, options)
+    # Each result repeats its case's warnings, so those are shown with it.
+    warn_of_cohort(replace(cohort, cases=()))
+    cases, corrects = cohort.cases, bool(options and options.masks)
+    if not corrects and not isinstance(segmenter, OwnContours):
+        cases = [replace(case, source=without_contours(case.source)) for case in cases]
+    results = Preprocessor(segmenter, corrects=corrects).measure_all(cases)
+    studies = [result for result in results if isinstance(result, Examined)]
+    skipped = [*cohort.skipped, *(result for result in results if not isinstance(result, Examined))]
+    if not studies:
+        raise nothing_usable(path, skipped)
+    if options and corrects and not any(study.contoured for study in studies):
+        raise DataError(
+            f"No contours in {options.masks} fit these studies. Name each file as `segment` does, and check that it "
+            "is not empty."
+        )
+    warn_of_skipped(skipped)
+    return Results(studies, [*skipped, *(Skipped(study.case.id, loss) for study in studies for loss in study.lost)])
+
+
+def choose_segmenter(model: Path | None, name: str) -> Segmenter:
+    if model and name:
+        raise SettingsError("A model brings its own segmenter. Give either `--model` or `--segmenter`.")
+    if name == "unet":
+        raise SettingsError("`unet` is fine-tuned in a training run. Give that run's model as `--model`.")
+    return Preprocessing.load(model).segmenter if model else build_segmenter(name or DEFAULT, ImagingSettings())
