@@ -74,8 +74,8 @@ def test_the_sheet_gives_each_patient_their_cuff(write_patient, tmp_path):
 
 def test_a_heart_gets_a_loop_or_a_sentence():
     def section(cuff, beat_ms=None, **volumes):
-        lv = replace(Ventricle(150, 60, None, None, None, 0, 1), **volumes)
-        heart = SimpleNamespace(function=SimpleNamespace(lv=lv), study=SimpleNamespace(beat_ms=beat_ms))
+        lv = replace(Ventricle(150, 60, 60, None, None, 0, 1), **volumes)
+        heart = SimpleNamespace(function=SimpleNamespace(lv=lv, unreliable=[]), study=SimpleNamespace(beat_ms=beat_ms))
         return pressure_volume(heart, cuff)
 
     assert section(Cuff("120 / 80 mmHg"), beat_ms=1000)["table"][1][:2] == ("Cardiac output, l/min", "5.4")

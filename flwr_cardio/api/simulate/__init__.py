@@ -30,7 +30,20 @@ class Outcome:
 
 
 def simulate(settings: Settings) -> Outcome:
-    """Relative paths start at the working directory."""
+    """Train across simulated hospitals, and write a model, a report and metrics.
+
+    Args:
+        settings: The task, the data and how to train. Relative paths start at the working directory.
+
+    Returns:
+        The run's folder, and the scores on patients who were kept out of training.
+
+    Raises:
+        CardioError: A setting is wrong or has no effect, the data cannot be used, or training fails.
+
+    Example:
+        >>> simulate(Settings().replace({"data.path": "studies", "folds": 5})).metrics["accuracy"]
+    """
     refuse_idle(settings)
     settings = settings.with_absolute_paths()
     if settings.out:
