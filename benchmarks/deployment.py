@@ -19,12 +19,13 @@ from flwr.app import Context, Message
 
 from benchmarks.support import plain_app
 from flwr_cardio.cli.failure import exit_on_failure, unwind_on_signals
-from flwr_cardio.deployment.apps import hash_of
-from flwr_cardio.deployment.coordinator.control import connected
-from flwr_cardio.deployment.folders import ConsortiumFolder, SiteFolder
+from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
+from flwr_cardio.deployment.coordinator.runs import connected
+from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.deployment.site.node import run_node
 from flwr_cardio.runtime.processes import search_path
+from flwr_cardio.runtime.superlink import follow
 from tools.deploy_demo import provision
 from tools.support.consortium import ROOT, write_app
 
@@ -41,15 +42,15 @@ class TimedGate(Gate):
         super().__init__(folder)
         self._own, self._thin_app = folder.path, folder.approved().app
 
-    def answer(self, message: Message, context: Context, fab: bytes) -> Message:
-        ours, config = hash_of(fab) == self._thin_app, message.content.config_records.get("config", {})
+    def answer(self, message: Message, context: Context, app: str) -> Message:
+        ours, config = app == self._thin_app, message.content.config_records.get("config", {})
         # Our first stage trains the small model of what is familiar.
         if message.metadata.message_type == "train" and config.get("server-round", 0) > 1 and config.get("stage", 1):
             name = "ours" if ours else "fedavg polled as ours" if context.run_config["eager"] else "fedavg"
             with (self._own / ARRIVALS).open("a") as file:
                 print(json.dumps([name, context.run_id, time.time()]), file=file)
         if ours:
-            return super().answer(message, context, fab)
+            return super().answer(message, context, app)
         context.node_config = {"folder": str(self._own)}
         return plain_app.client(message, context)
 
@@ -70,7 +71,7 @@ def run() -> dict[str, object]:
                 consortium.command("consortium", "run", consortium.hub)
                 with connected(ConsortiumFolder(consortium.hub)) as control:
                     for eager in (False, True):
-                        control.follow(control.start(peer, {"eager": eager}))
+                        follow(control, control.start(peer, {"eager": eager}), {})
         times = defaultdict(list)
         for name, run_id, moment in map(json.loads, (consortium.sites["north"] / ARRIVALS).read_text().splitlines()):
             times[name, run_id].append(moment)

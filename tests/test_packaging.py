@@ -14,8 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from flwr_cardio import __version__
-from flwr_cardio.runtime.bundle import write_thin_app
-from flwr_cardio.settings import Settings
+from flwr_cardio.runtime.bundle import thin_app
 from tools.generate import generated_files
 
 ROOT = Path(__file__).parents[1]
@@ -43,8 +42,7 @@ def test_the_lock_pins_every_dependency_within_its_range():
         assert locked[canonicalize_name(requirement.name)] in requirement.specifier
 
 
-def test_the_fab_holds_the_thin_app_and_no_stray_file(tmp_path):
-    shutil.copytree(ROOT / "flower_app", tmp_path / "flower_app", ignore=shutil.ignore_patterns("__pycache__"))
+def test_the_fab_holds_no_code_and_no_stray_file(tmp_path):
     for file in ("pyproject.toml", "LICENSE"):
         shutil.copy(ROOT / file, tmp_path)
     wanted = {str(file.relative_to(tmp_path)) for file in tmp_path.rglob("*") if file.is_file()}
@@ -54,10 +52,11 @@ def test_the_fab_holds_the_thin_app_and_no_stray_file(tmp_path):
     assert set(zipfile.ZipFile(io.BytesIO(build_fab_from_disk(tmp_path))).namelist()) == wanted | {".info/CONTENT"}
 
 
-def test_the_thin_fab_is_reproducible(tmp_path):
-    write_thin_app(tmp_path / "a", Settings())
-    write_thin_app(tmp_path / "b", Settings())
-    assert build_fab_from_disk(tmp_path / "a") == build_fab_from_disk(tmp_path / "b")
+def test_the_thin_app_is_reproducible_and_names_the_same_apps_as_the_checkout():
+    assert thin_app() == thin_app.__wrapped__()
+    thin = tomllib.loads(zipfile.ZipFile(io.BytesIO(thin_app())).read("pyproject.toml").decode())
+    own = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert thin["tool"]["flwr"]["app"].items() <= own["tool"]["flwr"]["app"].items()
 
 
 def test_the_wheel_runs_outside_the_checkout(command, cohort_folder, tmp_path):

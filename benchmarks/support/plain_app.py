@@ -10,7 +10,7 @@ from flwr.serverapp.strategy import FedAvg
 
 from flwr_cardio.plugin.exchange import exchange
 from flwr_cardio.plugin.records import to_arrays, to_record
-from flwr_cardio.runtime.processes import fetch_eagerly
+from flwr_cardio.runtime.flower_internals import EagerGrid
 
 server, client = ServerApp(), ClientApp()
 
@@ -18,9 +18,10 @@ server, client = ServerApp(), ClientApp()
 @server.main()
 def main(grid: Grid, context: Context) -> None:
     if context.run_config["eager"]:
-        fetch_eagerly()
+        grid = EagerGrid(grid)
         grid.send_and_receive = lambda messages, timeout: list(exchange(grid, messages, timeout))
-    FedAvg(min_train_nodes=3, min_available_nodes=3).start(grid, ArrayRecord(), context.run_config["rounds"])
+    strategy = FedAvg(min_train_nodes=3, min_available_nodes=3)
+    strategy.start(grid, ArrayRecord(), context.run_config["rounds"])
 
 
 @client.train()
@@ -53,7 +54,7 @@ def _load(message: Message, context: Context) -> tuple:
 
 @cache
 def _examples(path: str) -> tuple:
-    from flwr_cardio.deployment.folders import SiteFolder
+    from flwr_cardio.deployment.site.folder import SiteFolder
     from flwr_cardio.deployment.site.own_data import own_data, own_settings
     from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
     from flwr_cardio.training.task import Setup

@@ -23,7 +23,7 @@ from flwr_cardio.errors import DeploymentError
 from flwr_cardio.progress import log
 
 if TYPE_CHECKING:
-    from flwr_cardio.deployment.roster import Member
+    from flwr_cardio.deployment.roster import RosterEntry
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 
@@ -187,6 +187,6 @@ def unit(folder: Folder) -> None:
     print(site.unit(folder), end="")
 
 
-def _announce(folder: Path, member: "Member") -> None:
+def _announce(folder: Path, member: "RosterEntry") -> None:
     print(f"{member.fingerprint}  {member.name}")
     log.info("Send the coordinator %s. It holds no secret.", folder / "request.json")

@@ -12,7 +12,7 @@ from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.data.site_data import Codebook
 from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.deployment.documents import fingerprint_of
-from flwr_cardio.deployment.roster import Demands, Member, Name, check_roster, is_member
+from flwr_cardio.deployment.roster import Demands, Name, RosterEntry, check_roster, is_member
 from flwr_cardio.errors import DeploymentError, UnapprovedRunError
 from flwr_cardio.settings import PATH_KEYS, Settings, Value, parse_settings
 from flwr_cardio.tasks.registry import declare
@@ -49,7 +49,7 @@ class Plan(WireModel):
     address: Address
     authority: str
     """The certificate, in PEM, of the authority that vouches for the server."""
-    members: Annotated[tuple[Member, ...], Field(max_length=MAX_SITES)]
+    members: Annotated[tuple[RosterEntry, ...], Field(max_length=MAX_SITES)]
     quorum: int
     """The fewest sites in any sum. It is the same for all, so no site meets a sum that is too small for it alone."""
     app: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]

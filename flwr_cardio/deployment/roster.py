@@ -25,7 +25,7 @@ class Demands(WireModel):
     accept_member_coordinator: bool
 
 
-class Member(WireModel):
+class RosterEntry(WireModel):
     format: Literal[1] = 1
     name: Name
     identity: PublicIdentity
@@ -52,7 +52,7 @@ class Member(WireModel):
         return fingerprint_of(self.to_bytes())
 
 
-def check_roster(members: Sequence[Member], coordinator: str) -> None:
+def check_roster(members: Sequence[RosterEntry], coordinator: str) -> None:
     for values in zip(*((m.name.casefold(), m.identity, m.node_key) for m in members), strict=True):
         if len(set(values)) < len(members):
             raise DeploymentError("Two members share a name or a key. Each site must run its own `site init`.")
@@ -65,7 +65,7 @@ def check_roster(members: Sequence[Member], coordinator: str) -> None:
         )
 
 
-def is_member(name: str, members: Sequence[Member]) -> bool:
+def is_member(name: str, members: Sequence[RosterEntry]) -> bool:
     return name.casefold() in {member.name.casefold() for member in members}
 
 

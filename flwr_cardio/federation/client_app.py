@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.clientapp.typing import ClientAppCallable
 from pydantic import TypeAdapter
 
 from flwr_cardio.crypto.sum.packing import Arrays
@@ -18,7 +17,7 @@ from flwr_cardio.federation.turnout import Turnout
 from flwr_cardio.federation.update import Mean, read_mean
 from flwr_cardio.plugin.checkpoint import Cost
 from flwr_cardio.plugin.host import Mode, host_of
-from flwr_cardio.plugin.mod import encryption_mod
+from flwr_cardio.plugin.mod import ClientAppCallable, encryption_mod
 from flwr_cardio.plugin.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAMPLES, FINISH, MISSED, TOTALS
 from flwr_cardio.plugin.records import to_arrays, to_record
 

@@ -5,19 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from flwr.app import Message
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from flwr_cardio.progress import log
 
 CONNECT_SECONDS = 120.0
 MAX_RESENDS = 3
-LOST = (
-    ErrorCode.MESSAGE_UNAVAILABLE,
-    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
-    ErrorCode.NODE_UNAVAILABLE,
-    ErrorCode.CLIENT_APP_CRASHED,
-)
+# Flower's error codes for a message, a reply or a node that is unavailable, and for a ClientApp that crashed.
+LOST = (3, 4, 5, 8)
 
 
 def pause(since: float, longest: float = 0.5, *, shortest: float = 0.1) -> None:

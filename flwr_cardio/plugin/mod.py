@@ -2,17 +2,19 @@
 
 import copy
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from flwr.app import Context, Message, RecordDict
-from flwr.clientapp.typing import ClientAppCallable
 
 from flwr_cardio.errors import AbsentError, CardioError, NotASiteError
 from flwr_cardio.files import write_atomically
 from flwr_cardio.plugin.host import host_of, keep_locally, run_folder
 from flwr_cardio.plugin.member import Member
 from flwr_cardio.plugin.protocol import ENVELOPE, Request, disclose, enclose, public_error
+
+ClientAppCallable = Callable[[Message, Context], Message]
 
 
 def encryption_mod(

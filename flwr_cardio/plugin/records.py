@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, RecordDict
-from flwr.common.constant import SType
 
 from flwr_cardio.crypto.sum.packing import Arrays, Contribution
 from flwr_cardio.errors import HandlerError
 from flwr_cardio.plugin.protocol import TOTALS
+
+NUMPY_STYPE = Array(np.zeros(0)).stype
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
@@ -27,7 +28,7 @@ def read_reply(content: RecordDict, weight: str, *, with_model: bool) -> Contrib
     examples = metrics.pop(weight, None if with_model or metrics else 0)
     if not isinstance(examples, int | float):
         raise HandlerError(f"The handler's reply has no number `{weight}` in a MetricRecord, to weight it by.")
-    if with_model and (len(models) != 1 or {array.stype for array in models[0].values()} != {SType.NUMPY}):
+    if with_model and (len(models) != 1 or {array.stype for array in models[0].values()} != {NUMPY_STYPE}):
         raise HandlerError("A train handler must reply with one ArrayRecord of NumPy arrays.")
     return Contribution(
         examples=examples,

@@ -2,11 +2,10 @@
 
 import random
 from collections.abc import Callable, Iterable
-from logging import INFO, WARNING
+from logging import INFO, WARNING, getLogger
 from typing import get_args
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
-from flwr.common.logger import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 
@@ -19,6 +18,9 @@ from flwr_cardio.plugin.final_model import AT_THE_SITES, model_file, stand_in
 from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.plugin.host import run_folder
 from flwr_cardio.plugin.protocol import ARRAYS, EXAMPLES, Action, Conventions
+
+# Flower's own logger, so that these lines stand among those of its strategies.
+log = getLogger("flwr").log
 
 TIMEOUT_SECONDS = 3600.0
 

@@ -7,15 +7,11 @@ from contextvars import copy_context
 
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid, ServerApp
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
 
 from flwr_cardio.errors import FederationError
 from flwr_cardio.plugin.host import hosting, keep_locally
-
-SERVER_NODE = 1
+from flwr_cardio.runtime.flower_internals import HANDLER_RAISED, SERVER_NODE, Run, act_as, set_message_id
 
 
 class LocalGrid(Grid):
@@ -35,8 +31,7 @@ class LocalGrid(Grid):
             )
             for index, node in enumerate(range(SERVER_NODE + 1, SERVER_NODE + 1 + sites))
         }
-        # Outside Flower's runtime no Message can be made until these are set.
-        TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = self._run.run_id, 1, SERVER_NODE
+        act_as(self._run.run_id, SERVER_NODE)
 
     def deliver(self, message: Message) -> Message:
         try:
@@ -44,7 +39,7 @@ class LocalGrid(Grid):
         # As Flower's runtime does, for instance where no handler is registered.
         except Exception as failure:
             keep_locally(failure)
-            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, str(failure)), reply_to=message)
+            return Message(Error(HANDLER_RAISED, str(failure)), reply_to=message)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterator[Message]:
         """With one thread, lazily, so that the server holds one upload at a time."""
@@ -62,7 +57,7 @@ class LocalGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         pushed = {secrets.token_hex(): message for message in messages}
         for key, message in pushed.items():
-            message.metadata.__dict__["_message_id"] = key
+            set_message_id(message, key)
             self._replies[key] = self.deliver(message)
         return list(pushed)
 

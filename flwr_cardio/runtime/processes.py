@@ -1,4 +1,4 @@
-"""Starting the services' programs: nothing calls home, nothing is installed, and none outlives its parent."""
+"""Starting other programs: nothing calls home, nothing is installed, and none outlives its parent."""
 
 import ctypes
 import os
@@ -14,12 +14,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from flwr.supercore.inflatable.inflatable_utils import pull_objects
+import psutil
 
-from flwr_cardio.deployment.certificates import LOOPBACK
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.runtime.flower_engine import NOTHING_CALLS_HOME
 
+LOOPBACK = "127.0.0.1"
+NOTHING_CALLS_HOME = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, this keeps Ray on the loopback address on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
 START_SECONDS = 180
 STOP_SECONDS = 10
 PR_SET_PDEATHSIG = 1
@@ -57,7 +64,6 @@ def running(name: str, command: Sequence[object], home: Path, more: Mapping[str,
             process = subprocess.Popen(
                 list(map(str, command)),
                 env=environment,
-                cwd=home,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -74,8 +80,7 @@ def running(name: str, command: Sequence[object], home: Path, more: Mapping[str,
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.wait(STOP_SECONDS)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         process.wait()
 
 
@@ -96,10 +101,20 @@ def keep_loopback_direct() -> None:
         os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), f"{others},{LOOPBACK},localhost".lstrip(",")))
 
 
-def fetch_eagerly() -> None:
-    """A message is announced before its parts arrive, and Flower would then wait a whole second to ask again."""
-    assert pull_objects.__kwdefaults__
-    pull_objects.__kwdefaults__["initial_backoff"] = 0.05
+def end_processes(home: Path) -> None:
+    """Flower and Ray detach their children, which are then known by the private FLWR_HOME that they inherited."""
+    # Again until none is left, since one may start another just before it ends.
+    while ours := {
+        p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("FLWR_HOME") == str(home)
+    }:
+        # Ray's workers overwrite their environment with their title, so they are found through their parents.
+        for process in list(ours):
+            with suppress(psutil.NoSuchProcess):
+                ours.update(process.children(recursive=True))
+        for process in ours:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(0.1)
 
 
 def _end_with_parent() -> "partial[int]":

@@ -8,9 +8,11 @@ from flwr.common.constant import ErrorCode
 
 from flwr_cardio.api import consortium, site
 from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.apps import hash_of
+from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder, Link
 from flwr_cardio.deployment.coordinator.proxy import find_caddy
 from flwr_cardio.deployment.coordinator.server_app import conduct, recorded_runs
-from flwr_cardio.deployment.folders import ConsortiumFolder, Link, SiteFolder
+from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.runtime.local_engine import LocalGrid
@@ -39,7 +41,7 @@ class Network(LocalGrid):
 
         def deliver(message, **changes):
             context = Context(self.run.run_id, node, {}, RecordDict(), self.server_context.run_config | changes)
-            return self.study.gates[self.names[node]].answer(message, context, self.app)
+            return self.study.gates[self.names[node]].answer(message, context, hash_of(self.app))
 
         return self.meddle(self.names[node], message, deliver) if self.meddle else deliver(message)
 

@@ -11,9 +11,9 @@ from flwr_cardio.api import consortium as coordinator
 from flwr_cardio.api import site
 from flwr_cardio.api.site_check import check
 from flwr_cardio.deployment.certificates import new_node_key
-from flwr_cardio.deployment.coordinator.control import connected
+from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
+from flwr_cardio.deployment.coordinator.runs import connected
 from flwr_cardio.deployment.coordinator.server_app import recorded_runs
-from flwr_cardio.deployment.folders import ConsortiumFolder
 from flwr_cardio.errors import (
     BudgetError,
     FederationError,
@@ -24,6 +24,7 @@ from flwr_cardio.errors import (
     UnapprovedRunError,
 )
 from flwr_cardio.runtime.processes import free_port, running
+from flwr_cardio.runtime.superlink import follow
 from tools.support.consortium import NAMES, PROGRAM, ROOT, SCHEMA, Consortium, wait_until, write_app, write_table
 
 ASKS_EVERYONE = """
@@ -149,7 +150,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(undisturbed, consortium):
 def test_an_unapproved_app_never_runs(consortium, tmp_path):
     client = f"from flwr.clientapp import ClientApp\nopen({str(tmp_path / 'ran')!r}, 'w')\napp = ClientApp()\n"
     with connected(ConsortiumFolder(consortium.hub)) as control, pytest.raises(FederationError) as failure:
-        control.follow(control.start(write_app(tmp_path / "app", ASKS_EVERYONE, client), {}))
+        follow(control, control.start(write_app(tmp_path / "app", ASKS_EVERYONE, client), {}), {})
     assert str(failure.value).count(f"102 {UnapprovedAppError.public}") == 4
     assert not (tmp_path / "ran").exists()
     assert site.audit(consortium.sites["north"]).entries[-1]["error"]["code"] == 102
@@ -159,7 +160,7 @@ def test_an_unapproved_app_never_runs(consortium, tmp_path):
 def test_a_downgrade_is_refused(consortium, change):
     hub, before = ConsortiumFolder(consortium.hub), uploads(consortium)
     with connected(hub) as control, pytest.raises(FederationError, match=UnapprovedRunError.public):
-        control.follow(control.start(hub.app_file.read_bytes(), hub.plan().settings | change))
+        follow(control, control.start(hub.app_file.read_bytes(), hub.plan().settings | change), {})
     assert uploads(consortium) == before
 
 

@@ -145,7 +145,7 @@ def test_a_site_with_no_one_to_test_on_does_not_count_but_gets_the_model(new_stu
         data = own_data(settings, plan, position)
         return data if position else replace(data, folds=dict.fromkeys(data.folds, 1))
 
-    for module in ("deployment.site.gate", "api.site_check"):
+    for module in ("deployment.site.gate", "deployment.site.checks"):
         monkeypatch.setattr(f"flwr_cardio.{module}.own_data", untested_at_east)
     study = new_study(4, release_totals=True).agree({"quorum": 3, "rounds": 2})
     record = study.run()

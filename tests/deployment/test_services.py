@@ -10,8 +10,9 @@ import pytest
 
 from flwr_cardio.api import consortium as coordinator
 from flwr_cardio.api.predict import predict
-from flwr_cardio.deployment.folders import ConsortiumFolder, SiteFolder
-from flwr_cardio.deployment.site.fleet import knock
+from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
+from flwr_cardio.deployment.site.fleet import joined
+from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.errors import DeploymentError
 from tools.deploy_demo import provision, train
 from tools.support.consortium import wait_until
@@ -22,13 +23,14 @@ def test_three_sites_train_one_model_behind_the_proxy(offline, caddy, tmp_path):
         train(consortium)
         hub, north = ConsortiumFolder(consortium.hub), SiteFolder(consortium.sites["north"])
         assert_only_the_fleet_api_is_open(hub)
-        processes = [child for p in consortium.services.values() for child in psutil.Process(p.pid).children(True)]
-        assert_all_stay_at_home(processes)
+        services = [psutil.Process(process.pid) for process in consortium.services.values()]
+        processes = [child for service in services for child in service.children(True)]
+        assert_all_stay_at_home(services + processes)
 
         coordinator.remove(hub.path, "north")
         wait_until(lambda: "north" not in hub.link().nodes, "the removal")
-        with pytest.raises(DeploymentError, match="does not accept this site's key"):
-            knock(north, north.approved())
+        with pytest.raises(DeploymentError, match="does not accept this site's key"), joined(north, north.approved()):
+            pass
 
     assert not psutil.wait_procs(processes, timeout=120)[1]
     assert [process.returncode for process in consortium.services.values()] == [0] * 4
@@ -46,11 +48,11 @@ def assert_all_stay_at_home(processes):
         # The ServerApp is just ending.
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             listening += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
-            if "flower-superlink" in " ".join(process.cmdline()) or "--superlink" in process.cmdline():
+            if "flower-superlink" in " ".join(process.cmdline()):
                 names = "FLWR_TELEMETRY_ENABLED", "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"
                 switches.append(tuple(map(process.environ().get, names)))
-    assert listening == ["127.0.0.1"] * 5
-    assert switches == [("0", "1")] * 4
+    assert listening == ["127.0.0.1"] * 2, "the SuperLink and its proxy: a site opens no port"
+    assert switches == [("0", "1")]
 
 
 def assert_only_the_fleet_api_is_open(hub):
@@ -60,7 +62,7 @@ def assert_only_the_fleet_api_is_open(hub):
             headers = {"content-type": "application/protobuf"}
             return client.post(f"https://{address}", headers=headers, extensions={"target": path.encode()}).status_code
 
-        public, own = hub.charter().address, f"127.0.0.1:{hub.link().port}"
+        public, own = hub.roster().address, f"127.0.0.1:{hub.link().port}"
         assert answer(own, "/v1/control/list-runs") == 200
         assert answer(public, "/v1/fleet/pull-messages") == 401
         for path in (

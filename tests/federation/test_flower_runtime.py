@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 
 from flwr_cardio import load_arrays
 from flwr_cardio.api.simulate import simulate
-from flwr_cardio.runtime.flower_engine import end_processes
+from flwr_cardio.runtime.processes import end_processes
 
 ROOT = Path(__file__).parents[2]
 

@@ -19,9 +19,9 @@ from flwr_cardio.crypto.studies.key_files import read_private_key, read_public_k
 from flwr_cardio.crypto.sum.packing import Contribution, Layout, pack, unpack
 from flwr_cardio.crypto.sum.summation import Sealed
 from flwr_cardio.deployment import documents
-from flwr_cardio.deployment.folders import SiteFolder
 from flwr_cardio.deployment.plan import Plan
-from flwr_cardio.deployment.roster import Member
+from flwr_cardio.deployment.roster import RosterEntry
+from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_settings
 from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import DeploymentError
@@ -136,7 +136,7 @@ def test_a_site_keeps_its_plan_log_budget_and_runs(stored):
     folder = SiteFolder.open(stored / "north")
     status, audit = site.status(folder.path), site.audit(folder.path)
     assert folder.approved().fingerprint == status.plan == EXPECTED["plan"]
-    assert documents.read(folder.request_file, Member, "a request").fingerprint == EXPECTED["members"]["north"]
+    assert documents.read(folder.request_file, RosterEntry, "a request").fingerprint == EXPECTED["members"]["north"]
     assert {"entries": len(audit.entries), "head": audit.head} == EXPECTED["audit"]
     assert status.budget["spent"] == pytest.approx(EXPECTED["spent"])
     assert {run["run"] for run in status.runs} == set(EXPECTED["runs"])

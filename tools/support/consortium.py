@@ -20,7 +20,7 @@ from flwr_cardio.api import consortium
 from flwr_cardio.cli.main import app
 from flwr_cardio.data import phantom
 from flwr_cardio.deployment.apps import bundle
-from flwr_cardio.deployment.folders import ConsortiumFolder
+from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.errors import CardioError, FederationError
 from flwr_cardio.runtime.processes import free_port
 from tools.support.exports import cine_datasets, save

@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from flwr_cardio.deployment import documents
-from flwr_cardio.deployment.certificates import LOOPBACK
-from flwr_cardio.deployment.folders import Charter, ConsortiumFolder
+from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder, Roster
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.runtime.processes import Child, running, search_path
+from flwr_cardio.runtime.processes import LOOPBACK, Child, running, search_path
 
 # Flower sends arrays in pieces of 5 MiB.
 MAX_REQUEST_BYTES = 2**25
@@ -27,13 +26,13 @@ def find_caddy() -> str:
     )
 
 
-def listening_point(charter: Charter, listen: str) -> tuple[str, int]:
+def listening_point(roster: Roster, listen: str) -> tuple[str, int]:
     """By default the address's port, on every interface unless the address itself is on loopback."""
     if not listen:
         try:
-            return charter.host if ipaddress.ip_address(charter.host).is_loopback else "", charter.port
+            return roster.host if ipaddress.ip_address(roster.host).is_loopback else "", roster.port
         except ValueError:
-            return LOOPBACK if charter.host == "localhost" else "", charter.port
+            return LOOPBACK if roster.host == "localhost" else "", roster.port
     host, _, port = listen.rpartition(":")
     if not (port.isdecimal() and 0 < int(port) < 2**16):
         raise DeploymentError(f"`{listen}` is no place to listen. Give HOST:PORT, or :PORT for every interface.")

@@ -3,14 +3,14 @@
 import os
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.deployment import documents
-from flwr_cardio.deployment.folders import ConsortiumFolder
+from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.plan import RESUME
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.federation.server_app import follow_plan, strategy_for
@@ -18,7 +18,7 @@ from flwr_cardio.plugin.checkpoint import Logbook
 from flwr_cardio.plugin.coordinator import Coordinator
 from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.progress import log
-from flwr_cardio.runtime.processes import fetch_eagerly
+from flwr_cardio.runtime.flower_internals import EagerGrid
 from flwr_cardio.settings import Value, parse_settings
 
 RECORD = "run.json"
@@ -50,8 +50,8 @@ def recorded_runs(folder: ConsortiumFolder) -> list[ServerRecord]:
 def main(grid: Grid, context: Context) -> None:
     if ConsortiumFolder.VARIABLE not in os.environ:
         raise DeploymentError("This app runs only on a SuperLink that `flwr-cardio consortium start` started.")
-    fetch_eagerly()
-    conduct(ConsortiumFolder.open(Path(os.environ[ConsortiumFolder.VARIABLE])), grid, context)
+    folder = ConsortiumFolder.open(Path(os.environ[ConsortiumFolder.VARIABLE]))
+    conduct(folder, cast(Grid, EagerGrid(grid)), context)
 
 
 def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,6 +19,13 @@ from flwr_cardio.files import write_atomically
 FORMAT = 1
 ORIGIN = "0" * 64
 BLOCK = 2**16
+
+
+@dataclass(frozen=True)
+class Audit:
+    entries: list[dict[str, Any]]
+    head: str
+    """The last entry's hash, which vouches for all before it."""
 
 
 class AuditLog:
@@ -68,6 +76,13 @@ class AuditLog:
                 yield previous, entry
         if head not in (before, previous):
             raise DeploymentError(f"{self._path} was altered: its end was changed or cut off.")
+
+    def verify(self, head: str = "") -> Audit:
+        """`head` is an earlier result's, kept elsewhere, which shows a log that was rewritten whole."""
+        chain = dict(self.entries())
+        if head and head.strip().casefold() not in chain:
+            raise DeploymentError("No entry has that hash, so the log was rewritten since, or the hash is mistyped.")
+        return Audit(list(chain.values()), next(reversed(chain)))
 
     def _head(self) -> str:
         return self._head_path.read_text("ascii", "replace").strip() if self._head_path.exists() else ORIGIN

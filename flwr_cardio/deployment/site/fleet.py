@@ -1,37 +1,36 @@
 """A site's own calls to the server, which tell a wrong certificate, clock or key from a server that is down."""
 
 import ssl
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 import httpx
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE
-from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
-from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
-from flwr.proto.node_pb2 import Node
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from flwr_cardio.deployment import documents
-from flwr_cardio.deployment.certificates import public_pem
-from flwr_cardio.deployment.folders import SiteFolder
 from flwr_cardio.deployment.plan import Plan
+from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.errors import DeploymentError
+from flwr_cardio.runtime.flower_internals import SECONDS_AHEAD, SECONDS_BEHIND, Fleet
+from flwr_cardio.runtime.processes import keep_loopback_direct
 
 TIMEOUT_SECONDS = 15
+# Long enough for the ServerApp to see that the site is offline.
+OFFLINE_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Greeting:
+class Probe:
     certificate_ends: datetime
     seconds_ahead: float
     """This machine's clock, against the server's."""
     control_is_closed: bool
 
     def check_clock(self) -> None:
-        if not -TIMESTAMP_TOLERANCE < self.seconds_ahead < SYSTEM_TIME_TOLERANCE:
+        if not -SECONDS_BEHIND < self.seconds_ahead < SECONDS_AHEAD:
             side = "ahead of" if self.seconds_ahead > 0 else "behind"
             raise DeploymentError(
                 f"This machine's clock is {abs(self.seconds_ahead):.0f} s {side} the server's, so the server refuses "
@@ -39,8 +38,9 @@ class Greeting:
             )
 
 
-def greet(plan: Plan) -> Greeting:
+def probe_server(plan: Plan) -> Probe:
     """Asks, as anyone on the network could, for a page of the Control API that changes nothing."""
+    keep_loopback_direct()
     try:
         trust = ssl.create_default_context(cadata=plan.authority)
         url = f"https://{plan.address}/v1/control/list-runs"
@@ -49,7 +49,7 @@ def greet(plan: Plan) -> Greeting:
             ends = datetime.fromtimestamp(ssl.cert_time_to_seconds(connection.getpeercert()["notAfter"]), UTC)
             # The header drops the fraction of its second.
             ahead = (now - parsedate_to_datetime(response.headers["date"])).total_seconds() - 0.5
-            return Greeting(ends, ahead, response.status_code == httpx.codes.FORBIDDEN)
+            return Probe(ends, ahead, response.status_code == httpx.codes.FORBIDDEN)
     except (httpx.HTTPError, ssl.SSLError, KeyError, ValueError) as error:
         if "CERTIFICATE" in str(error):
             raise DeploymentError(
@@ -62,32 +62,27 @@ def greet(plan: Plan) -> Greeting:
         ) from error
 
 
-def knock(folder: SiteFolder, plan: Plan, *, connected: bool = False) -> None:
-    """Raises unless the server accepts the site's key. Unless `connected`, it then knows the site to be offline.
+def fleet_of(folder: SiteFolder, plan: Plan) -> closing[Fleet]:
+    """Under the node id that the site last had."""
+    known = int(folder.node_id_file.read_bytes()) if folder.node_id_file.exists() else 0
+    return closing(Fleet(plan.address, plan.authority.encode(), folder.node_key(), known))
 
-    The server would otherwise turn a site away for a minute after a crash, and go on waiting for its reply.
-    """
-    key, id_file = folder.node_key(), folder.service / "node-id"
-    known = int(id_file.read_bytes()) if id_file.exists() else 0
-    signer = NodeAuthHttpInterceptor(key, key.public_key())
-    interval = HEARTBEAT_DEFAULT_INTERVAL
-    try:
-        with FleetHttpClient.from_server_address(plan.address, False, plan.authority.encode(), [signer]) as fleet:
-            with suppress(httpx.HTTPStatusError):
-                if connected:
-                    fleet.SendNodeHeartbeat(
-                        SendNodeHeartbeatRequest(node=Node(node_id=known), heartbeat_interval=interval)
-                    )
-                    return
-                fleet.DeactivateNode(DeactivateNodeRequest(node_id=known))
-            request = ActivateNodeRequest(public_key=public_pem(key).encode(), heartbeat_interval=interval)
-            node = fleet.ActivateNode(request).node_id
-            fleet.DeactivateNode(DeactivateNodeRequest(node_id=node))
-    except httpx.HTTPError as error:
-        if isinstance(error, httpx.HTTPStatusError) and error.response.status_code != httpx.codes.BAD_GATEWAY:
-            raise DeploymentError(
-                "The server does not accept this site's key. Ask the coordinator to run `consortium add` on "
-                f"{folder.request_file.name}, and check that no copy of this site runs elsewhere."
-            ) from error
-        raise DeploymentError(f"The server at {plan.address} does not answer. Ask the coordinator.") from error
-    documents.save(id_file, str(node).encode())
+
+@contextmanager
+def joined(folder: SiteFolder, plan: Plan) -> Iterator[Fleet]:
+    """Keeps the site online. Raises unless the server accepts its key."""
+    with fleet_of(folder, plan) as fleet:
+        # After a crash the server would turn the site away for a minute, and go on waiting for its reply.
+        if fleet.deactivate():
+            time.sleep(OFFLINE_SECONDS)
+        try:
+            documents.save(folder.node_id_file, str(fleet.activate()).encode())
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.HTTPStatusError) and error.response.status_code != httpx.codes.BAD_GATEWAY:
+                raise DeploymentError(
+                    "The server does not accept this site's key. Ask the coordinator to run `consortium add` on "
+                    f"{folder.request_file.name}, and check that no copy of this site runs elsewhere."
+                ) from error
+            raise DeploymentError(f"The server at {plan.address} does not answer. Ask the coordinator.") from error
+        with fleet.online():
+            yield fleet

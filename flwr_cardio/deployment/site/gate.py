@@ -1,4 +1,4 @@
-"""Between the SuperNode and the app: every request is recorded and checked, and every reply saved, before it passes."""
+"""Between the server and the app: every request is recorded and checked, and every reply saved, before it passes."""
 
 import hashlib
 import os
@@ -10,12 +10,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from flwr.app import ConfigRecord, Context, Message, UserConfig
+from flwr.clientapp import ClientApp
 
-from flwr_cardio.deployment.apps import AppShelf, hash_of
-from flwr_cardio.deployment.folders import SiteFolder
+from flwr_cardio.deployment.apps import hash_of, import_app
 from flwr_cardio.deployment.plan import RESUME, Plan
-from flwr_cardio.deployment.site import transcript
+from flwr_cardio.deployment.site import audit_entries
 from flwr_cardio.deployment.site.audit import AuditLog
+from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
 from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import ChangedDataError, PlainMessageError, StorageError, UnapprovedAppError
@@ -38,16 +39,18 @@ class Gate:
         self._audit = AuditLog(folder.audit_file)
         self._site: tuple[object, Site, str] | None = None
         """What it was made from, the site, and the digest of its data."""
-        self._apps = AppShelf(folder.service)
+        self._own_app: tuple[str, ClientApp] | None = None
+        """The hash of the consortium's own app, and the app."""
 
-    def answer(self, message: Message, context: Context, fab: bytes) -> Message:
+    def answer(self, message: Message, context: Context, app: str) -> Message:
+        """`app` is the hash of the bundle that the server runs."""
         try:
-            self._audit.append("received", transcript.received(message, context, hash_of(fab)))
-            reply = self._serve(message, context, fab)
-            entry = transcript.sent(reply, context)
+            self._audit.append("received", audit_entries.received(message, context, app))
+            reply = self._serve(message, context, app)
+            entry = audit_entries.sent(reply, context)
         except Exception as failure:
             reply = self._refusal(message, failure)
-            entry = transcript.sent(reply, context)
+            entry = audit_entries.sent(reply, context)
         try:
             self._audit.append("sent", entry)
         except StorageError as failure:
@@ -58,11 +61,10 @@ class Gate:
         """Gives back the examples' memory."""
         self._site = None
 
-    def _serve(self, message: Message, context: Context, fab: bytes) -> Message:
+    def _serve(self, message: Message, context: Context, app: str) -> Message:
         plan = self._folder.approved()
-        # Of the bytes themselves: the hash that Flower passes on is the server's word.
-        if hash_of(fab) != plan.app:
-            raise UnapprovedAppError(f"The server sent the app {hash_of(fab)}, but the plan's is {plan.app}.")
+        if app != plan.app:
+            raise UnapprovedAppError(f"The server runs the app {app[:64]!r}, but the plan's is {plan.app}.")
         choices = plan.choices(context.run_config)
         request, _ = disclose(message.content, Request)
         resumed = "" if plan.own_app else context.run_config.get(RESUME)
@@ -74,7 +76,7 @@ class Gate:
         own = Context(int(run.name), context.node_id, node, state, {**plan.settings, **choices})
         client_app.deployed_site.set(partial(self._site_for, plan, choices, run, own))
         with hosting(Host(Mode.DEPLOYED, self._policy(plan, choices), index, run.folder)) as failures:
-            reply = (self._apps.load(fab) if plan.own_app else client_app.app)(message, own)
+            reply = self._app_of(plan)(message, own)
         for failure in failures:
             self._record(failure)
         run.save(state)
@@ -88,6 +90,17 @@ class Gate:
         run.note(progress=(progress := _progress(message, request) or run.record().progress), failure="")
         log.info("Run %s: %s", run.name, progress)
         return reply
+
+    def _app_of(self, plan: Plan) -> ClientApp:
+        """The installed one, or the copy that the site kept when it approved the plan."""
+        if not plan.own_app:
+            return client_app.app
+        if self._own_app is None or self._own_app[0] != plan.app:
+            file, self._own_app = self._folder.app_file, None
+            if not file.exists() or hash_of(fab := file.read_bytes()) != plan.app:
+                raise UnapprovedAppError(f"{file} is not the plan's app. Approve the plan again, with `--app`.")
+            self._own_app = plan.app, import_app(fab, self._folder.service / "app")
+        return self._own_app[1]
 
     def _policy(self, plan: Plan, choices: Mapping[str, Value]) -> Policy:
         values, releases = plan.settings, plan.releases_totals and self._folder.policy().release_totals

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from flwr_cardio.data.site_data import SiteData
-from flwr_cardio.deployment.folders import SiteFolder
 from flwr_cardio.deployment.plan import Plan
+from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.settings import PATH_KEYS, Settings, Value, parse_settings
 from flwr_cardio.tasks.registry import declare
 

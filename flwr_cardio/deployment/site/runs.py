@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from flwr.app import RecordDict
-from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
-from flwr.proto.recorddict_pb2 import RecordDict as StoredRecords
 
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.deployment import documents
 from flwr_cardio.errors import ProtocolError, UnapprovedRunError
+from flwr_cardio.runtime.flower_internals import records_from_bytes, records_to_bytes
 from flwr_cardio.settings import Value
 
 STATE_FORMAT = b"flwr-cardio state 1\n"
@@ -55,11 +54,11 @@ class SiteRun:
         stored = self._state_file.read_bytes()
         if not stored.startswith(STATE_FORMAT):
             raise ProtocolError(f"{self._state_file} is damaged, or from another version. Start a new run.")
-        return recorddict_from_proto(StoredRecords.FromString(stored.removeprefix(STATE_FORMAT)))
+        return records_from_bytes(stored.removeprefix(STATE_FORMAT))
 
     def save(self, state: RecordDict) -> None:
         """One file, so that the key's counters, the model and the last upload always belong together."""
-        documents.save(self._state_file, STATE_FORMAT + recorddict_to_proto(state).SerializeToString())
+        documents.save(self._state_file, STATE_FORMAT + records_to_bytes(state))
 
 
 def runs_in(folder: Path) -> list[SiteRun]:

@@ -16,7 +16,7 @@ MAX_TEXT = 4000
 
 
 def received(message: Message, context: Context, app: str) -> dict[str, Any]:
-    entry = {"run": str(context.run_id), "app": app, "type": message.metadata.message_type[:MAX_TEXT]}
+    entry = {"run": str(context.run_id), "app": app[:MAX_TEXT], "type": message.metadata.message_type[:MAX_TEXT]}
     if not message.has_content():
         return entry
     config = {name: dict(record) for name, record in message.content.config_records.items()}

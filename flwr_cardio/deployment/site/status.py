@@ -1,0 +1,48 @@
+"""What a site can tell its own staff of its budget and its runs."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.folders import A_PLAN
+from flwr_cardio.deployment.plan import Plan
+from flwr_cardio.deployment.site.folder import SiteFolder
+from flwr_cardio.deployment.site.runs import runs_in
+
+
+@dataclass(frozen=True)
+class SiteStatus:
+    name: str
+    started: bool
+    plan: str | None
+    budget: dict[str, float] | None
+    """`epsilon`, `spent` and `delta`; None where the policy has none."""
+    runs: list[dict[str, Any]]
+    model: str | None
+    """The latest that a run left here."""
+
+
+def status_of(folder: SiteFolder) -> SiteStatus:
+    plan = documents.read(folder.plan_file, Plan, A_PLAN).fingerprint if folder.plan_file.exists() else None
+    budget = None
+    if ledger := folder.ledger():
+        budget = {"epsilon": ledger.epsilon, "spent": ledger.spent() if plan else 0.0, "delta": ledger.delta}
+    runs = [
+        {"run": run.name, **run.record().model_dump(exclude={"format"}), **_results(run.folder)}
+        for run in runs_in(folder.runs)
+    ]
+    models = [run["model"] for run in runs if run["model"]]
+    return SiteStatus(folder.policy().name, folder.is_started(), plan, budget, runs, models[-1] if models else None)
+
+
+def _results(folder: Path) -> dict[str, Any]:
+    metrics = json.loads((folder / "metrics.json").read_bytes()) if (folder / "metrics.json").exists() else {}
+    models = sorted(folder.glob("model*"), key=lambda path: path.stat().st_mtime_ns)
+    return {
+        "local": metrics.get("local"),
+        "pooled": metrics.get("pooled"),
+        "model": str(models[-1]) if models else None,
+        "report": str(folder / "report.html") if (folder / "report.html").exists() else None,
+    }
