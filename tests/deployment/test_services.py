@@ -32,7 +32,7 @@ def test_three_sites_train_one_model_behind_the_proxy(offline, caddy, tmp_path):
         with pytest.raises(DeploymentError, match="does not accept this site's key"), joined(north, north.approved()):
             pass
 
-    assert not psutil.wait_procs(processes, timeout=120)[1]
+    assert [process for process in processes if process.is_running() and process.status() != "zombie"] == []
     assert [process.returncode for process in consortium.services.values()] == [0] * 4
     (run,) = north.runs.iterdir()
     metrics = json.loads((run / "metrics.json").read_text())
