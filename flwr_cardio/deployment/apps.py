@@ -12,6 +12,8 @@ from flwr_cardio.errors import DeploymentError
 from flwr_cardio.runtime.bundle import thin_app
 from flwr_cardio.runtime.flower_internals import build_fab, declared_config, load_client_app
 
+_homes: set[str] = set()
+
 
 def consortium_app() -> bytes:
     """A site builds it too, and so needs no one's word for its hash."""
@@ -34,10 +36,11 @@ def hash_of(fab: bytes) -> str:
 
 
 def import_app(fab: bytes, home: Path) -> ClientApp:
-    """In place of any that was unpacked in `home` before, since two apps may well name their modules alike."""
+    """In place of any that was imported before, since two apps may well name their modules alike."""
+    _homes.add(str(home))
     for name, module in list(sys.modules.items()):
-        if Path(getattr(module, "__dict__", {}).get("__file__") or "").is_relative_to(home):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(tuple(_homes)):
             del sys.modules[name]
-    sys.path[:] = [entry for entry in sys.path if not Path(entry).is_relative_to(home)]
+    sys.path[:] = [entry for entry in sys.path if not entry.startswith(tuple(_homes))]
     shutil.rmtree(home, ignore_errors=True)
     return load_client_app(fab, home)

@@ -74,7 +74,7 @@ def check_arguments(function, call):
     if hasattr(function, "DESCRIPTOR"):
         for keyword in keywords:
             function.DESCRIPTOR.fields_by_name[keyword]
-    elif not any(isinstance(each, ast.Starred) for each in call.args):
+    elif not inspect.isbuiltin(function) and not any(isinstance(each, ast.Starred) for each in call.args):
         inspect.signature(function).bind(*call.args, **keywords)
 
 
