@@ -11,7 +11,7 @@ import numpy as np
 
 from flwr_cardio.crypto.sum.ckks import Ckks
 from flwr_cardio.crypto.sum.fixed_point import sum_limit
-from flwr_cardio.crypto.sum.summation import RunningSum, Sealed, SiteKey
+from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum, SiteKey
 from flwr_cardio.progress import progress
 
 SIZES = ((1, 5), (25, 5), (1, 100))
@@ -48,7 +48,7 @@ def _measure(millions: int, sites: int) -> dict[str, float]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as server:
             server_cpu, server_bytes, download = server.submit(_serve, files).result()
     start = time.process_time()
-    opened = key.open(Sealed.from_bytes(download))
+    opened = key.open(EncryptedVector.from_bytes(download))
     site_cpu = time.process_time() - start + encrypting / sites
     if not np.array_equal(opened, expected):
         raise AssertionError("The sum is not exact.")
@@ -64,7 +64,7 @@ def _serve(files: list[Path]) -> tuple[float, int, bytes]:
     """CPU seconds, the growth of peak memory, and the sum."""
     before, start, running = _memory("VmRSS"), time.process_time(), None
     for file in files:
-        upload = Sealed.from_bytes(file.read_bytes())
+        upload = EncryptedVector.from_bytes(file.read_bytes())
         running = running or RunningSum("ckks", len(files), b"", like=upload)
         running.add(upload)
     del upload

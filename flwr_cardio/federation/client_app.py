@@ -5,21 +5,19 @@ from contextvars import ContextVar
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-import numpy as np
-from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from pydantic import TypeAdapter
 
 from flwr_cardio.crypto.sum.packing import Arrays
-from flwr_cardio.federation.history import file_under
-from flwr_cardio.federation.stages import SKIP
+from flwr_cardio.federation.steps import DECIDE, DESCRIBE, EVALUATE, FINISH, StepLabel
 from flwr_cardio.federation.turnout import Turnout
-from flwr_cardio.federation.update import Mean, read_mean
-from flwr_cardio.plugin.checkpoint import Cost
+from flwr_cardio.federation.update import Mean
+from flwr_cardio.plugin.coordinator import Cost
 from flwr_cardio.plugin.host import Mode, host_of
 from flwr_cardio.plugin.mod import ClientAppCallable, encryption_mod
-from flwr_cardio.plugin.protocol import ARRAYS, DECIDE, DESCRIBE, EVALUATE, EXAMPLES, FINISH, MISSED, TOTALS
-from flwr_cardio.plugin.records import to_arrays, to_record
+from flwr_cardio.plugin.protocol import ARRAYS, EXAMPLES, TOTALS
+from flwr_cardio.plugin.records import labelled, to_record
 
 if TYPE_CHECKING:
     from flwr_cardio.federation.site import Site
@@ -44,37 +42,36 @@ app = ClientApp(mods=[encryption_mod, all_or_nothing])
 
 @app.query("describe")
 def describe(message: Message, context: Context) -> Message:
-    site, stage, _ = _begin(message, context, DESCRIBE)
-    return _reply(message, site.describe(stage))
+    site, label, _ = _begin(message, context, DESCRIBE)
+    return _reply(message, label, site.describe(label.stage))
 
 
 @app.query("decide")
 def decide(message: Message, context: Context) -> Message:
-    """The server cannot read whether enough sites have examples. The names in a sum are public, so a name tells it."""
-    site, stage, _ = _begin(message, context, DECIDE)
-    skip = file_under("cohort", stage, {SKIP: np.array(1)})
-    return _reply(message, skip if site.turnout(stage) is Turnout.NOBODY else {})
+    site, label, _ = _begin(message, context, DECIDE)
+    return _reply(message, label.model_copy(update={"skips_stage": site.turnout(label.stage) is Turnout.NOBODY}), {})
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
     round_ = int(str(message.content["config"]["server-round"]))
-    site, stage, means = _begin(message, context, round_)
-    update = site.take_part(stage, round_, means)
-    reply = _reply(message, update.totals)
+    site, label, means = _begin(message, context, round_)
+    update = site.take_part(label.stage, round_, means)
+    reply = _reply(message, label, update.totals)
     reply.content.update({ARRAYS: to_record(update.model), "metrics": MetricRecord({EXAMPLES: update.examples})})
     return reply
 
 
 @app.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    site, stage, _ = _begin(message, context, EVALUATE)
-    return _reply(message, site.evaluate(stage))
+    site, label, _ = _begin(message, context, EVALUATE)
+    return _reply(message, label, site.evaluate(label.stage))
 
 
 @app.query("finish")
 def finish(message: Message, context: Context) -> Message:
-    (site, _, _), reply = _begin(message, context, FINISH), _reply(message, {})
+    site, label, _ = _begin(message, context, FINISH)
+    reply = _reply(message, label, {})
     if site.host.policy.keeps_results:
         from flwr_cardio.federation.results import write_results
 
@@ -85,16 +82,14 @@ def finish(message: Message, context: Context) -> Message:
     return reply
 
 
-def _begin(message: Message, context: Context, step: int) -> tuple["Site", int, Mapping[int, Mean]]:
-    """The site, the stage, and the means of the stage's rounds that the message brings."""
+def _begin(message: Message, context: Context, step: int) -> tuple["Site", StepLabel, Mapping[int, Mean]]:
+    """The site, the label of its reply, and the means of the stage's rounds that the message brings."""
     from flwr_cardio.federation.sites import simulated_site  # torch, only now, so that the handshake is quick
 
     site = deployed_site.get()() if host_of(context).mode is Mode.DEPLOYED else simulated_site(context)
-    records, stage = message.content.array_records, int(str(message.content["config"]["stage"]))
-    means = [read_mean(to_arrays(records[name])) for name in records if name == ARRAYS or name.startswith(MISSED)]
-    site.begin(context.state, stage, step, records.get(TOTALS, ArrayRecord()), means)
-    return site, stage, {mean.round: mean for mean in means if mean.stage == stage}
+    stage = int(str(message.content["config"]["stage"]))
+    return site, StepLabel(stage=stage, step=step), site.begin(context.state, stage, step)
 
 
-def _reply(message: Message, totals: Arrays) -> Message:
-    return Message(RecordDict({TOTALS: to_record(totals)}), reply_to=message)
+def _reply(message: Message, label: StepLabel, totals: Arrays) -> Message:
+    return Message(RecordDict({TOTALS: to_record(totals), **labelled(label.model_dump_json())}), reply_to=message)

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, RecordDict
+from flwr.app import RecordDict
 from numpy.typing import NDArray
 from torch import nn
 
@@ -18,10 +18,13 @@ from flwr_cardio.federation.dropout import absentees
 from flwr_cardio.federation.history import History, Totals, file_under
 from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.state import SiteState
+from flwr_cardio.federation.steps import StepLabel
 from flwr_cardio.federation.turnout import Turnout, turnout_of
-from flwr_cardio.federation.update import Mean, bare_update, wrap_update
+from flwr_cardio.federation.update import Mean, read_mean, wrap_update
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.plugin.host import Host, Mode
+from flwr_cardio.plugin.inbox import Inbox
+from flwr_cardio.plugin.records import to_arrays
 from flwr_cardio.settings import Settings
 from flwr_cardio.tasks.registry import declare
 from flwr_cardio.training.loop import seeded, train_locally, use_one_thread
@@ -56,18 +59,27 @@ class Site:
         self.state = SiteState(RecordDict())
         self._work: Work | None = None
 
-    def begin(self, records: RecordDict, stage: int, step: int, totals: ArrayRecord, means: Sequence[Mean]) -> None:
-        """Takes up the state that Flower holds for this site, and keeps the sums that a message brings."""
+    def begin(self, records: RecordDict, stage: int, step: int) -> dict[int, Mean]:
+        """Takes up the state that Flower holds for this site. Returns the stage's unread means, by round."""
         if not 0 <= stage < len(self.stages):
             raise ProtocolError("The server asks for a stage that is not in the plan.")
-        self.state = SiteState(records)
+        self.state, inbox, means = SiteState(records), Inbox(records), {}
         self.state.advance_to(stage, step)
-        self.state.file(totals)
-        for mean in means:
-            if mean.round == self.stages[mean.stage].rounds:
-                self.state.keep_model(mean.stage, mean.model)
-            if mean.stage == stage and mean.start:
-                self.state.agree_on_start(stage, mean.start)
+        self.state.file(inbox.totals)
+        for text, model in inbox.unread():
+            label = StepLabel.from_bytes(text.encode())
+            if label.skips_stage:
+                self.state.keep_model(label.stage, {})
+            if not model:
+                continue
+            mean = read_mean(to_arrays(model))
+            if label.step == self.stages[label.stage].rounds:
+                self.state.keep_model(label.stage, mean.model)
+            if label.stage == stage:
+                means[label.step] = mean
+                if mean.start:
+                    self.state.agree_on_start(stage, mean.start)
+        return means
 
     def work(self, stage: int) -> Task | Statistic:
         fold = self.stages[stage].fold
@@ -142,12 +154,8 @@ class Site:
             raise EmptySiteError(EmptySiteError.public)
         start = self.state.server_state(stage, round_)
         assert start is not None
-        if last and last.bare:
-            return replace(update, model=bare_update(update.model, stage=stage, round_=round_))
-        value_range = self.settings.value_range
-        return replace(
-            update, model=wrap_update(update.model, start.model, stage=stage, round_=round_, value_range=value_range)
-        )
+        model = wrap_update(update.model, start.model, round_=round_, value_range=self.settings.value_range)
+        return replace(update, model=model)
 
     def train(self, stage: int, round_: int, mean: Weights) -> Contribution:
         """`mean` is the last round's average. Test the model that follows from it, then train that."""

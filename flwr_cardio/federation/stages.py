@@ -8,8 +8,6 @@ from flwr_cardio.errors import SettingsError
 from flwr_cardio.plugin.host import run_folder
 from flwr_cardio.settings import PATH_KEYS, Settings, parse_settings
 
-SKIP = "skip"
-
 
 def run_settings(run_id: int, run_config: UserConfig) -> Settings:
     """Flower's daemon keeps the working directory of whichever command first started it, so paths must be absolute."""

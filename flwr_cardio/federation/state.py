@@ -4,7 +4,6 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from flwr_cardio.errors import ProtocolError
 from flwr_cardio.federation.history import History, Totals
-from flwr_cardio.federation.stages import SKIP
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.plugin.records import to_arrays, to_record
 from flwr_cardio.training.server_step import ServerState
@@ -65,7 +64,7 @@ class SiteState:
     def model(self, stage: int) -> Weights:
         """Empty for a stage that was skipped."""
         if not self.has_model(stage):
-            if self.examples(stage) and SKIP not in self.history().latest("cohort", stage):
+            if self.examples(stage):
                 raise ProtocolError("This site missed the end of an earlier stage, and lacks its model.")
             return {}
         return self._arrays(f"site.model.{stage}")

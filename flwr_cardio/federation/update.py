@@ -15,8 +15,6 @@ from numpy.typing import NDArray
 from flwr_cardio.crypto.sum.packing import Arrays, is_narrow
 from flwr_cardio.errors import DivergenceError, RangeError
 
-# The stage and round, so that the server cannot pass one mean off as another.
-PLACE = "flwr-cardio.place"
 # For each array, in the order of the names, the power of two by which it was divided.
 EXPONENTS = "flwr-cardio.exponents"
 DIGEST = "flwr-cardio.digest"
@@ -30,16 +28,12 @@ RUNAWAY = 2**10
 
 @dataclass(frozen=True)
 class Mean:
-    stage: int
-    round: int
     model: Arrays
     start: Arrays
     """In round 1, the mean of the sites' initial models, which takes the place of each site's own."""
-    bare: bool
-    """Whether it has neither exponents nor a digest, as in a checkpoint of version 0.1.0."""
 
 
-def wrap_update(model: Arrays, start: Arrays, *, stage: int, round_: int, value_range: float) -> Arrays:
+def wrap_update(model: Arrays, start: Arrays, *, round_: int, value_range: float) -> Arrays:
     """`model` was trained from `start`. Powers of two scale exactly, so every scheme still gives the same bits."""
     # At half the range, rounding cannot take a site past its share of a sum, however small that is.
     limit = value_range / 2
@@ -52,26 +46,18 @@ def wrap_update(model: Arrays, start: Arrays, *, stage: int, round_: int, value_
     powers = np.array([exponents[name] for name in sorted(arrays)])
     shared = [powers] if round_ == 1 else [start[name] for name in sorted(start)]
     scaled = {name: _scale(name, array, exponents[name], limit) for name, array in arrays.items()}
-    return {**scaled, PLACE: np.array([stage, round_]), EXPONENTS: powers, DIGEST: _digest(shared)}
-
-
-def bare_update(model: Arrays, *, stage: int, round_: int) -> Arrays:
-    """To follow a bare mean: other sites may have stored their next upload in that form, and can only repeat it."""
-    return {**model, PLACE: np.array([stage, round_])}
+    return {**scaled, EXPONENTS: powers, DIGEST: _digest(shared)}
 
 
 def read_mean(mean: Arrays) -> Mean:
     arrays = dict(mean)
-    stage, round_ = arrays.pop(PLACE, np.zeros(2, int)).tolist()
-    digest, squares = arrays.pop(DIGEST, np.zeros((2, 1)))
+    digest, squares = arrays.pop(DIGEST)
     if not np.array_equal(digest**2, squares):
         raise DivergenceError(DivergenceError.public)
-    powers = arrays.pop(EXPONENTS, np.zeros(0, int)).tolist()
-    arrays |= {
-        name: np.ldexp(arrays[name], power) for name, power in zip(sorted(arrays), powers, strict=False) if power
-    }
+    powers = arrays.pop(EXPONENTS).tolist()
+    arrays |= {name: np.ldexp(arrays[name], n) for name, n in zip(sorted(arrays), powers, strict=True) if n}
     start = {name.removeprefix(START): arrays.pop(name) for name in list(arrays) if name.startswith(START)}
-    return Mean(stage, round_, arrays, start, bare=PLACE in mean and DIGEST not in mean)
+    return Mean(arrays, start)
 
 
 def _exponent(start: NDArray[Any], limit: float) -> int:

@@ -3,15 +3,14 @@
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 from flwr.app import Message, MessageType, MetricRecord, RecordDict
 
-from flwr_cardio.crypto.sum.packing import Layout
-from flwr_cardio.crypto.sum.summation import RunningSum, Sealed
+from flwr_cardio.crypto.sum.packing import Manifest
+from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum
 from flwr_cardio.errors import AbsentError, FederationError, ProtocolError, QuorumError
-from flwr_cardio.plugin.checkpoint import Cost, Course, Logbook, Snapshot
 from flwr_cardio.plugin.exchange import exchange
 from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.plugin.protocol import (
@@ -20,7 +19,7 @@ from flwr_cardio.plugin.protocol import (
     NO_EXAMPLES,
     Action,
     Conventions,
-    Release,
+    PooledFigures,
     Reply,
     Request,
     disclose,
@@ -30,96 +29,125 @@ from flwr_cardio.plugin.protocol import (
 from flwr_cardio.progress import log
 
 
+@dataclass
+class Cost:
+    """Of one or more exchanges, all sites together."""
+
+    seconds: float = 0.0
+    crypto_seconds: float = 0.0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    absent_sites: int = 0
+
+
 @dataclass(frozen=True)
-class Total:
+class EncryptedSum:
     number: int
     nodes: frozenset[int]
     data: bytes
-    layout: Layout
+    manifest: Manifest
+
+
+@dataclass
+class CoordinatorState:
+    """Sums go by their numbers, 0 being none. Sites go by their positions, since node ids change with a restart."""
+
+    number: int = 0
+    action: Action = "hello"
+    """What the sites were last asked, for sum `number`."""
+    model: int = 0
+    census: int = 0
+    latest: int = 0
+    kept: set[int] = field(default_factory=set)
+    """Sums that every site must see, however late. Of the others, only the latest is sent again."""
+    earlier_models: set[int] = field(default_factory=set)
+    """Under `replay_missed`, those that some site may not have opened."""
+    opened: dict[int, int] = field(default_factory=dict)
+    """The last sum that a site is known to have opened; absent until it has the key."""
+    idle: set[int] = field(default_factory=set)
+    """The sites that have no examples for this model, and sit out its rounds."""
+
+    @property
+    def needed(self) -> list[int]:
+        return sorted({self.model, self.census, self.latest, *self.kept, *self.earlier_models} - {0})
 
 
 class Coordinator:
-    def __init__(self, membership: Membership, conventions: Conventions, wanted_quorum: int) -> None:
+    def __init__(
+        self,
+        membership: Membership,
+        conventions: Conventions,
+        wanted_quorum: int,
+        checkpoint: Callable[["Coordinator"], None] | None = None,
+    ) -> None:
+        """`checkpoint` is called before each sum is asked for."""
         self.membership = membership
-        self.wanted_quorum = wanted_quorum
-        self.action: Action = "hello"
-        """What the sites were last asked."""
+        self.state = CoordinatorState()
+        self.sums: dict[int, EncryptedSum] = {}
+        self.releases: dict[int, PooledFigures] = {}
         self.edition = 0
         """Counts the models that the mod is to save. An app that saves its own leaves it at 0."""
-        self.model: Total | None = None
-        self.census: Total | None = None
-        self.kept: list[Total] = []
-        """Small sums that every site must see, however late. Of the others, only the latest is sent again."""
-        self.earlier_models: list[Total] = []
-        """Under `replay_missed`, those that some member may not have opened."""
-        self.releases: dict[int, Release] = {}
-        self.course = Course()
-        self.logbook: Logbook | None = None
-        """Where to keep checkpoints, if anywhere."""
         self._conventions = conventions
-        self._interrupted: Action | None = None
-        self._latest: Total | None = None
+        self._wanted_quorum = wanted_quorum
+        self._checkpoint = checkpoint
+        self._interrupted = False
         self._orders: Counter[tuple[str, ...]] = Counter()
         """In which the sites of the latest census list their arrays."""
-        self._number = 0
         self._asked: set[int] = set()
-        self._opened: dict[int, int] = {}
-        """Node to the last sum that it is known to have opened; absent until it has the key."""
         self._cost = Cost()
         self._started = 0.0
 
     @property
     def quorum(self) -> int:
         """A sum that is short of what the sites demand would retire their key."""
-        return max(self.wanted_quorum, self.membership.min_contributors)
+        return max(self._wanted_quorum, self.membership.agreement.min_contributors)
+
+    @property
+    def model(self) -> EncryptedSum | None:
+        return self.sums.get(self.state.model)
+
+    def restore(self, state: CoordinatorState, sums: Iterable[bytes]) -> None:
+        """The next sum that is asked for is the one before which the checkpoint was taken."""
+        self.state, self._interrupted = state, True
+        for data in sums:
+            self._store(data)
+
+    def next_model(self) -> None:
+        """Later rounds train another model. The present one is kept for any site that is away."""
+        self.state.kept.add(self.state.model)
+        self.state.census, self.state.earlier_models, self.state.idle = 0, set(), set()
 
     def training(self, nodes: Iterable[int]) -> list[int]:
         """Those that are not known to be without examples."""
-        return [node for node in nodes if self.membership.positions[node] not in self.course.idle]
+        return [node for node in nodes if self.membership.positions[node] not in self.state.idle]
 
-    def messages(self, nodes: Iterable[int], message_type: str, action: Action, records: RecordDict) -> list[Message]:
+    def ask_to_train(self, nodes: Iterable[int], records: RecordDict) -> list[Message]:
+        census = self.sums.get(self.state.census)
+        counted = self._conventions.value_range and census and census.nodes.issuperset(nodes)
+        return self.ask(nodes, MessageType.TRAIN, "train" if counted else "hold", records)
+
+    def ask(self, nodes: Iterable[int], message_type: str, action: Action, records: RecordDict) -> list[Message]:
         """Begin the next sum."""
-        self.action, self._asked = action, set(nodes)
-        if self._interrupted:
-            # Some sites have already answered, and can only repeat themselves.
-            self.action, self._interrupted = self._interrupted, None
-            if self.census and self.action in ("train", "release"):
-                self._asked = set(self.census.nodes)
-        self._number += 1
-        if self.action == "hold":
+        state, self._asked, self._started = self.state, set(nodes), time.perf_counter()
+        if not self._interrupted:
+            state.number, state.action = state.number + 1, action
+        # Some sites have already answered, and can only repeat themselves.
+        elif state.action in ("train", "release"):
+            self._asked = set(self.sums[state.census].nodes)
+        self._interrupted = False
+        if state.action == "hold":
             self._orders.clear()
-        seals_model = self.action in ("train", "release")
-        order = max(self._orders, key=self._orders.__getitem__, default=()) if seals_model else ()
-        self._started = time.perf_counter()
-        totals = *self.kept, *self.earlier_models, self.model, self.census, self._latest
-        current = sorted({total.number: total.data for total in totals if total}.items())
-        if self.logbook and action != "conclude":
-            self.logbook.write(self._snapshot(), dict(current))
-        messages = []
-        for node in sorted(self._asked):
-            has_key = node in self._opened
-            request = Request(
-                action=self.action,
-                terms=None if has_key else self.membership.terms,
-                grant=None if has_key else self.membership.grants[self.membership.positions[node]],
-                number=self._number,
-                model=self.model.number if self.model else 0,
-                edition=self.edition,
-                conventions=self._conventions,
-                order=order,
-            )
-            unseen = [data for number, data in current if number > self._opened.get(node, 0)]
-            content = RecordDict({**records, ENVELOPE: enclose(request, unseen)})
-            self._cost.bytes_down += size_of(content)
-            messages.append(Message(content, node, message_type, group_id=str(self._number)))
-        return messages
+        self.sums = {number: self.sums[number] for number in state.needed}
+        if self._checkpoint and action != "conclude":
+            self._checkpoint(self)
+        return [self._message(node, message_type, records) for node in sorted(self._asked)]
 
     def send(self, messages: Iterable[Message]) -> Iterable[Message]:
         return exchange(self.membership.grid, messages, self.membership.timeout, self.quorum)
 
-    def add(self, replies: Iterable[Message]) -> Total:
+    def add(self, replies: Iterable[Message]) -> EncryptedSum:
         """Finish the sum. A failed site or a malformed upload is left out, as long as the quorum holds."""
-        # One sum for each layout, so that an odd upload that arrives first cannot shut out the rest.
+        # One sum for each manifest, so that an odd upload that arrives first cannot shut out the rest.
         sums: dict[tuple[int, bytes], RunningSum] = {}
         problems: Counter[str] = Counter()
         for message in self._answers(replies, problems):
@@ -140,27 +168,39 @@ class Coordinator:
             remedy = reasons or " The others did not reply in time. Check them, raise `timeout`, or lower `quorum`."
             raise QuorumError(f"No quorum: {turnout}, and {self.quorum} must.{remedy}{left_out}")
         if len(positions) < len(self._asked) and set(problems) != {AbsentError.public}:
-            log.warning("Only %s to sum %d.%s%s", turnout, self._number, reasons, left_out)
-        self._cost.absent_sites = max(self._cost.absent_sites, len(self.membership.positions) - len(positions))
+            log.warning("Only %s to sum %d.%s%s", turnout, self.state.number, reasons, left_out)
+        self._cost.absent_sites = max(self._cost.absent_sites, len(missing))
 
         started = time.perf_counter()
-        self._latest = self._total(best.to_bytes())
+        self.state.latest = self._store(best.to_bytes())
         self._cost.crypto_seconds += time.perf_counter() - started
         self._cost.seconds += time.perf_counter() - self._started
-        return self._latest
+        return self.sums[self.state.latest]
 
-    def add_model(self, replies: Iterable[Message]) -> Total:
-        earlier, self.model = self.model, self.add(replies)
-        if earlier and self._conventions.replay_missed:
+    def add_model(self, replies: Iterable[Message]) -> EncryptedSum:
+        state = self.state
+        if state.action == "hold":
+            # A site knows its examples and its values only after training, so a census is a round trip of its own.
+            census = self.add(replies)
+            state.census = census.number
+            replies = self.send(self.ask(census.nodes, MessageType.TRAIN, "release", RecordDict()))
+        earlier, state.model = state.model, self.add(replies).number
+        if self._conventions.replay_missed:
             # A site that has yet to connect has missed them all.
-            opened = [self._opened.get(node, 0) for node in self.training(self.membership.positions)]
-            seen_by_all = 0 if self.membership.terms.free_seats else min(opened)
-            self.earlier_models = [total for total in (*self.earlier_models, earlier) if total.number > seen_by_all]
-        return self.model
+            seats = set(range(self.membership.agreement.terms.sites)) - state.idle
+            seen_by_all = min(state.opened.get(position, 0) for position in seats)
+            state.earlier_models = {number for number in (*state.earlier_models, earlier) if number > seen_by_all}
+        return self.sums[state.model]
+
+    def collect(self, message_type: str, records: RecordDict) -> EncryptedSum:
+        """One more sum, outside the rounds. Every site's next handler finds its totals in the message."""
+        total = self.add(self.send(self.ask(self.membership.present(self.quorum), message_type, "report", records)))
+        self.state.kept.add(total.number)
+        return total
 
     def conclude(self) -> None:
         """Bring the last sums to the sites, which release what they may and save the model."""
-        messages = self.messages(self.membership.present(), MessageType.TRAIN, "conclude", RecordDict())
+        messages = self.ask(self.membership.present(), MessageType.TRAIN, "conclude", RecordDict())
         problems: Counter[str] = Counter()
         done = 0
         for message in self._answers(self.send(messages), problems):
@@ -182,40 +222,30 @@ class Coordinator:
         cost, self._cost = self._cost, Cost()
         return cost
 
-    def restore(self, snapshot: Snapshot, sums: Mapping[int, bytes]) -> None:
-        """The next call of `messages` repeats the one that the snapshot was taken for."""
-        nodes = list(self.membership.positions)
-        totals: dict[int | None, Total] = {number: self._total(data) for number, data in sums.items()}
-        self.model, self.census, self._latest = map(totals.get, (snapshot.model, snapshot.census, snapshot.latest))
-        self.kept = [totals[number] for number in snapshot.kept]
-        self.earlier_models = [totals[number] for number in snapshot.earlier_models]
-        self.course, self._number = snapshot.course, snapshot.number - 1
-        self.membership.min_contributors = snapshot.min_contributors
-        self._opened = {nodes[position]: number for position, number in snapshot.opened.items()}
-        self._interrupted = snapshot.action
-
-    def _snapshot(self) -> Snapshot:
-        members = self.membership
-        model, census, latest = (total.number if total else None for total in (self.model, self.census, self._latest))
-        return Snapshot(
-            course=self.course,
-            terms=members.terms,
-            grants=members.grants,
-            min_contributors=members.min_contributors,
-            opened={members.positions[node]: number for node, number in self._opened.items()},
-            number=self._number,
-            action=self.action,
-            model=model,
-            census=census,
-            latest=latest,
-            kept=tuple(total.number for total in self.kept),
-            earlier_models=tuple(total.number for total in self.earlier_models),
+    def _message(self, node: int, message_type: str, records: RecordDict) -> Message:
+        state, position = self.state, self.membership.positions[node]
+        has_key, sends_model = position in state.opened, state.action in ("train", "release")
+        request = Request(
+            action=state.action,
+            terms=None if has_key else self.membership.agreement.terms,
+            grant=None if has_key else self.membership.agreement.grants[position],
+            number=state.number,
+            model=state.model,
+            edition=self.edition,
+            conventions=self._conventions,
+            order=max(self._orders, key=self._orders.__getitem__, default=()) if sends_model else (),
         )
+        unseen = [each.data for number, each in self.sums.items() if number > state.opened.get(position, 0)]
+        content = RecordDict({**records, ENVELOPE: enclose(request, unseen)})
+        self._cost.bytes_down += size_of(content)
+        return Message(content, node, message_type, group_id=str(state.number))
 
-    def _total(self, data: bytes) -> Total:
-        sealed, positions = Sealed.from_bytes(data), self.membership.positions
-        nodes = frozenset(node for node, position in positions.items() if position in sealed.header.contributors)
-        return Total(sealed.header.number, nodes, data, Layout.from_bytes(sealed.subject))
+    def _store(self, data: bytes) -> int:
+        vector, positions = EncryptedVector.from_bytes(data), self.membership.positions
+        number = vector.header.number
+        nodes = frozenset(node for node, position in positions.items() if position in vector.header.contributors)
+        self.sums[number] = EncryptedSum(number, nodes, data, Manifest.from_bytes(vector.manifest))
+        return number
 
     def _answers(self, replies: Iterable[Message], problems: Counter[str]) -> Iterator[Message]:
         for message in replies:
@@ -226,31 +256,31 @@ class Coordinator:
             else:
                 problems[str(message.error.reason)] += 1
                 # A fixed range is for apps whose numbers of examples stay the same.
-                if message.error.code == NO_EXAMPLES and self.action == "hold" and self._conventions.value_range:
-                    self.course.idle.add(self.membership.positions[message.metadata.src_node_id])
+                if message.error.code == NO_EXAMPLES and self.state.action == "hold" and self._conventions.value_range:
+                    self.state.idle.add(self.membership.positions[message.metadata.src_node_id])
 
     def _add_upload(self, message: Message, sums: dict[tuple[int, bytes], RunningSum]) -> None:
         started = time.perf_counter()
-        node = message.metadata.src_node_id
+        position = self.membership.positions.get(message.metadata.src_node_id)
         reply, uploads = disclose(message.content, Reply)
         if len(uploads) != 1 or zlib.crc32(uploads[0]) != reply.checksum:
             raise ProtocolError("The upload is missing or damaged.")
-        upload = Sealed.from_bytes(uploads[0])
-        if (upload.header.number, upload.header.contributors) != (self._number, (self.membership.positions.get(node),)):
+        upload = EncryptedVector.from_bytes(uploads[0])
+        if (upload.header.number, upload.header.contributors) != (self.state.number, (position,)):
             raise ProtocolError("The upload is for another round, or in another site's name.")
-        layout = upload.header.length, upload.subject
-        terms, public_key = self.membership.terms, self.membership.grants[0].public_key
-        running = sums.get(layout) or RunningSum(terms.encryption, terms.sites, public_key, like=upload)
+        manifest, agreement = (upload.header.length, upload.manifest), self.membership.agreement
+        terms, public_key = agreement.terms, agreement.grants[0].public_key
+        running = sums.get(manifest) or RunningSum(terms.encryption, terms.sites, public_key, like=upload)
         running.add(upload)
-        sums[layout] = running
+        sums[manifest] = running
         if reply.order:
             self._orders[reply.order] += 1
         self._note(message, reply)
         self._cost.crypto_seconds += time.perf_counter() - started
 
     def _note(self, message: Message, reply: Reply) -> None:
-        self._opened[message.metadata.src_node_id] = self._number - 1
-        self.releases.update({release.number: release for release in reply.releases})
+        self.state.opened[self.membership.positions[message.metadata.src_node_id]] = self.state.number - 1
+        self.releases.update({figures.number: figures for figures in reply.releases})
         self._cost.bytes_up += size_of(message.content)
         self._cost.crypto_seconds += reply.crypto_seconds
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord
 
-from flwr_cardio.crypto.sum.packing import Layout
+from flwr_cardio.crypto.sum.packing import Manifest
 from flwr_cardio.errors import FederationError, ModelError, OutputError
 from flwr_cardio.files import write_atomically
 from flwr_cardio.plugin.records import to_arrays, to_record
@@ -68,10 +68,10 @@ class _Unreadable(Array):
         )
 
 
-def stand_in(layout: Layout, where: str) -> ArrayRecord:
+def stand_in(manifest: Manifest, where: str) -> ArrayRecord:
     """Names, shapes and types, which are public. An empty record would let an app save an empty model unawares."""
     record = ArrayRecord()
-    for entry in layout.entries:
+    for entry in manifest.entries:
         if entry.part == "model":
             record[entry.name] = array = _Unreadable(entry.dtype, entry.shape, AT_THE_SITES, b"")
             array.where = where

@@ -5,6 +5,7 @@ A mod runs only around handlers that the app registered, so the handshake travel
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
@@ -20,11 +21,20 @@ POLL_SECONDS = 0.2
 NO_MOD = "\nCheck that its ClientApp has a train handler, and `encryption_mod` first among its mods."
 
 
-class Membership:
-    """The run's members. Seats are kept for the sites that are expected and have not yet connected."""
+@dataclass(frozen=True)
+class Agreement:
+    """What the server holds of the run's key: nothing that it can open."""
 
     terms: Terms
     grants: tuple[Grant, ...]
+    min_contributors: int
+    """The fewest with which every member will open a sum."""
+
+
+class Membership:
+    """The run's members. Seats are kept for the sites that are expected and have not yet connected."""
+
+    agreement: Agreement
 
     def __init__(self, grid: Grid, encryption: Encryption, key_bits: int, timeout: float) -> None:
         self.grid = grid
@@ -33,8 +43,7 @@ class Membership:
         """Flower's node id to the position among the members."""
         self.keepers: set[int] = set()
         """The nodes that will write the results."""
-        self.min_contributors = 1
-        """The fewest with which every member will open a sum."""
+        self._least = 1
         self._encryption = encryption
         self._key_bits = key_bits
         self._cards: dict[int, Card] = {}
@@ -54,7 +63,7 @@ class Membership:
             if newcomers := self._strangers() - refusals.keys():
                 refusals |= self._greet(newcomers)
                 continue
-            needed = max(min_sites, self.min_contributors, self._seats if everyone else 0)
+            needed = max(min_sites, self._least, self._seats if everyone else 0)
             awaited = roster - len(self._cards) - len(refusals) if time.monotonic() < deadline else 0
             if len(self._cards) >= needed and awaited <= 0:
                 break
@@ -73,10 +82,10 @@ class Membership:
         if problems := self._deal():
             raise FederationError(*problems.values())
 
-    def restore(self, terms: Terms, grants: tuple[Grant, ...], nodes: Sequence[int]) -> None:
+    def restore(self, agreement: Agreement, nodes: Sequence[int]) -> None:
         """In place of `found`, for a run that was stopped. `nodes` are the members' ids now."""
-        self.terms, self.grants, self._seats = terms, grants, terms.sites
-        self._cards = dict(zip(nodes, terms.members, strict=True))
+        self.agreement, self._seats, self._least = agreement, agreement.terms.sites, agreement.min_contributors
+        self._cards = dict(zip(nodes, agreement.terms.members, strict=True))
         self.positions = {node: position for position, node in enumerate(nodes)}
 
     def present(self, wanted: int = 0) -> list[int]:
@@ -111,7 +120,7 @@ class Membership:
                 problems[node] = f"Node {node} showed no identity."
                 continue
             self._cards[node] = reply.card
-            self.min_contributors = max(self.min_contributors, reply.min_contributors)
+            self._least = max(self._least, reply.min_contributors)
             if reply.keeps_results:
                 self.keepers.add(node)
             if not self.positions:
@@ -125,7 +134,7 @@ class Membership:
         replies, problems = self._ask([dealer], Request(action="deal", terms=terms))
         if problems or len(replies[dealer].grants) != len(cards):
             return problems or {dealer: f"Node {dealer} did not seal the key to every site."}
-        self.terms, self.grants = terms, replies[dealer].grants
+        self.agreement = Agreement(terms, replies[dealer].grants, self._least)
         self.positions = {node: position for position, node in enumerate(self._cards)}
         return {}
 

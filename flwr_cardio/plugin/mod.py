@@ -11,8 +11,8 @@ from flwr.app import Context, Message, RecordDict
 from flwr_cardio.errors import AbsentError, CardioError, NotASiteError
 from flwr_cardio.files import write_atomically
 from flwr_cardio.plugin.host import host_of, keep_locally, run_folder
-from flwr_cardio.plugin.member import Member
 from flwr_cardio.plugin.protocol import ENVELOPE, Request, disclose, enclose, public_error
+from flwr_cardio.plugin.session import Session
 
 ClientAppCallable = Callable[[Message, Context], Message]
 
@@ -37,8 +37,8 @@ def encryption_mod(
     own_folder = run_folder(context.run_id, folder).expanduser()
     try:
         host = host_of(context)
-        member = Member(context.state, host, own_folder if folder else host.folder.expanduser())
-        reply, uploads = member.serve(*disclose(message.content, Request), message.content, handler)
+        session = Session(context.state, host, own_folder if folder else host.folder.expanduser())
+        reply, uploads = session.serve(*disclose(message.content, Request), message.content, handler)
     # Flower would send an exception's text to the server, and would discard the state that records the failure.
     except Exception as failure:
         _record(failure, own_folder)

@@ -29,7 +29,7 @@ class Policy:
     scheme: tuple[str, int] | None = None
     """The encryption and key size, where the plan fixes them."""
     conventions: Conventions | None = None
-    """Where the plan fixes them. The server then supplies no arrays either."""
+    """Where the plan fixes them."""
 
     @classmethod
     def simulated(cls, sites: int, *, keeps_results: bool) -> Self:

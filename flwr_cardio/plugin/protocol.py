@@ -23,11 +23,8 @@ from flwr_cardio.errors import (
 ENVELOPE = "flwr-cardio"
 ARRAYS = "arrays"
 TOTALS = "totals"
-MISSED = "missed."
+LABEL = "flwr-cardio.label"
 EXAMPLES = "num-examples"
-
-# A stage's steps in order. Its rounds count from 1.
-DESCRIBE, DECIDE, EVALUATE, FINISH = -1, 0, 2**31, 2**31 + 1
 
 # Codes of the mod's error replies; Flower's own are below 10. After the first, the run cannot go on.
 KEY_RETIRED = 100
@@ -76,7 +73,7 @@ class Request(WireModel):
     """In which to seal the model's arrays, since each site may list them in its own."""
 
 
-class Release(WireModel):
+class PooledFigures(WireModel):
     """A sum's pooled figures, from a site whose policy lets the server see them. Never its model."""
 
     model_config = ConfigDict(allow_inf_nan=True)
@@ -95,7 +92,7 @@ class Reply(WireModel):
     min_contributors: int = 0
     keeps_results: bool = False
     grants: tuple[Grant, ...] = ()
-    releases: tuple[Release, ...] = ()
+    releases: tuple[PooledFigures, ...] = ()
     checksum: int = 0
     """The upload's CRC-32. Damage that only the sites could notice would retire the key."""
     crypto_seconds: float = 0.0

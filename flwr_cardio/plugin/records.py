@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from flwr_cardio.crypto.sum.packing import Arrays, Contribution
 from flwr_cardio.errors import HandlerError
-from flwr_cardio.plugin.protocol import TOTALS
+from flwr_cardio.plugin.protocol import LABEL, TOTALS
 
 NUMPY_STYPE = Array(np.zeros(0)).stype
 
@@ -19,6 +19,11 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 def to_arrays(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
+
+
+def labelled(text: str) -> dict[str, ConfigRecord]:
+    """The record with which a reply labels its sum. The server can read the label, but cannot change it."""
+    return {LABEL: ConfigRecord({"text": text})}
 
 
 def read_reply(content: RecordDict, weight: str, *, with_model: bool) -> Contribution:
@@ -35,6 +40,7 @@ def read_reply(content: RecordDict, weight: str, *, with_model: bool) -> Contrib
         model=to_arrays(models[0]) if models else {},
         metrics={name: np.array(metrics[name], np.float64) for name in sorted(metrics)},
         totals=to_arrays(content.array_records[TOTALS]) if TOTALS in content.array_records else {},
+        label=str(content.config_records[LABEL]["text"]) if LABEL in content.config_records else "",
     )
 
 

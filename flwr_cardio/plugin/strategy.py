@@ -13,11 +13,11 @@ from flwr_cardio.crypto.sum.packing import MAX_VALUE_RANGE, MIN_VALUE_RANGE
 from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
 from flwr_cardio.crypto.sum.schemes import Encryption
 from flwr_cardio.errors import QuorumError, SettingsError
-from flwr_cardio.plugin.coordinator import Coordinator, Total
+from flwr_cardio.plugin.coordinator import Coordinator
 from flwr_cardio.plugin.final_model import AT_THE_SITES, model_file, stand_in
 from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.plugin.host import run_folder
-from flwr_cardio.plugin.protocol import ARRAYS, EXAMPLES, Action, Conventions
+from flwr_cardio.plugin.protocol import ARRAYS, EXAMPLES, Conventions
 
 # Flower's own logger, so that these lines stand among those of its strategies.
 log = getLogger("flwr").log
@@ -85,32 +85,26 @@ class EncryptedFedAvg(FedAvg):
         self.encryption = encryption
         self.paillier_bits = paillier_bits
         self.quorum = quorum
-        self.value_range = value_range
-        self.replay_missed = replay_missed
+        self._conventions = Conventions(
+            arrays=arrayrecord_key, weight=weighted_by_key, value_range=value_range, replay_missed=replay_missed
+        )
         self._connected: Coordinator | None = None
         self._metrics_due: dict[int, tuple[str, int]] = {}
         """A sum whose metrics no site has released yet, to its kind of round and that round's number."""
 
-    def connect(self, grid: Grid, timeout: float | None = None, *, everyone: bool = False) -> Coordinator:
-        """Have the sites agree on a key, unless they already have. `everyone` waits for all that they expect."""
+    def connect(self, grid: Grid, timeout: float | None = None) -> Coordinator:
+        """Have the sites agree on a key, unless they already have."""
         if self._connected is None:
             members = Membership(grid, self.encryption, self.paillier_bits, timeout or TIMEOUT_SECONDS)
-            least = max(self.min_available_nodes, self.min_train_nodes, self.min_evaluate_nodes, self.quorum)
-            members.found(least, everyone=everyone)
-            return self.preside(members)
+            members.found(max(self.min_available_nodes, self.min_train_nodes, self.min_evaluate_nodes, self.quorum))
+            return self.attach(members)
         if timeout:
             self._connected.membership.timeout = timeout
         return self._connected
 
-    def preside(self, members: Membership) -> Coordinator:
-        """In place of `connect`, over sites that already have their key."""
-        conventions = Conventions(
-            arrays=self.arrayrecord_key,
-            weight=self.weighted_by_key,
-            value_range=self.value_range,
-            replay_missed=self.replay_missed,
-        )
-        self._connected = Coordinator(members, conventions, self.quorum)
+    def attach(self, members: Membership, checkpoint: Callable[[Coordinator], None] | None = None) -> Coordinator:
+        """In place of `connect`, for sites that already have their key."""
+        self._connected = Coordinator(members, self._conventions, self.quorum, checkpoint)
         return self._connected
 
     def start(
@@ -149,7 +143,7 @@ class EncryptedFedAvg(FedAvg):
         if coordinator.model:
             path = run_folder(grid.run.run_id) / model_file(coordinator.edition)
             where = f"The sites saved it, by default as {path}."
-            result.arrays = stand_in(coordinator.model.layout, where)
+            result.arrays = stand_in(coordinator.model.manifest, where)
             log(INFO, "The model is trained. %s", where)
         if self._metrics_due:
             log(INFO, "The sites' policy keeps the metrics from the server.")
@@ -158,39 +152,24 @@ class EncryptedFedAvg(FedAvg):
 
     def query(self, grid: Grid, message_type: str, config: ConfigRecord | None = None) -> MetricRecord | None:
         """The weighted mean of the metrics with which a handler replies, if the sites' policy releases it."""
-        number = self.collect(grid, message_type, config or ConfigRecord()).number
+        records = RecordDict({self.configrecord_key: config or ConfigRecord()})
+        number = self.connect(grid).collect(message_type, records).number
         self._coordinator.conclude()
         return self._coordinator.released_metrics(number)
-
-    def collect(self, grid: Grid, message_type: str, config: ConfigRecord) -> Total:
-        """One more sum, outside the rounds. The sites' next handler finds its totals in the message."""
-        coordinator = self.connect(grid)
-        nodes, records = coordinator.membership.present(coordinator.quorum), RecordDict({self.configrecord_key: config})
-        messages = coordinator.messages(nodes, message_type, "report", records)
-        coordinator.kept.append(coordinator.add(coordinator.send(messages)))
-        return coordinator.kept[-1]
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         if not self.fraction_train:
             return []
-        coordinator, nodes = self.connect(grid), self._sample(grid, self.fraction_train, self.min_train_nodes)
-        counted = self.value_range and coordinator.census and coordinator.census.nodes.issuperset(nodes)
-        action: Action = "train" if counted else "hold"
-        return coordinator.messages(nodes, MessageType.TRAIN, action, self._records(server_round, arrays, config))
+        nodes = self._sample(grid, self.fraction_train, self.min_train_nodes)
+        return self._coordinator.ask_to_train(nodes, self._records(server_round, arrays, config))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Gives nothing back: the sum stays encrypted, and its metrics are known only once a site has opened it."""
-        coordinator = self._coordinator
-        if coordinator.action == "hold":
-            # A site knows its examples and its values only after training, so a census is a round trip of its own.
-            coordinator.census = coordinator.add(replies)
-            holders = sorted(coordinator.census.nodes)
-            replies = coordinator.send(coordinator.messages(holders, MessageType.TRAIN, "release", RecordDict()))
-        self._metrics_due[coordinator.add_model(replies).number] = MessageType.TRAIN, server_round
+        self._metrics_due[self._coordinator.add_model(replies).number] = MessageType.TRAIN, server_round
         return None, None
 
     def configure_evaluate(
@@ -200,7 +179,7 @@ class EncryptedFedAvg(FedAvg):
             return []
         nodes = self._sample(grid, self.fraction_evaluate, self.min_evaluate_nodes)
         records = self._records(server_round, arrays, config)
-        return self._coordinator.messages(nodes, MessageType.EVALUATE, "report", records)
+        return self._coordinator.ask(nodes, MessageType.EVALUATE, "report", records)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         """As under FedAvg, an evaluation that fails does not end the training."""
@@ -235,8 +214,6 @@ class EncryptedFedAvg(FedAvg):
         for number, (kind, server_round) in list(self._metrics_due.items()):
             if (metrics := self._coordinator.released_metrics(number)) is not None:
                 del self._metrics_due[number]
-                trained = kind == MessageType.TRAIN
-                (result.train_metrics_clientapp if trained else result.evaluate_metrics_clientapp)[server_round] = (
-                    metrics
-                )
+                by_round = result.train_metrics_clientapp if kind == "train" else result.evaluate_metrics_clientapp
+                by_round[server_round] = metrics
                 log(INFO, "\t└──> Round %d, %s: %s", server_round, kind, metrics)

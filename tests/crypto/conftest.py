@@ -3,7 +3,7 @@ import pytest
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.crypto.sum.agreement import Terms, accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.sum.schemes import SCHEMES
-from flwr_cardio.crypto.sum.summation import RunningSum, Sealed
+from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum
 
 
 class Consortium:
@@ -22,14 +22,14 @@ class Consortium:
     def running_sum(self, like):
         return RunningSum(self.terms.encryption, len(self.keys), self.grants[0].public_key, like)
 
-    def seal(self, vectors, number=1, subject=b"test"):
-        return [key.seal(number, subject, vector) for key, vector in zip(self.keys, vectors, strict=False)]
+    def seal(self, vectors, number=1, manifest=b"test"):
+        return [key.seal(number, manifest, vector) for key, vector in zip(self.keys, vectors, strict=False)]
 
     def add(self, uploads):
         running = self.running_sum(uploads[0])
         for upload in uploads:
             running.add(upload)
-        return Sealed.from_bytes(running.to_bytes())
+        return EncryptedVector.from_bytes(running.to_bytes())
 
 
 @pytest.fixture(scope="session")

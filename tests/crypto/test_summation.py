@@ -12,7 +12,7 @@ from flwr_cardio.crypto.sum import authentication
 from flwr_cardio.crypto.sum.ckks import VALUES_PER_CIPHERTEXT, Ckks
 from flwr_cardio.crypto.sum.fixed_point import sum_limit
 from flwr_cardio.crypto.sum.schemes import SCHEMES
-from flwr_cardio.crypto.sum.summation import Sealed, SiteKey
+from flwr_cardio.crypto.sum.summation import EncryptedVector, SiteKey
 from flwr_cardio.errors import IntegrityError, ProtocolError, RangeError
 
 
@@ -27,9 +27,11 @@ def with_header(sealed, **changes):
 
 def test_sum_is_exact_after_a_trip_over_the_wire(consortium, encryption):
     group, values = consortium(encryption, 5), vectors(5, 300)
-    total = group.add([Sealed.from_bytes(upload.to_bytes()) for upload in group.seal(values)])
+    total = group.add([EncryptedVector.from_bytes(upload.to_bytes()) for upload in group.seal(values)])
     for key in group.keys:
-        assert np.array_equal(SiteKey.from_bytes(key.to_bytes()).open(Sealed.from_bytes(total.to_bytes())), sum(values))
+        assert np.array_equal(
+            SiteKey.from_bytes(key.to_bytes()).open(EncryptedVector.from_bytes(total.to_bytes())), sum(values)
+        )
 
 
 @pytest.mark.parametrize("length", [1, 4096, 4097, VALUES_PER_CIPHERTEXT, VALUES_PER_CIPHERTEXT + 1, 51_200])
@@ -108,7 +110,7 @@ def one_value_altered(group, uploads):
 
 
 def relabelled(group, uploads):
-    return replace(group.add(uploads), subject=b"other")
+    return replace(group.add(uploads), manifest=b"other")
 
 
 def from_another_round(group, uploads):
@@ -213,7 +215,7 @@ def test_a_malformed_upload_leaves_the_sum_as_it_was(consortium, encryption):
             running.add(bad)
     running.add(uploads[1])
     running.add(uploads[2])
-    assert np.array_equal(group.keys[3].open(Sealed.from_bytes(running.to_bytes())), sum(values[:3]))
+    assert np.array_equal(group.keys[3].open(EncryptedVector.from_bytes(running.to_bytes())), sum(values[:3]))
 
 
 @pytest.fixture(scope="module", params=SCHEMES)
@@ -234,7 +236,7 @@ def test_a_damaged_sum_is_refused_or_still_right(honest, data):
     wire = group.add(uploads).to_bytes()
     damaged = damage(data, wire)
     try:
-        opened = group.keys[0].model_copy().open(Sealed.from_bytes(damaged))
+        opened = group.keys[0].model_copy().open(EncryptedVector.from_bytes(damaged))
     except ProtocolError:
         assert damaged != wire
     else:
@@ -249,14 +251,16 @@ def test_a_damaged_upload_never_gives_a_wrong_sum(honest, data):
     running.add(uploads[0])
     running.add(uploads[1])
     try:
-        running.add(Sealed.from_bytes(damage(data, uploads[2].to_bytes())))
+        running.add(EncryptedVector.from_bytes(damage(data, uploads[2].to_bytes())))
     except ProtocolError:
         running.add(uploads[2])
-        assert np.array_equal(group.keys[0].model_copy().open(Sealed.from_bytes(running.to_bytes())), sum(vectors(3)))
+        assert np.array_equal(
+            group.keys[0].model_copy().open(EncryptedVector.from_bytes(running.to_bytes())), sum(vectors(3))
+        )
     else:
         with suppress(IntegrityError):
             assert np.array_equal(
-                group.keys[0].model_copy().open(Sealed.from_bytes(running.to_bytes())), sum(vectors(3))
+                group.keys[0].model_copy().open(EncryptedVector.from_bytes(running.to_bytes())), sum(vectors(3))
             )
 
 

@@ -189,7 +189,7 @@ def test_a_sum_below_the_quorum_retires_the_key_for_good(study, monkeypatch):
 def test_the_server_cannot_add_or_skip_rounds_or_supply_the_model(study, kind, change):
     def meddle(_, message, deliver):
         if study.round_of(message) == 1:
-            model = ArrayRecord({"flwr-cardio.place": ArrayRecord([np.array([0, 4])])["0"]})
+            model = ArrayRecord([np.zeros(2)])
             records = {"arrays": model, "config": ConfigRecord({**message.content["config"], **change})}
             message = Message(RecordDict({**message.content, **records}), message.metadata.dst_node_id, kind)
             reasons.append(deliver(message).error.reason)

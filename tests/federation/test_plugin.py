@@ -173,7 +173,8 @@ def test_a_strict_policy_releases_nothing_and_sets_the_sample(encrypted, tmp_pat
     result = grid.start(strategy, rounds=1)
     assert len(grid.trained) == 3
     assert result.train_metrics_clientapp == result.evaluate_metrics_clientapp == {}
-    assert strategy.query(grid, "query.age") is None
+    with hosting():
+        assert strategy.query(grid, "query.age") is None
     assert saved(tmp_path)["z.large"].numpy().min() > 3000
 
 

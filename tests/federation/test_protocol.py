@@ -7,9 +7,10 @@ from flwr.clientapp import ClientApp
 
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.crypto.sum.agreement import Terms, new_card
-from flwr_cardio.crypto.sum.packing import Layout
-from flwr_cardio.crypto.sum.summation import Sealed
+from flwr_cardio.crypto.sum.packing import Manifest
+from flwr_cardio.crypto.sum.summation import EncryptedVector
 from flwr_cardio.errors import FederationError, PolicyError, ProtocolError
+from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.plugin.host import hosting
 from flwr_cardio.plugin.mod import encryption_mod
 from flwr_cardio.plugin.policy import Policy
@@ -173,11 +174,13 @@ def test_the_handshake_can_wait_for_everyone_but_not_for_ever():
     connected = iter([[], [2], [2], [2, 3], [2, 3]])
     network.get_node_ids = lambda: next(connected, [2, 3, 4, 5])
     with hosting():
-        assert len(EncryptedFedAvg().connect(network, everyone=True).membership.positions) == 4
+        members = Membership(network, "ckks", 2048, timeout=60)
+        members.found(2, everyone=True)
+        assert len(members.positions) == 4
         network = Network()
         network.get_node_ids = lambda: [2, 3]
         with pytest.raises(FederationError, match="Only 2 of 4 sites connected"):
-            EncryptedFedAvg().connect(network, timeout=0.1, everyone=True)
+            Membership(network, "ckks", 2048, timeout=0.1).found(2, everyone=True)
 
 
 @pytest.mark.parametrize(("encryption", "sites"), [("none", 3), ("ckks", 2)])
@@ -212,8 +215,8 @@ def test_a_site_that_connects_late_can_replay_every_model():
 
     def count(message, deliver):
         if is_for(message, 3, 5):
-            sums = map(Sealed.from_bytes, disclose(message.content, Request)[1])
-            models.extend(total for total in sums if Layout.from_bytes(total.subject).has_model)
+            sums = map(EncryptedVector.from_bytes, disclose(message.content, Request)[1])
+            models.extend(total for total in sums if Manifest.from_bytes(total.manifest).has_model)
         return deliver(message)
 
     models = []

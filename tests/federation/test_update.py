@@ -23,7 +23,7 @@ COUNTS = st.lists(st.integers(1, 10**6), min_size=2, max_size=9)
 def average(models, starts, counts, round_=2):
     """Through the integers of a real sum."""
     updates = [
-        Contribution(count, wrap_update(model, start, stage=0, round_=round_, value_range=RANGE))
+        Contribution(count, wrap_update(model, start, round_=round_, value_range=RANGE))
         for model, start, count in zip(models, starts, counts, strict=True)
     ]
     sites, bounds = len(updates), [census_entry(update, RANGE).totals[BOUNDS] for update in updates]
@@ -67,7 +67,7 @@ def test_a_weight_that_leaps_is_held_back_and_gets_there_in_a_few_rounds(counts)
 @pytest.mark.parametrize("value", [1e9, np.inf, np.nan])
 def test_a_runaway_weight_is_refused(value):
     with pytest.raises(RangeError, match="diverged: `w`"):
-        wrap_update({"w": np.full((20, 20), value)}, {"w": np.ones((20, 20))}, stage=0, round_=2, value_range=RANGE)
+        wrap_update({"w": np.full((20, 20), value)}, {"w": np.ones((20, 20))}, round_=2, value_range=RANGE)
 
 
 @given(COUNTS, st.integers(0, 399))

@@ -6,11 +6,11 @@ import struct
 import numpy as np
 import pytest
 
-from flwr_cardio.crypto.sum.summation import Sealed
+from flwr_cardio.crypto.sum.summation import EncryptedVector
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.federation.site import Site
-from flwr_cardio.plugin.member import MEMORY, Memory
 from flwr_cardio.plugin.protocol import ENVELOPE, Reply, disclose
+from flwr_cardio.plugin.session import SESSION, SessionState
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 
 
@@ -51,7 +51,7 @@ def run(small_run, monkeypatch):
 
 def test_no_key(run):
     for context in run.contexts.values():
-        memory = Memory.from_bytes(context.state[MEMORY]["json"])
+        memory = SessionState.from_bytes(context.state[SESSION]["json"])
         key = memory.key.cipher_secret
         for secret in (key[5000:5030], memory.key.tag_secret, memory.identity.signing, memory.identity.sealing):
             assert secret not in run.wire
@@ -91,8 +91,8 @@ def test_no_figure_of_a_single_site(run):
 def test_uploads_of_one_round_look_alike(run):
     shapes = {}
     for reply in run.replies:
-        for upload in map(Sealed.from_bytes, disclose(reply.content, Reply)[1]):
-            shapes.setdefault(upload.header.number, set()).add((upload.header.length, upload.subject))
+        for upload in map(EncryptedVector.from_bytes, disclose(reply.content, Reply)[1]):
+            shapes.setdefault(upload.header.number, set()).add((upload.header.length, upload.manifest))
     assert {len(distinct) for distinct in shapes.values()} == {1}
 
 

@@ -16,8 +16,8 @@ from flwr_cardio.api.encrypt import decrypt
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.crypto.studies.key_files import read_private_key, read_public_key
-from flwr_cardio.crypto.sum.packing import Contribution, Layout, pack, unpack
-from flwr_cardio.crypto.sum.summation import Sealed
+from flwr_cardio.crypto.sum.packing import Manifest, unpack
+from flwr_cardio.crypto.sum.summation import EncryptedVector, SiteKey
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import RosterEntry
@@ -25,15 +25,13 @@ from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_settings
 from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.federation.state import SiteState
-from flwr_cardio.federation.update import bare_update, read_mean
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import fingerprint
 from flwr_cardio.models.folder import Preprocessing
 from flwr_cardio.models.table import TableModel
-from flwr_cardio.plugin.checkpoint import Logbook
-from flwr_cardio.plugin.member import MEMORY, MODEL, SENT, Memory
+from flwr_cardio.plugin.inbox import Inbox
 from flwr_cardio.plugin.records import to_arrays
+from flwr_cardio.plugin.session import SESSION
 from flwr_cardio.privacy.ledger import Ledger
 
 STORED = Path(__file__).with_name("0.1.0")
@@ -154,19 +152,10 @@ def test_a_coordinator_keeps_its_roster_plan_and_runs(stored):
 
 def test_the_sites_key_opens_the_coordinators_checkpoint():
     run = EXPECTED["runs"][-1]
-    (snapshot, sums), state = Logbook(STORED / "hub/runs" / run).read(), SiteRun(STORED / "north/runs", run).load()
-    key, total = Memory.from_bytes(state[MEMORY]["json"]).key, Sealed.from_bytes(sums[snapshot.model])
-    key.last_opened = 0
-    opened = unpack(Layout.from_bytes(total.subject), key.open(total), sites=3, contributors=3)
-    for model in (opened.model, to_arrays(state[MODEL])):
+    checkpoint, state = STORED / "hub/runs" / run, SiteRun(STORED / "north/runs", run).load()
+    number = json.loads((checkpoint / "checkpoint.json").read_text())["model"]
+    total = EncryptedVector.from_bytes((checkpoint / f"{number}.sum").read_bytes())
+    key = SiteKey.from_bytes(json.dumps(json.loads(state[SESSION]["json"])["key"] | {"last_opened": 0}).encode())
+    opened = unpack(Manifest.from_bytes(total.manifest), key.open(total), sites=3, contributors=3)
+    for model in (opened.model, to_arrays(Inbox(state).model)):
         assert {name: array.tolist() for name, array in model.items()} == EXPECTED["checkpoint"]
-    assert snapshot.course.step == SiteState(state).last_round(0) == 3
-    assert SiteState(state).server_state(0, 3).steps == 2
-
-
-def test_a_site_that_was_behind_matches_the_upload_that_another_has_stored():
-    state = SiteRun(STORED / "north/runs", EXPECTED["runs"][-1]).load()
-    mean = read_mean(to_arrays(state[MODEL]))
-    assert mean.bare
-    layout, _ = pack(Contribution(1, bare_update(mean.model, stage=0, round_=3)), 3, None)
-    assert layout.to_bytes() == Sealed.from_bytes(state[SENT]["1"].data).subject

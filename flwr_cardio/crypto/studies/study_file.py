@@ -33,7 +33,7 @@ ALTERED = "It was damaged or altered after it was encrypted. Copy it again, or a
 Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
-class Header(WireModel):
+class StudyHeader(WireModel):
     """All that is in the clear."""
 
     sender: Fingerprint
@@ -42,7 +42,7 @@ class Header(WireModel):
     headroom: Annotated[int, Field(ge=0, le=MAX_HEADROOM)]
 
 
-class Sealed(WireModel):
+class SealedDetails(WireModel):
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=2)]
     coding: PixelCoding
     attachment: Annotated[bytes, Field(repr=False)]
@@ -53,7 +53,7 @@ def write_study(
 ) -> bytes:
     """`pixels` has frames on its first axis. `attachment` is whatever else the recipient alone may read."""
     coding = PixelCoding.fit(pixels, headroom)
-    sealed = Sealed(shape=pixels.shape, coding=coding, attachment=attachment).to_bytes()
+    sealed = SealedDetails(shape=pixels.shape, coding=coding, attachment=attachment).to_bytes()
     sealed += b" " * (-len(sealed) % PADDING)
     if (size := _ciphertext_bytes(recipient, coding, pixels.shape) + len(sealed) + PADDING) > MAX_BYTES:
         raise DataError(
@@ -61,7 +61,7 @@ def write_study(
             + (", or give `--headroom 0`." if coding.headroom else ".")
         )
     frames = encrypt_frames(recipient, pixels, coding)
-    header = Header(
+    header = StudyHeader(
         sender=sender.public.fingerprint, recipient=recipient.fingerprint, frames=frames.count, headroom=frames.headroom
     )
     parts = [header.to_bytes(), frames.ciphertexts, frames.ones]
@@ -85,7 +85,7 @@ class StudyFile:
             raise ProtocolError("It is damaged, or in another version of the format. Use the sender's flwr-cardio.")
         try:
             *parts, signature = framing.split(memoryview(content)[len(MAGIC) :], 5)
-            header = Header.from_bytes(bytes(parts[0]))
+            header = StudyHeader.from_bytes(bytes(parts[0]))
         except ProtocolError as error:
             raise IntegrityError(ALTERED) from error
         if header.recipient != recipient.fingerprint:
@@ -106,10 +106,10 @@ class StudyFile:
         frames = EncryptedFrames(header.frames, header.headroom, ciphertexts, ones)
         return cls(frames, sealed, _digest(b"sealed", list(parts[:3])))
 
-    def unseal(self, key: PrivateStudyKey) -> Sealed:
+    def unseal(self, key: PrivateStudyKey) -> SealedDetails:
         """Quick: it decrypts no pixel."""
         try:
-            sealed = Sealed.from_bytes(key.identity.unseal(bytes(self._sealed), self._binding))
+            sealed = SealedDetails.from_bytes(key.identity.unseal(bytes(self._sealed), self._binding))
         except ProtocolError as error:
             raise IntegrityError(ALTERED) from error
         size = _ciphertext_bytes(key.public, sealed.coding, sealed.shape)

@@ -23,10 +23,10 @@ WORD_BITS = 16
 BLOCK = 2**14
 
 
-def compute_tag(secret: bytes, number: int, subject: bytes, contributors: Iterable[int], values: Integers) -> int:
-    """The tag of sum `number` of the run whose secret this is. `subject` says what the values mean."""
-    pads = (int.from_bytes(_derive(secret, b"pad", number, b"%d:%b" % (site, subject))) for site in contributors)
-    return (_inner_product(_derive(secret, b"key", number, subject), values) + sum(pads)) % MODULUS
+def compute_tag(secret: bytes, number: int, manifest: bytes, contributors: Iterable[int], values: Integers) -> int:
+    """The tag of sum `number` of the run whose secret this is. `manifest` says what the values mean."""
+    pads = (int.from_bytes(_derive(secret, b"pad", number, b"%d:%b" % (site, manifest))) for site in contributors)
+    return (_inner_product(_derive(secret, b"key", number, manifest), values) + sum(pads)) % MODULUS
 
 
 def _derive(secret: bytes, purpose: bytes, number: int, detail: bytes) -> bytes:

@@ -44,6 +44,8 @@ class Contribution:
     """Averaged likewise. One that is not finite at some site comes out as NaN."""
     totals: Arrays = field(default_factory=dict)
     """Added."""
+    label: str = ""
+    """What the app says the sum is for. It is public, and the same at every site."""
 
 
 class Census(WireModel):
@@ -77,12 +79,13 @@ class Entry(WireModel):
         return self.size * (2 if self.part == "metrics" else 1)
 
 
-class Layout(WireModel):
-    """A sum's subject. Sites whose layouts differ in anything cannot be added together."""
+class Manifest(WireModel):
+    """What a sum's values mean. Sites whose manifests differ in anything cannot be added together."""
 
     entries: tuple[Entry, ...]
     census: tuple[int, tuple[int, ...]] | None
     """The number and contributors of the census that scaled the narrow values."""
+    label: str = ""
 
     @property
     def has_model(self) -> bool:
@@ -106,7 +109,7 @@ def census_entry(contribution: Contribution, value_range: float | None) -> Contr
                 raise _out_of_range(entry)
             # Rounding to wide digits must not take a fitted bound to zero, or below the values.
             bounds.append(bound if value_range else bound + fixed_point.WIDE_STEP)
-    return Contribution(contribution.examples, totals={BOUNDS: np.array(bounds, np.float64)})
+    return Contribution(contribution.examples, totals={BOUNDS: np.array(bounds, np.float64)}, label=contribution.label)
 
 
 def dither_of(position: int, contributors: tuple[int, ...]) -> float:
@@ -117,7 +120,7 @@ def dither_of(position: int, contributors: tuple[int, ...]) -> float:
     return (contributors.index(position) + 0.5) / len(contributors) - 0.5
 
 
-def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple[Layout, Integers]:
+def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple[Manifest, Integers]:
     _check_examples(contribution)
     arrays = list(_entries(contribution))
     narrow = [entry.name for entry, _ in arrays if entry.narrow]
@@ -140,29 +143,28 @@ def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple
             )
         except RangeError as error:
             raise _out_of_range(entry) from error
-    layout = Layout(
-        entries=tuple(entry for entry, _ in arrays), census=(census.number, census.contributors) if census else None
-    )
-    return layout, np.concatenate(pieces)
+    counted = (census.number, census.contributors) if census else None
+    manifest = Manifest(entries=tuple(entry for entry, _ in arrays), census=counted, label=contribution.label)
+    return manifest, np.concatenate(pieces)
 
 
-def unpack(layout: Layout, values: Integers, sites: int, contributors: int) -> Contribution:
+def unpack(manifest: Manifest, values: Integers, sites: int, contributors: int) -> Contribution:
     """Read an authenticated sum. Where no contributor had examples there are no means, only totals."""
-    digits, narrow = fixed_point.wide_digits(sites), sum(entry.narrow for entry in layout.entries)
-    sizes = [(1 + narrow) * digits, *(entry.reals * (1 if entry.narrow else digits) for entry in layout.entries)]
+    digits, narrow = fixed_point.wide_digits(sites), sum(entry.narrow for entry in manifest.entries)
+    sizes = [(1 + narrow) * digits, *(entry.reals * (1 if entry.narrow else digits) for entry in manifest.entries)]
     counts, *pieces = np.split(values, np.cumsum(sizes[:-1], dtype=int))
     examples, *bounds = fixed_point.from_wide(counts, sites).tolist()
     steps = (fixed_point.narrow_step(bound / contributors, sites) for bound in bounds)
 
     parts: dict[Part, dict[str, NDArray[Any]]] = {"model": {}, "metrics": {}, "totals": {}}
-    for entry, piece in zip(layout.entries, pieces, strict=True):
+    for entry, piece in zip(manifest.entries, pieces, strict=True):
         divisor = 1 if entry.part == "totals" else examples
         if divisor:
             reals = piece * (next(steps) / divisor) if entry.narrow else fixed_point.from_wide(piece, sites) / divisor
             if entry.part == "metrics":
                 reals = np.where(reals[entry.size :], np.nan, reals[: entry.size])
             parts[entry.part][entry.name] = _cast(reals, np.dtype(entry.dtype)).reshape(entry.shape)
-    return Contribution(examples, parts["model"], parts["metrics"], parts["totals"])
+    return Contribution(examples, parts["model"], parts["metrics"], parts["totals"], manifest.label)
 
 
 def _is_narrow(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:

@@ -17,7 +17,7 @@ from flwr_cardio.errors import IntegrityError, ProtocolError, RangeError
 MAX_LENGTH = 2**30
 
 
-class Header(WireModel):
+class VectorHeader(WireModel):
     """What the server can read of a sum."""
 
     version: Literal[1] = 1
@@ -30,21 +30,21 @@ class Header(WireModel):
 
 
 @dataclass(frozen=True)
-class Sealed:
+class EncryptedVector:
     """One site's upload, or the sum of several."""
 
-    header: Header
-    subject: bytes
+    header: VectorHeader
+    manifest: bytes
     """What the values mean. Public, and authenticated with them."""
     ciphertext: framing.Buffer
 
     def to_bytes(self) -> bytes:
-        return framing.join([self.header.to_bytes(), self.subject, self.ciphertext])
+        return framing.join([self.header.to_bytes(), self.manifest, self.ciphertext])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        header, subject, ciphertext = framing.split(data, 3)
-        return cls(Header.from_bytes(bytes(header)), bytes(subject), ciphertext)
+        header, manifest, ciphertext = framing.split(data, 3)
+        return cls(VectorHeader.from_bytes(bytes(header)), bytes(manifest), ciphertext)
 
 
 class SiteKey(WireModel):
@@ -62,7 +62,7 @@ class SiteKey(WireModel):
     last_opened: int = 0
     retired: bool = False
 
-    def seal(self, number: int, subject: bytes, values: Integers) -> Sealed:
+    def seal(self, number: int, manifest: bytes, values: Integers) -> EncryptedVector:
         self._check_in_service()
         # Two tags under one pad would let the server forge.
         if number <= self.last_sealed:
@@ -71,11 +71,13 @@ class SiteKey(WireModel):
             raise RangeError("A value is too large to be summed without overflow.")
         self.last_sealed = number
         contributors = (self.position,)
-        tag = self._tag(number, subject, contributors, values)
-        header = Header(number=number, length=len(values), contributors=contributors, tag=tag)
-        return Sealed(header, subject, SCHEMES[self.encryption](self.sites).encrypt(self.cipher_secret, values))
+        tag = self._tag(number, manifest, contributors, values)
+        header = VectorHeader(number=number, length=len(values), contributors=contributors, tag=tag)
+        return EncryptedVector(
+            header, manifest, SCHEMES[self.encryption](self.sites).encrypt(self.cipher_secret, values)
+        )
 
-    def open(self, total: Sealed) -> Integers:
+    def open(self, total: EncryptedVector) -> Integers:
         """Decrypt and authenticate. Whether a sum passes says something about the key, so one failure retires it."""
         self._check_in_service()
         self.retired = True
@@ -92,16 +94,16 @@ class SiteKey(WireModel):
             values = SCHEMES[self.encryption](self.sites).decrypt(self.cipher_secret, total.ciphertext, header.length)
         except ProtocolError as error:
             raise IntegrityError("The sum's ciphertext is malformed.") from error
-        expected = self._tag(header.number, total.subject, header.contributors, values)
+        expected = self._tag(header.number, total.manifest, header.contributors, values)
         if not (hmac.compare_digest(expected.to_bytes(8), header.tag.to_bytes(8)) & self._in_range(values)):
             raise IntegrityError("The sum was altered, or belongs to another round, run or key.")
         self.retired = False
         self.last_opened = header.number
         return values
 
-    def _tag(self, number: int, subject: bytes, contributors: tuple[int, ...], values: Integers) -> int:
+    def _tag(self, number: int, manifest: bytes, contributors: tuple[int, ...], values: Integers) -> int:
         # With the length bound in, zeros cannot be added to or cut from the end.
-        digest = hashlib.sha256(b"%d:%b" % (len(values), subject)).digest()
+        digest = hashlib.sha256(b"%d:%b" % (len(values), manifest)).digest()
         return compute_tag(self.tag_secret, number, digest, contributors, values)
 
     def _in_range(self, values: Integers) -> bool:
@@ -116,16 +118,16 @@ class SiteKey(WireModel):
 class RunningSum:
     """The server's side: adds uploads one at a time, with no secret."""
 
-    def __init__(self, encryption: Encryption, sites: int, public_key: bytes, like: Sealed) -> None:
-        self._number, self._length, self._subject = like.header.number, like.header.length, like.subject
+    def __init__(self, encryption: Encryption, sites: int, public_key: bytes, like: EncryptedVector) -> None:
+        self._number, self._length, self._subject = like.header.number, like.header.length, like.manifest
         self._adder = SCHEMES[encryption](sites).adder(public_key, self._length)
         self._tag = 0
         self.contributors: set[int] = set()
 
-    def add(self, upload: Sealed) -> None:
+    def add(self, upload: EncryptedVector) -> None:
         """Raises ProtocolError for an upload that does not belong, and then leaves the sum as it was."""
         header = upload.header
-        if (header.number, header.length, upload.subject) != (self._number, self._length, self._subject):
+        if (header.number, header.length, upload.manifest) != (self._number, self._length, self._subject):
             raise ProtocolError("The upload is for another round, or holds other arrays than the rest.")
         if self.contributors & set(header.contributors):
             raise ProtocolError("The site has already contributed to this sum.")
@@ -134,7 +136,7 @@ class RunningSum:
         self.contributors.update(header.contributors)
 
     def to_bytes(self) -> bytes:
-        """As `Sealed.to_bytes`, without a second copy of the ciphertext."""
+        """As `EncryptedVector.to_bytes`, without a second copy of the ciphertext."""
         contributors = tuple(sorted(self.contributors))
-        header = Header(number=self._number, length=self._length, contributors=contributors, tag=self._tag)
+        header = VectorHeader(number=self._number, length=self._length, contributors=contributors, tag=self._tag)
         return framing.join([header.to_bytes(), self._subject, self._adder.total()])

@@ -8,12 +8,12 @@ from typing import Any
 
 import httpx
 
+from flwr_cardio.deployment.coordinator.checkpoint import INDEX
 from flwr_cardio.deployment.coordinator.drafting import typed_like
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.coordinator.server_app import ServerRecord, recorded_runs
 from flwr_cardio.deployment.plan import RESUME, Plan
 from flwr_cardio.errors import DeploymentError, FederationError, SettingsError, UnapprovedRunError
-from flwr_cardio.plugin.checkpoint import INDEX
 from flwr_cardio.progress import log
 from flwr_cardio.runtime.flower_internals import Control
 from flwr_cardio.runtime.processes import START_SECONDS

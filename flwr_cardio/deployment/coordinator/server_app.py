@@ -2,6 +2,7 @@
 
 import os
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Literal, cast
 
@@ -10,12 +11,12 @@ from flwr.serverapp import Grid, ServerApp
 
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.coordinator.checkpoint import INDEX, read_checkpoint, write_checkpoint
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.plan import RESUME
 from flwr_cardio.errors import DeploymentError
-from flwr_cardio.federation.server_app import follow_plan, strategy_for
-from flwr_cardio.plugin.checkpoint import Logbook
-from flwr_cardio.plugin.coordinator import Coordinator
+from flwr_cardio.federation.server_app import Conductor
+from flwr_cardio.federation.steps import RunProgress
 from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.progress import log
 from flwr_cardio.runtime.flower_internals import EagerGrid
@@ -57,42 +58,30 @@ def main(grid: Grid, context: Context) -> None:
 def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:
     plan, nodes, config = folder.plan(), folder.link().nodes, dict(context.run_config)
     name = str(int(config.pop(RESUME) or context.run_id))
-    settings, logbook = parse_settings(config), Logbook(folder.runs / name)
-    strategy, members = (
-        strategy_for(settings),
-        Membership(grid, settings.encryption, settings.paillier_bits, settings.timeout),
-    )
-    strategy.quorum = settings.quorum
-
-    if checkpoint := logbook.read():
-        snapshot, sums = checkpoint
+    settings, run = parse_settings(config), folder.runs / name
+    members = Membership(grid, settings.encryption, settings.paillier_bits, settings.timeout)
+    saved, sums = read_checkpoint(run) if (run / INDEX).exists() else (None, [])
+    if saved:
         node_of = {member.identity: nodes[member.name] for member in plan.members}
-        members.restore(snapshot.terms, snapshot.grants, [node_of[card.identity] for card in snapshot.terms.members])
-        strategy.preside(members).restore(snapshot, sums)
-        log.info("Resuming run %s at sum %d, once the sites are back.", name, snapshot.number)
+        members.restore(saved.agreement, [node_of[card.identity] for card in saved.agreement.terms.members])
+        log.info("Resuming run %s at sum %d, once the sites are back.", name, saved.coordinator.number)
         members.present(len(plan.members))
-        record = documents.read(logbook.folder / RECORD, ServerRecord, "the record of a run")
+        record = documents.read(run / RECORD, ServerRecord, "the record of a run")
     else:
         log.info("Run %s is waiting for %d sites.", name, len(plan.members))
         members.found(max(1, settings.quorum), roster=len(plan.members))
         log.info("%d sites agreed on a key; encryption: %s", len(members.positions), settings.encryption)
-        strategy.preside(members)
         record = ServerRecord(name=name, started=datetime.now(UTC).isoformat(), plan=plan.fingerprint, config=config)
-        documents.write(logbook.folder / RECORD, record)
+        documents.write(run / RECORD, record)
 
-    coordinator = strategy.connect(grid)
-    coordinator.logbook = logbook
-    last = follow_plan(strategy, grid, settings, _turnout)
+    progress = saved.progress if saved else RunProgress()
+    conductor = Conductor(settings, members, progress, partial(write_checkpoint, run, progress))
+    if saved:
+        conductor.coordinator.restore(saved.coordinator, sums)
+    last = conductor.run()
     if plan.releases_totals and record.scores is None:
-        coordinator.conclude()
-    release = coordinator.releases.get(last.number)
+        conductor.coordinator.conclude()
+    release = conductor.coordinator.releases.get(last.number)
     finished = {*record.finished_at, *(site for site, node in nodes.items() if node in last.nodes)}
     outcome = {"finished_at": tuple(sorted(finished)), "scores": release.metrics if release else record.scores}
-    documents.write(logbook.folder / RECORD, record.model_copy(update=outcome))
-
-
-def _turnout(coordinator: Coordinator) -> str:
-    assert coordinator.model
-    return (
-        f"{len(coordinator.model.nodes)} sites, {coordinator.course.costs[coordinator.course.stage][-1].seconds:.1f} s"
-    )
+    documents.write(run / RECORD, record.model_copy(update=outcome))

@@ -6,8 +6,8 @@ from typing import Any
 
 from flwr.app import Context, Message
 
-from flwr_cardio.crypto.sum.packing import Layout
-from flwr_cardio.crypto.sum.summation import Sealed
+from flwr_cardio.crypto.sum.packing import Manifest
+from flwr_cardio.crypto.sum.summation import EncryptedVector
 from flwr_cardio.errors import ProtocolError
 from flwr_cardio.plugin.protocol import Reply, Request, disclose, size_of
 
@@ -46,8 +46,8 @@ def sent(reply: Message, context: Context) -> dict[str, Any]:
 
 
 def _upload(data: bytes) -> dict[str, Any]:
-    sealed = Sealed.from_bytes(data)
-    arrays = {entry.name: entry.shape for entry in Layout.from_bytes(sealed.subject).entries}
+    sealed = EncryptedVector.from_bytes(data)
+    arrays = {entry.name: entry.shape for entry in Manifest.from_bytes(sealed.manifest).entries}
     return {"sum": sealed.header.number, **_digest(data), "arrays": arrays}
 
 
