@@ -300,7 +300,9 @@ def parse_task_settings(settings: Settings, kind: type) -> Any:
     """The own settings of another package's task, as an instance of the dataclass `kind`."""
     values, known = _task_values(settings), [field.name for field in dataclasses.fields(kind)]
     if unknown := values.keys() - known:
-        raise SettingsError(f"There is no setting `{settings.task}.{min(unknown)}`. That task has: {known or 'none'}.")
+        raise SettingsError(
+            f"There is no setting `{settings.task}.{min(unknown)}`. That task has: {', '.join(known) or 'none'}."
+        )
     return _validated(kind, values, f"{settings.task}.")
 
 

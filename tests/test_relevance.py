@@ -14,7 +14,7 @@ from flwr_cardio.cli import simulate as command
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
-from flwr_cardio.settings import CINE_STAGES, flatten, parse_settings
+from flwr_cardio.settings import flatten, parse_settings
 from flwr_cardio.tasks.relevance import drop_excused, refuse_idle
 
 ROOT = Path(__file__).parents[1]
@@ -108,10 +108,9 @@ def test_masks_may_serve_the_segmenter_of_an_earlier_model():
     assert not drop_excused(parse_settings(values), typed=()).data.masks
 
 
-@pytest.mark.parametrize("stage", CINE_STAGES)
-def test_a_stage_is_no_task(stage):
-    with pytest.raises(SettingsError, match="Set `task=cine`"):
-        parse_settings({"task": stage})
+def test_a_stage_is_no_task():
+    with pytest.raises(SettingsError, match="There is no task `diagnosis`"):
+        simulate(parse_settings({"task": "diagnosis"}))
 
 
 def test_what_a_preset_or_another_job_needs_is_not_refused(model_of, tmp_path):
@@ -126,6 +125,8 @@ def test_no_command_in_the_docs_is_refused():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     lines = [line for page in pages for line in re.findall(r"flwr-cardio simulate ([^#`\\\n]*)", page.read_text())]
     single_runs = [line for line in lines if "-m " not in line and "sweep=" not in line]
+    # The example extension's tasks are not installed here.
+    single_runs = [line for line in single_runs if not re.search("task=(body_size|stature)", line)]
     assert len(single_runs) > 10
     for line in single_runs:
         typed = dict(word.split("=") for word in line.split() if "=" in word)

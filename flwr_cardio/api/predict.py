@@ -1,12 +1,12 @@
 """Diagnose studies with a trained model."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.results import Results
-from flwr_cardio.diagnosis.prediction import Prediction, predict_studies
 from flwr_cardio.inference.options import Server
+from flwr_cardio.tasks.registry import predictor_of
 
 if TYPE_CHECKING:
     from flwr_cardio.api.case_report import CaseReports
@@ -19,7 +19,7 @@ def predict(
     reports: "CaseReports | None" = None,
     *,
     server: Server | None = None,
-) -> Results[Prediction]:
+) -> Results[Any]:
     """Diagnose each study, and measure its heart.
 
     Labels play no part. Nor do masks outside `options.masks`, unless the model's segmenter is `contours`.
@@ -32,7 +32,8 @@ def predict(
         server: An inference service, which then applies the network to encrypted inputs.
 
     Returns:
-        A prediction for each readable study. The list's `lost` names the input that could not be used.
+        A `Prediction` for each readable study, or what the model's task gives in its place. The list's `lost` names
+        the input that could not be used.
 
     Raises:
         CardioError: No study can be read, or the model or the service cannot be used.
@@ -41,4 +42,4 @@ def predict(
         >>> for prediction in predict(Path("new-patients"), Path("run/model")):
         ...     print(prediction.id, prediction.label, prediction.decision)
     """
-    return predict_studies(path, model, options, reports, server=server)
+    return predictor_of(model)(path, model, options, reports, server=server)

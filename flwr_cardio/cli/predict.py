@@ -8,7 +8,7 @@ import typer
 
 from flwr_cardio.cli.case_report import CohortFolder, HeartRate, Pressure, ReportFolder, ShowIds, case_reports
 from flwr_cardio.cli.options import AsJson, LabelMapText, Labels, MasksFolder, SpacingText, Studies
-from flwr_cardio.cli.output import PARTIAL_STATUS, exit_if_lost, print_json, print_table
+from flwr_cardio.cli.output import exit_if_lost, print_json, print_table
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
 
 if TYPE_CHECKING:
@@ -38,21 +38,28 @@ def predict(
     """Diagnose each study under PATH, and report its volumes and ejection fraction. Or classify a table's rows."""
     from flwr_cardio.api.predict import predict
     from flwr_cardio.data.readers.options import ReadingOptions
-    from flwr_cardio.models.files import is_table_model
-    from flwr_cardio.tasks.table.prediction import predict_rows
+    from flwr_cardio.diagnosis.prediction import Prediction
+    from flwr_cardio.tasks.table.prediction import RowAnswer
 
     server = parse_server(server_url, token_file, ca_file)
     options = ReadingOptions.parse(labels, masks, label_map, spacing)
     reports = case_reports(report, cohort, options, show_ids=show_ids, pressure=pressure, heart_rate=heart_rate)
-    if is_table_model(model):
-        rows = predict_rows(path, model, options, reports, server=server)
-        (print_json if as_json else _print_rows)(rows)
-        if any(row.cut_short for row in rows):
-            raise typer.Exit(PARTIAL_STATUS)
-        return
-    predictions = predict(path, model, options, reports, server=server)
-    (print_json if as_json else _print_predictions)(predictions)
-    exit_if_lost(predictions.lost)
+    answers = predict(path, model, options, reports, server=server)
+    if as_json:
+        print_json(answers)
+    elif isinstance(answers[0], Prediction):
+        _print_predictions(answers)
+    elif isinstance(answers[0], RowAnswer):
+        _print_rows(answers)
+    else:
+        print_table(list(vars(answers[0])), ([_plain(cell) for cell in vars(own).values()] for own in answers))
+    exit_if_lost(answers.lost)
+
+
+def _plain(cell: object) -> str:
+    if isinstance(cell, dict):
+        return ", ".join(f"{key} {_plain(value)}" for key, value in cell.items())
+    return f"{cell:.3g}" if isinstance(cell, float) else str(cell)
 
 
 def _print_predictions(predictions: Sequence["Prediction"]) -> None:

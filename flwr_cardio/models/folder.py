@@ -152,6 +152,8 @@ def _segmenter_and_flow(folder: Path, card: ModelCard) -> tuple[Weights | None, 
 def _reading(folder: Path) -> Iterator[tuple[Path, ModelCard]]:
     folder = model_folder(folder)
     fields = read_card(folder)
+    if "task" in fields:
+        raise ModelError(f"The model in {folder} is of `task={fields['task']}`. Give one of `task=cine`.")
     if fields.get("format") == 1:
         # In that format, `unet` named another network.
         fields |= {"format": 2} | ({"segmenter": FIRST_UNET} if fields.get("segmenter") == "unet" else {})

@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, flatten, parse_settings
+from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, flatten, is_task_setting, parse_settings
 from flwr_cardio.tasks.relevance import drop_excused
 
 PACKAGE = Path(__file__).parents[1]
@@ -35,7 +35,7 @@ def compose_settings(overrides: Sequence[str]) -> Settings:
 
 
 def parse_overrides(overrides: Sequence[str], *, sweep: bool) -> list[Override]:
-    parsed = OverridesParser.create().parse_overrides([_quote_path(override, sweep) for override in overrides])
+    parsed = OverridesParser.create().parse_overrides([_for_hydra(override, sweep) for override in overrides])
     check_keys(o.key_or_group for o in parsed if not o.key_or_group.startswith(("hydra", *GROUPS)))
     return parsed
 
@@ -66,9 +66,12 @@ def quoted(path: str) -> str:
     return QuotedString(path, Quote.single).with_quotes()
 
 
-def _quote_path(override: str, sweep: bool) -> str:
+def _for_hydra(override: str, sweep: bool) -> str:
     """Unquoted, Hydra reads the folder 2024_01 as a number, and refuses ~ and letters beyond ASCII."""
     key, _, value = override.partition("=")
+    if is_task_setting(key):
+        # Hydra does not know the settings of another package's task.
+        return f"++{override}"
     if key not in PATH_KEYS or value.startswith(("'", '"')):
         return override
     paths = value.split(",") if sweep and key != "out" else [value]

@@ -5,6 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from flwr_cardio.data.results import Results
 from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.extensions import look_up
 from flwr_cardio.models.files import task_of
@@ -27,8 +28,8 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     return declare(settings).reader.deal(settings, sites)
 
 
-def predictor_of(model: Path) -> Callable[..., Any]:
-    predictor: Callable[..., Any] = resolve_name(_declaration(task_of(model)).predictor)
+def predictor_of(model: Path) -> Callable[..., Results[Any]]:
+    predictor: Callable[..., Results[Any]] = resolve_name(_declaration(task_of(model)).predictor)
     return predictor
 
 

@@ -1,6 +1,5 @@
 """Predict the class or the numbers of each of a table's rows with a trained model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -12,6 +11,8 @@ import torch
 from flwr_cardio.anonymisation.rows import banded
 from flwr_cardio.data.cohort import warn_of_studies
 from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.results import Results
+from flwr_cardio.data.study import Skipped
 from flwr_cardio.data.tables.reader import Table
 from flwr_cardio.data.tables.rows import Encoded, encode, read_rows
 from flwr_cardio.errors import DataError, SettingsError
@@ -57,7 +58,7 @@ def predict_rows(
     reports: object = None,
     *,
     server: Server | None = None,
-) -> Sequence[RowPrediction | RowEstimate]:
+) -> Results[RowPrediction | RowEstimate]:
     if reports:
         raise SettingsError("Case reports are about cine studies, and this model is for tables. Leave out `--report`.")
     if options not in (None, ReadingOptions()):
@@ -83,16 +84,16 @@ def predict_rows(
     with open_network(server or trained.network_outputs, model) as network:
         logits = torch.from_numpy(network(inputs.numpy()))
     warn_of_studies((f"row {a.row}" + (f" of `{a.sheet}`" if a.sheet else ""), a.warnings) for a in answers)
+    lost = [Skipped(f"row {answer.row}", answer.reason) for answer in answers if answer.cut_short]
     if schema.targets:
-        return [
-            RowEstimate(**vars(answer), values=values, intervals=intervals)
-            for answer, values, intervals in zip(answers, *_estimates(trained, logits), strict=True)
-        ]
+        estimates = zip(answers, *_estimates(trained, logits), strict=True)
+        return Results((RowEstimate(**vars(a), values=own, intervals=ends) for a, own, ends in estimates), lost)
     probabilities = [dict(zip(schema.classes, own, strict=True)) for own in logits.softmax(1).tolist()]
-    return [
+    predictions = [
         RowPrediction(**vars(answer), label=max(own, key=own.__getitem__), probabilities=own)
         for answer, own in zip(answers, probabilities, strict=True)
     ]
+    return Results(predictions, lost)
 
 
 def _examine(table: Table, card: TableCard) -> tuple[Encoded, list[RowAnswer]]:
