@@ -4,9 +4,12 @@ import errno
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
+
+from flwr_cardio.errors import OutputError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -41,6 +44,21 @@ def sync_folder(folder: Path) -> None:
         # Windows opens no folder, and some network file systems sync none.
         if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
             raise
+
+
+def prepare_output(folder: Path) -> None:
+    """Fail before the training rather than after it."""
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"Cannot write to {path} ({error.strerror}). Free room, or choose another folder.") from error
 
 
 def is_replaceable(path: Path, mark: str) -> bool:

@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from flwr_cardio.errors import ProtocolError
 
@@ -28,6 +29,11 @@ def pieces(parts: Iterable[Buffer]) -> Iterator[Buffer]:
     for part in parts:
         yield LENGTH.pack(len(part))
         yield part
+
+
+def chunks(items: Any, size: int) -> list[Any]:
+    """Slices of a sequence or an array. The last may be short."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def split(data: Buffer, count: int) -> list[memoryview]:

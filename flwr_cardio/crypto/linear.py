@@ -10,10 +10,10 @@ import gmpy2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flwr_cardio.crypto.studies.frames import DECRYPTIONS_PER_TASK, EncryptedFrames, in_tasks, numbers
+from flwr_cardio.crypto.studies.frames import DECRYPTIONS_PER_TASK, EncryptedFrames, in_tasks
 from flwr_cardio.crypto.studies.pixels import PixelCoding
 from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey, PublicStudyKey
-from flwr_cardio.crypto.sum.paillier import PublicKey, unpack
+from flwr_cardio.crypto.sum.paillier import PublicKey
 from flwr_cardio.errors import RangeError
 from flwr_cardio.parallel import map_on_all_cores
 
@@ -71,8 +71,8 @@ def decrypt_images(
 
 def _combine(key: PublicKey, rows: list[list[int]], ones: bytes, frames: tuple[bytes, ...]) -> list[bytes]:
     """Takes the same stretch of each frame, and gives that stretch of each output."""
-    (constant,) = numbers(key, ones)
-    columns = [(*column, constant) for column in zip(*(numbers(key, frame) for frame in frames), strict=True)]
+    (constant,) = key.numbers(ones)
+    columns = [(*column, constant) for column in zip(*(key.numbers(frame) for frame in frames), strict=True)]
     outputs = []
     for row in rows:
         totals = []
@@ -91,7 +91,4 @@ def _combine(key: PublicKey, rows: list[list[int]], ones: bytes, frames: tuple[b
 
 def _decrypt(private: PrivateStudyKey, bits: int, ciphertexts: bytes) -> NDArray[np.float64]:
     key = private.paillier
-    messages = map(key.decrypt, numbers(key, ciphertexts))
-    return np.array(
-        [[*unpack(each, key.n, bits, key.slots(bits), -(1 << (bits - 1)))] for each in messages], np.float64
-    )
+    return np.array([key.decrypt_slots(number, bits) for number in key.numbers(ciphertexts)], np.float64)

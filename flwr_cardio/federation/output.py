@@ -6,23 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from flwr_cardio.errors import OutputError
-from flwr_cardio.files import sync_folder
+from flwr_cardio.files import sync_folder, writing_to
 
 RESULTS = ("model", "folds", "report.html", "metrics.json")
-
-
-def prepare_output(out: Path) -> None:
-    """Fail before the training rather than after it."""
-    with _writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
 
 
 @contextmanager
 def new_results(out: Path) -> Iterator[Path]:
     """Yields a folder to fill, whose files then move into `out`. Results already there move to `earlier-N`."""
-    with _writing(out), tempfile.TemporaryDirectory(dir=out, prefix=".draft-") as draft:
+    with writing_to(out), tempfile.TemporaryDirectory(dir=out, prefix=".draft-") as draft:
         yield Path(draft)
         set_aside(out, {*RESULTS, *(path.name for path in Path(draft).iterdir())})
         for path in Path(draft).iterdir():
@@ -32,16 +24,8 @@ def new_results(out: Path) -> Iterator[Path]:
 
 def set_aside(out: Path, names: Iterable[str]) -> None:
     earlier = next(folder for n in itertools.count(1) if not (folder := out / f"earlier-{n}").exists())
-    with _writing(out):
+    with writing_to(out):
         for name in names:
             if (out / name).exists():
                 earlier.mkdir(exist_ok=True)
                 (out / name).rename(earlier / name)
-
-
-@contextmanager
-def _writing(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"Cannot write to {out} ({error.strerror}). Set `out` to another folder.") from error

@@ -16,11 +16,11 @@ from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.errors import AbsentError, EmptySiteError, NoExamplesError, ProtocolError
 from flwr_cardio.federation.dropout import absentees
 from flwr_cardio.federation.history import History, Totals, file_under
-from flwr_cardio.federation.output import prepare_output
 from flwr_cardio.federation.state import SiteState
 from flwr_cardio.federation.steps import StepLabel
 from flwr_cardio.federation.turnout import Turnout, turnout_of
 from flwr_cardio.federation.update import Mean, read_mean, wrap_update
+from flwr_cardio.files import prepare_output
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.plugin.inbox import Inbox

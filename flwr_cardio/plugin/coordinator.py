@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from flwr.app import Message, MessageType, MetricRecord, RecordDict
+from flwr.app import Message, MessageType, RecordDict
 
 from flwr_cardio.crypto.sum.packing import Manifest
 from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum
@@ -213,9 +213,6 @@ class Coordinator:
             raise FederationError(f"No site saved the model.{_listed(problems) or ' None replied in time.'}")
         if done < len(self.membership.positions):
             log.warning("Only %d sites received the last sum.%s", done, _listed(problems))
-
-    def released_metrics(self, number: int) -> MetricRecord | None:
-        return MetricRecord(dict(self.releases[number].metrics)) if number in self.releases else None
 
     def take_cost(self) -> Cost:
         """The cost since this was last called."""

@@ -1,9 +1,6 @@
 """An app's final model: a file at the sites, and at the server a stand-in that says so."""
 
 import json
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,8 +8,8 @@ import safetensors.numpy
 from flwr.app import Array, ArrayRecord
 
 from flwr_cardio.crypto.sum.packing import Manifest
-from flwr_cardio.errors import FederationError, ModelError, OutputError
-from flwr_cardio.files import write_atomically
+from flwr_cardio.errors import FederationError, ModelError
+from flwr_cardio.files import write_atomically, writing_to
 from flwr_cardio.plugin.records import to_arrays, to_record
 
 AT_THE_SITES = "flwr-cardio.at-the-sites"
@@ -24,29 +21,14 @@ def model_file(edition: int) -> str:
     return "model.safetensors" if edition == 1 else f"model-{edition}.safetensors"
 
 
-def check_writable(folder: Path) -> None:
-    """Fail before the training rather than after it."""
-    with _writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-
-
 def save_arrays(record: ArrayRecord, path: Path) -> None:
     # Simulated sites share a folder, and all hold the same model.
     if path.exists():
         return
     # safetensors sorts its arrays, and an app may know them by position. One key, as it writes several in any order.
     metadata = {ORDER: json.dumps(list(record))}
-    with _writing(path):
+    with writing_to(path):
         write_atomically(path, safetensors.numpy.save(dict(to_arrays(record)), metadata))
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"Cannot write {path} ({error.strerror}). Give the mod another `folder`.") from error
 
 
 def load_arrays(path: str | Path) -> ArrayRecord:

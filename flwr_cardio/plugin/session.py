@@ -13,19 +13,12 @@ from flwr_cardio.crypto.sum.agreement import Card, Deck, accept_key, deal_key, m
 from flwr_cardio.crypto.sum.packing import BOUNDS, Census, Contribution, Manifest, census_entry, dither_of, pack, unpack
 from flwr_cardio.crypto.sum.summation import EncryptedVector, SiteKey
 from flwr_cardio.crypto.wire import WireModel
-from flwr_cardio.errors import EmptySiteError, IntegrityError, NoExamplesError, ProtocolError, UnapprovedRunError
-from flwr_cardio.plugin.final_model import check_writable, model_file, save_arrays
+from flwr_cardio.errors import EmptySiteError, NoExamplesError, ProtocolError, UnapprovedRunError
+from flwr_cardio.files import prepare_output
+from flwr_cardio.plugin.final_model import model_file, save_arrays
 from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.plugin.inbox import Inbox
-from flwr_cardio.plugin.protocol import (
-    ENVELOPE,
-    Conventions,
-    PooledFigures,
-    Reply,
-    Request,
-    disclose,
-    enclose,
-)
+from flwr_cardio.plugin.protocol import ENVELOPE, Conventions, PooledFigures, Reply, Request, disclose, enclose
 from flwr_cardio.plugin.records import in_order, read_reply
 
 # Keys in the site's `context.state`, which Flower keeps at the site.
@@ -66,8 +59,8 @@ class Session:
         self, request: Request, sums: Sequence[bytes], content: RecordDict, handler: Callable[[RecordDict], RecordDict]
     ) -> tuple[Reply, list[bytes]]:
         try:
-            if self._state and self._state.key and self._state.key.retired:
-                raise IntegrityError("The key was retired after a sum failed authentication. Start a new run.")
+            if self._state and self._state.key:
+                self._state.key.check_in_service()
             if request.action == "hello":
                 return self._hello(), []
             if self._state is None:
@@ -141,10 +134,11 @@ class Session:
             return Reply(releases=tuple(releases), crypto_seconds=crypto_seconds), []
 
         if request.edition and not state.model:
-            check_writable(self._folder)
+            prepare_output(self._folder)
 
         if request.action == "release":
-            reply = self._take_held()
+            if not (reply := self._take_held()):
+                raise ProtocolError("This site holds no update to release.")
         else:
             reply = handler(self._inbox.deliver(content, request.conventions))
             self._inbox.clear()
@@ -154,7 +148,8 @@ class Session:
         if request.action == "hold":
             contribution = census_entry(contribution, request.conventions.value_range)
             state.counted = request.number, tuple(contribution.totals[BOUNDS].tolist())
-            self._hold(reply)
+            self._take_held()
+            self._records.update({HELD + name: record for name, record in reply.items()})
         manifest, values = pack(contribution, key.sites, state.census)
         upload = key.seal(request.number, manifest.to_bytes(), values).to_bytes()
         crypto_seconds += time.perf_counter() - started
@@ -214,17 +209,7 @@ class Session:
             return _release(header.number, Contribution(metrics=opened.metrics))
         return None
 
-    def _hold(self, reply: RecordDict) -> None:
-        self._drop_held()
-        self._records.update({HELD + name: record for name, record in reply.items()})
-
     def _take_held(self) -> RecordDict:
-        held = self._drop_held()
-        if not held:
-            raise ProtocolError("This site holds no update to release.")
-        return held
-
-    def _drop_held(self) -> RecordDict:
         names = [name for name in self._records if name.startswith(HELD)]
         return RecordDict({name.removeprefix(HELD): self._records.pop(name) for name in names})
 

@@ -155,7 +155,8 @@ class EncryptedFedAvg(FedAvg):
         records = RecordDict({self.configrecord_key: config or ConfigRecord()})
         number = self.connect(grid).collect(message_type, records).number
         self._coordinator.conclude()
-        return self._coordinator.released_metrics(number)
+        figures = self._coordinator.releases.get(number)
+        return MetricRecord(dict(figures.metrics)) if figures else None
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -212,8 +213,8 @@ class EncryptedFedAvg(FedAvg):
 
     def _gather_metrics(self, result: Result) -> None:
         for number, (kind, server_round) in list(self._metrics_due.items()):
-            if (metrics := self._coordinator.released_metrics(number)) is not None:
+            if figures := self._coordinator.releases.get(number):
                 del self._metrics_due[number]
                 by_round = result.train_metrics_clientapp if kind == "train" else result.evaluate_metrics_clientapp
-                by_round[server_round] = metrics
+                by_round[server_round] = metrics = MetricRecord(dict(figures.metrics))
                 log(INFO, "\t└──> Round %d, %s: %s", server_round, kind, metrics)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flwr_cardio.data.tables.schema import Schema
-from flwr_cardio.federation.output import prepare_output, set_aside
-from flwr_cardio.files import write_atomically
+from flwr_cardio.federation.output import set_aside
+from flwr_cardio.files import prepare_output, write_atomically
 from flwr_cardio.runtime.overrides import compose_settings
 from flwr_cardio.settings import Settings
 

@@ -11,7 +11,7 @@ from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.linear import decrypt_images, linear_layer, sum_frames
 from flwr_cardio.crypto.studies import study_file
 from flwr_cardio.crypto.studies.pixels import PixelCoding
-from flwr_cardio.crypto.studies.study_file import MAGIC, Header, StudyFile, write_study
+from flwr_cardio.crypto.studies.study_file import MAGIC, StudyFile, StudyHeader, write_study
 from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey
 from flwr_cardio.errors import DataError, IntegrityError, ProtocolError, RangeError
 
@@ -110,7 +110,7 @@ def test_a_valid_homomorphic_change_is_noticed(key, other, content):
 
 def test_nobody_else_can_sign_a_study_as_theirs(key, content):
     header, *parts, _ = parts_of(content)
-    parts.insert(0, Header.from_bytes(header).model_copy(update={"sender": key.public.fingerprint}).to_bytes())
+    parts.insert(0, StudyHeader.from_bytes(header).model_copy(update={"sender": key.public.fingerprint}).to_bytes())
     signed = MAGIC + framing.join([*parts, key.identity.sign(study_file._digest(b"signed", parts))])
     file = StudyFile.verified(signed, sender=key.public, recipient=key.public)
     with pytest.raises(IntegrityError):

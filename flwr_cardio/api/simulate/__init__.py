@@ -10,7 +10,7 @@ from typing import Any
 import joblib
 
 from flwr_cardio.federation import client_app, server_app
-from flwr_cardio.federation.output import prepare_output
+from flwr_cardio.files import prepare_output
 from flwr_cardio.runtime.flower_engine import run_on_flower
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import Settings

@@ -13,8 +13,8 @@ from typing import Any
 from flwr_cardio.anonymisation.output import as_text
 from flwr_cardio.api.simulate import new_folder, simulate
 from flwr_cardio.errors import CardioError
-from flwr_cardio.federation.output import prepare_output, set_aside
-from flwr_cardio.files import write_atomically
+from flwr_cardio.federation.output import set_aside
+from flwr_cardio.files import prepare_output, write_atomically
 from flwr_cardio.progress import log
 from flwr_cardio.report.sweep import FIGURES, SCORES, Job, render_sweep_page, varied_keys
 from flwr_cardio.settings import DEFAULT_SITES, parse_settings

@@ -6,17 +6,16 @@ each into the spare bits of the one before, and decrypts only the full ones.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import gmpy2
 import numpy as np
 
-from flwr_cardio.crypto.framing import Buffer
+from flwr_cardio.crypto.framing import Buffer, chunks
 from flwr_cardio.crypto.studies.pixels import PixelCoding, Pixels
 from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey, PublicStudyKey, encryption_key
-from flwr_cardio.crypto.sum.paillier import Big, PublicKey, pack, unpack
+from flwr_cardio.crypto.sum.paillier import PublicKey, pack, unpack
 from flwr_cardio.parallel import map_on_all_cores
 
 # Each about a quarter of a second.
@@ -43,9 +42,7 @@ def ciphertexts_per_frame(key: PublicKey, coding: PixelCoding, pixels: int) -> i
 def encrypt_frames(key: PublicStudyKey, frames: Pixels, coding: PixelCoding) -> EncryptedFrames:
     """`frames` has frames on its first axis."""
     slots = key.paillier.slots(coding.slot_bits)
-    step = ENCRYPTIONS_PER_TASK * slots
-    flat = frames.reshape(len(frames), -1)
-    tasks = [frame[start : start + step] for frame in flat for start in range(0, len(frame), step)]
+    tasks = [task for frame in frames for task in chunks(frame.ravel(), ENCRYPTIONS_PER_TASK * slots)]
     ciphertexts = b"".join(map_on_all_cores(partial(_encrypt, key, coding), tasks, "Encrypting"))
     ones = encryption_key(key).encrypt(pack([1] * slots, coding.slot_bits, 0))
     return EncryptedFrames(len(frames), coding.headroom, ciphertexts, key.paillier.write([ones]))
@@ -61,18 +58,12 @@ def decrypt_frames(
 
 
 def in_tasks(key: PublicKey, ciphertexts: Buffer, count: int) -> list[bytes]:
-    step = count * key.ciphertext_bytes
-    return [bytes(ciphertexts[start : start + step]) for start in range(0, len(ciphertexts), step)]
-
-
-def numbers(key: PublicKey, ciphertexts: Buffer) -> Iterator[Big]:
-    return map(gmpy2.mpz.from_bytes, in_tasks(key, ciphertexts, 1))
+    return list(map(bytes, chunks(ciphertexts, count * key.ciphertext_bytes)))
 
 
 def _encrypt(public: PublicStudyKey, coding: PixelCoding, pixels: Pixels) -> bytes:
-    key, values = encryption_key(public), coding.encode(pixels).tolist()
-    slots = key.slots(coding.slot_bits)
-    rows = (values[start : start + slots] for start in range(0, len(values), slots))
+    key = encryption_key(public)
+    rows = chunks(coding.encode(pixels).tolist(), key.slots(coding.slot_bits))
     return key.write([key.encrypt(pack(row, coding.slot_bits, coding.lowest)) for row in rows])
 
 
@@ -87,7 +78,7 @@ def _decrypt(private: PrivateStudyKey, coding: PixelCoding, ciphertexts: bytes) 
     slots, bits = key.slots(coding.slot_bits), coding.slot_bits // count
     rows = []
     for group in in_tasks(key, ciphertexts, count):
-        *earlier, folded = numbers(key, group)
+        *earlier, folded = key.numbers(group)
         for number in reversed(earlier):
             folded = gmpy2.powmod(folded, 1 << bits, key.square) * number % key.square
         digits = np.fromiter(unpack(key.decrypt(folded), key.n, bits, slots * count, coding.lowest), np.int64)

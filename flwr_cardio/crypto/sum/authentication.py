@@ -37,8 +37,7 @@ def _derive(secret: bytes, purpose: bytes, number: int, detail: bytes) -> bytes:
 def _inner_product(seed: bytes, values: Integers) -> int:
     stream = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
     product = 0
-    for start in range(0, len(values), BLOCK):
-        block = values[start : start + BLOCK]
+    for block in framing.chunks(values, BLOCK):
         words = np.frombuffer(stream.update(bytes(2 * KEY_WORDS * len(block))), "<u2").reshape(KEY_WORDS, -1)
         for position, partial in enumerate((words.astype(np.int64) @ block).tolist()):
             product += partial << (WORD_BITS * position)

@@ -66,8 +66,7 @@ class Ckks:
 
     def _encode(self, values: Integers) -> Iterator[Any]:
         plaintext = sealapi.Plaintext()
-        for start in range(0, len(values), VALUES_PER_CIPHERTEXT):
-            chunk = values[start : start + VALUES_PER_CIPHERTEXT]
+        for chunk in framing.chunks(values, VALUES_PER_CIPHERTEXT):
             if missing := VALUES_PER_CIPHERTEXT - len(chunk):
                 chunk = np.append(chunk, np.zeros(missing, np.int64))
             high, low = chunk.reshape(2, DEGREE)

@@ -17,7 +17,7 @@ import numpy as np
 from gmpy2 import mpz
 
 from flwr_cardio.crypto import framing
-from flwr_cardio.crypto.framing import Buffer
+from flwr_cardio.crypto.framing import Buffer, chunks
 from flwr_cardio.crypto.sum.fixed_point import Integers, sum_bits
 from flwr_cardio.crypto.sum.scheme import KEY_BITS, MIN_KEY_BITS, KeyPair, without_padding
 from flwr_cardio.errors import PolicyError, ProtocolError
@@ -44,8 +44,7 @@ class Paillier:
 
     def encrypt(self, secret: bytes, values: Integers) -> bytes:
         step = CIPHERTEXTS_PER_TASK * private_key(secret).slots(self._bits)
-        tasks = [values[start : start + step] for start in range(0, len(values), step)]
-        return b"".join(map_on_all_cores(partial(_encrypt, secret, self._bits), tasks, "Encrypting"))
+        return b"".join(map_on_all_cores(partial(_encrypt, secret, self._bits), chunks(values, step), "Encrypting"))
 
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(PublicKey(mpz.from_bytes(public)), self._bits, length)
@@ -67,13 +66,15 @@ class PublicKey:
         return int(self.n.bit_length() - 2) // bits
 
     def read(self, data: Buffer, bits: int, length: int) -> list[Big]:
-        size = self.ciphertext_bytes
-        if len(data) != size * math.ceil(length / self.slots(bits)):
+        if len(data) != self.ciphertext_bytes * math.ceil(length / self.slots(bits)):
             raise ProtocolError("The ciphertext has the wrong length.")
-        numbers = [mpz.from_bytes(bytes(data[start : start + size])) for start in range(0, len(data), size)]
+        numbers = self.numbers(data)
         if not all(0 < number < self.square for number in numbers):
             raise ProtocolError("The ciphertext was not made with this run's key.")
         return numbers
+
+    def numbers(self, data: Buffer) -> list[Big]:
+        return [mpz.from_bytes(bytes(part)) for part in chunks(data, self.ciphertext_bytes)]
 
     def write(self, numbers: Sequence[Big]) -> bytes:
         return b"".join(number.to_bytes(self.ciphertext_bytes) for number in numbers)
@@ -113,6 +114,9 @@ class PrivateKey(PublicKey):
         """From 0 to n - 1."""
         at_p, at_q = (half.decrypt(ciphertext) for half in self._halves)
         return at_p + self.p * ((at_q - at_p) * self._p_inverse % self.q)
+
+    def decrypt_slots(self, ciphertext: Big, bits: int) -> list[int]:
+        return list(unpack(self.decrypt(ciphertext), self.n, bits, self.slots(bits), -(1 << (bits - 1))))
 
 
 class _Half:
@@ -178,26 +182,20 @@ def _ones(count: int, bits: int) -> Big:
 
 def _encrypt(secret: bytes, bits: int, values: Integers) -> bytes:
     key = private_key(secret)
-    slots, lowest = key.slots(bits), -(1 << (bits - 1))
-    messages = (pack(values[start : start + slots].tolist(), bits, lowest) for start in range(0, len(values), slots))
+    messages = (pack(row, bits, -(1 << (bits - 1))) for row in chunks(values.tolist(), key.slots(bits)))
     return key.write([key.encrypt(message) for message in messages])
 
 
 @lru_cache(maxsize=1)
 def _decrypt_once(secret: bytes, bits: int, ciphertext: bytes, length: int) -> Integers:
     """Simulated sites share a process, and all open the same sum."""
-    numbers = private_key(secret).read(ciphertext, bits, length)
-    tasks = [numbers[start : start + CIPHERTEXTS_PER_TASK] for start in range(0, len(numbers), CIPHERTEXTS_PER_TASK)]
+    tasks = chunks(private_key(secret).read(ciphertext, bits, length), CIPHERTEXTS_PER_TASK)
     slots = np.concatenate(list(map_on_all_cores(partial(_decrypt, secret, bits), tasks, "Decrypting")))
     return without_padding(slots, length)
 
 
 def _decrypt(secret: bytes, bits: int, numbers: Sequence[Big]) -> Integers:
-    key = private_key(secret)
-    slots, lowest = key.slots(bits), -(1 << (bits - 1))
-    return np.array(
-        [v for number in numbers for v in unpack(key.decrypt(number), key.n, bits, slots, lowest)], np.int64
-    )
+    return np.array([private_key(secret).decrypt_slots(number, bits) for number in numbers], np.int64).ravel()
 
 
 def _power_table(n: Big, h: Big, modulus: Big) -> Iterator[list[Big]]:

@@ -63,7 +63,7 @@ class SiteKey(WireModel):
     retired: bool = False
 
     def seal(self, number: int, manifest: bytes, values: Integers) -> EncryptedVector:
-        self._check_in_service()
+        self.check_in_service()
         # Two tags under one pad would let the server forge.
         if number <= self.last_sealed:
             raise ProtocolError(f"This site has already contributed to sum {self.last_sealed}.")
@@ -79,7 +79,7 @@ class SiteKey(WireModel):
 
     def open(self, total: EncryptedVector) -> Integers:
         """Decrypt and authenticate. Whether a sum passes says something about the key, so one failure retires it."""
-        self._check_in_service()
+        self.check_in_service()
         self.retired = True
         header = total.header
         # Two sums of one round over different sites could be subtracted.
@@ -110,7 +110,7 @@ class SiteKey(WireModel):
         limit = sum_limit(self.sites)
         return bool((-limit <= values.min()) & (values.max() <= limit))
 
-    def _check_in_service(self) -> None:
+    def check_in_service(self) -> None:
         if self.retired:
             raise IntegrityError("The key was retired after a sum failed authentication. Start a new run.")
 
