@@ -294,7 +294,7 @@ def test_a_sheet_is_rewritten_and_the_copy_trains(source, out, tmp_path, command
     assert b"MARKER" not in everything(out).upper()
 
     settings = {"data.path": str(out), "data.labels": str(out / "labels.csv"), "sites": 2, "rounds": 2}
-    settings |= {"segmenter": "kmeans", "out": str(tmp_path / "run")}
+    settings |= {"out": str(tmp_path / "run")}
     assert simulate(Settings().replace(settings)).metrics["studies"] == 10
     shutil.move(out / "labels.csv", out / "manifest.csv")
     assert {case.covariates for case in open_cohort(out).cases} == {

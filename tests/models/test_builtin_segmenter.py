@@ -108,7 +108,7 @@ def test_a_view_samples_where_it_says_and_restores_what_it_sampled(mirror):
     np.testing.assert_allclose(view.restore(sampled, positions[inner]), ramps[:, *inner], atol=1e-3)
 
 
-@pytest.mark.parametrize(("plateau", "pixels"), [(0.45, 0), (0.62, 100)])
+@pytest.mark.parametrize(("plateau", "pixels"), [(0.33, 0), (0.5, 100)])
 def test_a_doubtful_slice_is_outlined_wholly_or_not_at_all(plateau, pixels):
     shares = torch.zeros(1, 1, 3, 16, 16)
     shares[0, 0, 0, 3:13, 3:13] = plateau + torch.linspace(-0.15, 0.1, 10)

@@ -14,8 +14,6 @@ from flwr_cardio.imaging.segments import base_comes_first
 
 # Images are compared in blocks of this size, which averages the scanner's noise away.
 BLOCK_MM = 4.0
-# The chest around the heart helps to tell one slice from another.
-SURROUNDINGS_MM = 40.0
 # As shares of the LV's length, from its base.
 MIDDLE = (0.12, 0.8)
 
@@ -102,11 +100,9 @@ class Scene:
         cavity = self.areas[Structure.LV][self.function.end_diastole]
         return float(cavity @ self.depths / (cavity.max() * self.width_mm or 1))
 
-    @cached_property
-    def chest(self) -> Images:
-        """(slice, block): the heart and its surroundings, as the mean of end-diastole and end-systole."""
-        images = self.study.images[..., *self.box(SURROUNDINGS_MM)][self.extremes].mean(axis=0)
-        return self.in_blocks(images).reshape(len(images), -1)
+    def surroundings(self, margin_mm: float) -> Images:
+        """(slice, row, column) in blocks: the heart and a margin, as the mean of end-diastole and end-systole."""
+        return self.in_blocks(self.study.images[..., *self.box(margin_mm)][self.extremes].mean(axis=0))
 
     def in_blocks(self, images: Images) -> Images:
         """Averages (..., row, column) over blocks of about `BLOCK_MM`."""

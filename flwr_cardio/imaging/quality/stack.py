@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from flwr_cardio.data.study import Structure
+from flwr_cardio.data.study import Images, Structure
 from flwr_cardio.imaging.masks.outlines import MIN_SLICES_OF_WHOLE_HEART
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.quality import problems
@@ -22,13 +23,17 @@ BLANK_CONTRAST = 0.05
 SAME_SLICE = 0.1
 LEAST_DIFFERENCE = 0.01
 # How much of the path through the slices another order must save. Breath-holds of unequal depth account for less.
-BETTER_ORDER_MM = 3.2
+BETTER_ORDER_MM = 3.4
+# Slices are compared twice: with the chest around the heart, and with little but the heart, which breathing shifts.
+CHEST_MM = 40.0
+HEART_MM = 15.0
 # The first slice's area at end-systole over the greatest slice's.
-WHOLE_WALL = 0.85
+WHOLE_WALL = 0.87
 WHOLE_RV = 0.92
 MOST_OF_WALL = 0.7
 # In `Scene.slenderness`.
 STUBBY = 0.54
+SLENDER = 0.76
 # The last cavity's area over the widest: where the stack ends with it, and where only the contours do.
 OPEN_APEX = 0.42
 BLUNT_APEX = 0.65
@@ -61,7 +66,7 @@ def stack_problems(scene: Scene) -> Iterator[Problem]:
 
 
 def _has_empty_slice(scene: Scene) -> bool:
-    slices, contrast = scene.lv_slices, scene.chest.std(axis=1)
+    slices, contrast = scene.lv_slices, scene.surroundings(CHEST_MM).std(axis=(1, 2))
     in_or_beside = slice(max(0, slices.min() - 1), slices.max() + 2)
     return bool(np.ptp(slices) >= len(slices) or contrast[in_or_beside].min() < BLANK_CONTRAST * contrast.max())
 
@@ -80,13 +85,23 @@ def _is_cut(scene: Scene) -> bool:
 
 
 def slice_differences(scene: Scene) -> Floats:
-    """(slice, slice): one minus the correlation, over its usual value between adjacent slices, for those of the LV."""
-    chest = scene.chest[scene.lv_slices.min() : scene.lv_slices.max() + 1].astype(np.float64)
+    """(slice, slice), for those of the LV. Adjacent slices differ by about 1."""
+    slices = slice(scene.lv_slices.min(), scene.lv_slices.max() + 1)
+    chest, heart = scene.surroundings(CHEST_MM)[slices], scene.surroundings(HEART_MM)[slices]
+    return (_differences(chest, shift=0) + _differences(heart, shift=1)) / 2
+
+
+def _differences(images: Images, shift: int) -> Floats:
+    """One minus the best correlation within `shift` blocks, over its usual value between adjacent slices."""
     # The root keeps bright fat from outweighing all else.
-    chest = np.sqrt(chest - chest.min(axis=1, keepdims=True))
-    chest -= chest.mean(axis=1, keepdims=True)
-    chest /= np.linalg.norm(chest, axis=1, keepdims=True).clip(min=1e-9)
-    differences = (1 - chest @ chest.T).clip(min=0)
+    roots = np.sqrt(images - images.min(axis=(1, 2), keepdims=True), dtype=np.float64)
+    padded = np.pad(roots, ((0, 0), (shift, shift), (shift, shift)), mode="edge")
+    windows = sliding_window_view(padded, roots.shape[1:], axis=(1, 2)).reshape(len(roots), -1, roots[0].size)
+    windows = windows - windows.mean(axis=-1, keepdims=True)
+    windows /= np.linalg.norm(windows, axis=-1, keepdims=True).clip(min=1e-9)
+    unshifted = windows[:, windows.shape[1] // 2]
+    correlations = (windows @ unshifted.T).max(axis=1)
+    differences = (1 - np.maximum(correlations, correlations.T)).clip(min=0)
     # The second nearest slice is a neighbour, whatever the order, and even if every slice has a twin.
     return np.asarray(differences / max(np.median(np.sort(differences)[:, 2]), LEAST_DIFFERENCE))
 
@@ -115,7 +130,8 @@ def _lacks_base(scene: Scene) -> bool:
     first = scene.lv_slices[0]
     wall, rv = (scene.areas[part][scene.function.end_systole] for part in (Structure.MYOCARDIUM, Structure.RV))
     wall_kept, rv_kept = wall[first] / (wall.max() or 1), rv[first] / (rv.max() or 1)
-    within_ventricles = wall_kept > WHOLE_WALL and rv_kept > WHOLE_RV
+    # An LV that is this long for its width has lost nothing, however little its valve descends.
+    within_ventricles = wall_kept > WHOLE_WALL and rv_kept > WHOLE_RV and scene.slenderness < SLENDER
     stubby = scene.slenderness < STUBBY
     if first == scene.from_base[0]:
         return bool(within_ventricles or (stubby and wall_kept > MOST_OF_WALL))
