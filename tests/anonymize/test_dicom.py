@@ -283,7 +283,7 @@ def test_a_sheet_is_rewritten_and_the_copy_trains(source, out, tmp_path, command
     for index in range(10):
         images, spacing = heart(index)
         sizes = spacing.row, spacing.column, spacing.slices[0]
-        datasets = cine_datasets(images[::2], f"MARKER{index}", spacing=sizes, PatientSize=1.7, PatientWeight=70)
+        datasets = cine_datasets(images, f"MARKER{index}", spacing=sizes, PatientSize=1.7, PatientWeight=70)
         save(datasets, tmp_path / "export" / f"MARKER^{index}")
         rows.append(f"marker{index};Marker;{['sick', 'healthy'][index % 2]};{88 + index}")
     (sheet := tmp_path / "sheet.csv").write_text("\n".join(rows))
