@@ -4,6 +4,8 @@ It runs under that release alone: `PYTHONPATH=CHECKOUT_OF_0.1.0 python write_0_1
 The keys in it protect nothing.
 """
 
+# It imports the modules of 0.1.0, which the sorter cannot place.
+# ruff: noqa: I001
 import json
 import shutil
 import sys
