@@ -29,6 +29,13 @@ def map_on_all_cores(function: Callable[[Item], Result], items: Sequence[Item], 
             yield result
 
 
+def map_in_batches(
+    function: Callable[[Sequence[Item]], Result], items: Sequence[Item], size: int, title: str
+) -> Iterator[Result]:
+    """For items that take less time each than sending one to a worker."""
+    return map_on_all_cores(function, [items[start : start + size] for start in range(0, len(items), size)], title)
+
+
 @cache
 def blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import flwr_cardio
 from flwr_cardio.cli.options import AsJson, Labels, Overwrite
 from flwr_cardio.cli.output import PARTIAL_STATUS, print_json, print_notes, print_table
 from flwr_cardio.errors import SettingsError
@@ -53,17 +54,15 @@ def anonymize(
     as_json: AsJson = False,
 ) -> None:
     """Drop a table's direct identifiers, make it k-anonymous, and measure the risk that remains."""
-    from flwr_cardio.api.anonymize import Rules, anonymize
-
     if diversity is not None and not sensitive:
         raise SettingsError("`-l` needs the column to which it applies. Name it with `--sensitive`.")
     if not all("=" in text for text in hierarchy or ()):
         raise SettingsError("Give each hierarchy as `--hierarchy COLUMN=FILE`.")
-    rules = Rules(
+    rules = flwr_cardio.Rules(
         quasi=_names(quasi),
         k=k,
         sensitive=sensitive,
-        diversity=Rules.diversity if diversity is None else diversity,
+        diversity=flwr_cardio.Rules.diversity if diversity is None else diversity,
         person=_names(person),
         pseudonymize=_names(pseudonymize),
         drop=_names(drop),
@@ -72,7 +71,7 @@ def anonymize(
         keep_order=keep_order,
     )
     trees = {name: Path(file).expanduser() for name, file in (text.split("=", 1) for text in hierarchy or ())}
-    result = anonymize(
+    result = flwr_cardio.anonymize(
         table, out, rules, header=header, hierarchies=trees, secret=secret, report=report, overwrite=overwrite
     )
     for name, reason in result.dropped.items():
@@ -126,11 +125,11 @@ def deidentify(
     as_json: AsJson = False,
 ) -> None:
     """Copy DICOM files and their labels without what identifies patients, and list what was held back."""
-    from flwr_cardio.api.deidentify import Options, deidentify
+    from flwr_cardio.api.deidentify import Options
     from flwr_cardio.data.readers.tree import group_by
 
     options = Options(shift_dates=shift_dates, keep_characteristics=keep_characteristics)
-    result = deidentify(path, out, options, labels=labels, secret=secret, overwrite=overwrite)
+    result = flwr_cardio.deidentify(path, out, options, labels=labels, secret=secret, overwrite=overwrite)
     print_notes(result.warnings)
     if not keep_characteristics:
         log.info("Age, sex, height and weight were removed. Training uses them: see `--keep-characteristics`.")
@@ -154,9 +153,7 @@ def deface(
     as_json: AsJson = False,
 ) -> None:
     """Remove the face, eyes included, from a head volume."""
-    from flwr_cardio.api.deface import deface
-
-    result = deface(path, out, report=report, overwrite=overwrite)
+    result = flwr_cardio.deface(path, out, report=report, overwrite=overwrite)
     if as_json:
         print_json(result)
         return

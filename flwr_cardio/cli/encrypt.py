@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import flwr_cardio
 from flwr_cardio.cli.options import (
     LabelMapText,
     Labels,
@@ -25,10 +26,9 @@ def keygen(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The private key to write, as hospital.key.")],
 ) -> None:
     """Make a key pair for `encrypt` and `decrypt`, and print its fingerprint."""
-    from flwr_cardio.api.study_keys import keygen
     from flwr_cardio.crypto.studies.key_files import public_key_path
 
-    print(keygen(file).fingerprint)
+    print(flwr_cardio.keygen(file).fingerprint)
     log.info("Hand out %s. Back up %s and never share it: nothing else decrypts.", public_key_path(file), file)
 
 
@@ -46,13 +46,11 @@ def encrypt(
     spacing: SpacingText = "",
 ) -> None:
     """Encrypt and sign each study, with its id, label and masks. Prints which file holds which study."""
-    from flwr_cardio.api.encrypt import encrypt
     from flwr_cardio.crypto.studies.pixels import HEADROOM
-    from flwr_cardio.data.readers.options import ReadingOptions
 
-    options = ReadingOptions.parse(labels, masks, label_map, spacing)
+    options = flwr_cardio.ReadingOptions.parse(labels, masks, label_map, spacing)
     bits = HEADROOM if headroom is None else headroom
-    _report(encrypt(path, out, key=key, recipient=to, headroom=bits, options=options), "encrypted")
+    _report(flwr_cardio.encrypt(path, out, key=key, recipient=to, headroom=bits, options=options), "encrypted")
     holder = f"the private key that belongs to {to}" if to else key
     log.info("Only %s decrypts. Keep the originals: each file holds a cine as read, not the whole export.", holder)
 
@@ -66,9 +64,7 @@ def decrypt(
     ] = None,
 ) -> None:
     """Check each file's signature, and decrypt it to a folder that every other command reads."""
-    from flwr_cardio.api.encrypt import decrypt
-
-    _report(decrypt(path, out, key=key, sender=sender), "decrypted")
+    _report(flwr_cardio.decrypt(path, out, key=key, sender=sender), "decrypted")
 
 
 def _report(done: "Converted", verb: str) -> None:

@@ -6,16 +6,29 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flwr_cardio.cli.case_report import CohortFolder, HeartRate, Pressure, ReportFolder, ShowIds, case_reports
+import flwr_cardio
 from flwr_cardio.cli.options import AsJson, LabelMapText, Labels, MasksFolder, SpacingText, Studies
 from flwr_cardio.cli.output import exit_if_lost, print_json, print_table
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
+from flwr_cardio.errors import SettingsError
 
 if TYPE_CHECKING:
     from flwr_cardio.diagnosis.prediction import Prediction
     from flwr_cardio.tasks.table.prediction import RowEstimate, RowPrediction
 
 UNRELIABLE = "?"
+
+ReportFolder = Annotated[
+    Path | None, typer.Option("--report", metavar="DIR", help="Write a page about each study, as DIR/<id>.html.")
+]
+CohortFolder = Annotated[
+    Path | None, typer.Option("--cohort", metavar="DIR", help="Your site's studies; a report lists the most similar.")
+]
+ShowIds = Annotated[bool, typer.Option("--show-ids", help="In a report, name the study and the similar patients.")]
+Pressure = Annotated[
+    str, typer.Option("--pressure", metavar="120/80", help="One study's cuff pressure, for a pressure-volume loop.")
+]
+HeartRate = Annotated[str, typer.Option("--heart-rate", metavar="BPM", help="For that loop. Default: the study's own.")]
 
 
 def predict(
@@ -36,15 +49,21 @@ def predict(
     ca_file: CaFile = None,
 ) -> None:
     """Diagnose each study under PATH, and report its volumes and ejection fraction. Or classify a table's rows."""
-    from flwr_cardio.api.predict import predict
-    from flwr_cardio.data.readers.options import ReadingOptions
+    from flwr_cardio.data.study import Cuff
     from flwr_cardio.diagnosis.prediction import Prediction
     from flwr_cardio.tasks.table.prediction import RowAnswer
 
     server = parse_server(server_url, token_file, ca_file)
-    options = ReadingOptions.parse(labels, masks, label_map, spacing)
-    reports = case_reports(report, cohort, options, show_ids=show_ids, pressure=pressure, heart_rate=heart_rate)
-    answers = predict(path, model, options, reports, server=server)
+    options = flwr_cardio.ReadingOptions.parse(labels, masks, label_map, spacing)
+    if heart_rate and not pressure:
+        raise SettingsError("A pressure-volume loop needs the cuff pressure too. Add it, as `--pressure 120/80`.")
+    if report is None and (cohort or show_ids or pressure):
+        raise SettingsError("`--cohort`, `--show-ids` and `--pressure` shape the case reports. Add `--report DIR`.")
+    cuff = Cuff(pressure, heart_rate) if pressure else None
+    reports = None
+    if report is not None:
+        reports = flwr_cardio.CaseReports(report, cohort=cohort, options=options, show_ids=show_ids, cuff=cuff)
+    answers = flwr_cardio.predict(path, model, options, reports, server=server)
     if as_json:
         print_json(answers)
     elif isinstance(answers[0], Prediction):

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import flwr_cardio
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.inference.options import Server, ServiceOptions
 
@@ -48,8 +49,6 @@ def serve(
     ] = ServiceOptions.max_keys,
 ) -> None:
     """Apply a model to encrypted studies or rows, for `predict --server`. Prints its URL when it is ready."""
-    from flwr_cardio.api.serve import serve
-
     options = ServiceOptions(
         host=host,
         port=port,
@@ -61,12 +60,10 @@ def serve(
         max_keys=max_keys,
     )
     with suppress(KeyboardInterrupt):
-        serve(model, options, partial(print, flush=True))
+        flwr_cardio.serve(model, options, partial(print, flush=True))
 
 
 def export(model: WholeModel, out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")]) -> None:
     """Write the part of a model that `predict --server` needs: its preprocessing, without the diagnostic weights."""
-    from flwr_cardio.api.export import export
-
-    export(model, out)
+    flwr_cardio.export(model, out)
     print(out)

@@ -1,37 +1,18 @@
 """The `simulate` command: Hydra composes the settings."""
 
-import os
-import sys
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import flwr_cardio
 from flwr_cardio.cli.output import print_notes, print_table
-from flwr_cardio.errors import CardioError, SettingsError
 from flwr_cardio.settings import describe_settings
 
 if TYPE_CHECKING:
-    from hydra.core.override_parser.types import Override
-    from omegaconf import DictConfig
-
     from flwr_cardio.api.simulate import Outcome
 
-MAIN_SETTINGS = [
-    "data.path",
-    "data.labels",
-    "task",
-    "sites",
-    "rounds",
-    "folds",
-    "encryption",
-    "segmenter",
-    "model",
-    "dp.epsilon",
-    "seed",
-    "out",
-]
+MAIN_SETTINGS = "data.path data.labels task sites rounds folds encryption segmenter model dp.epsilon seed out"
 
 
 def settings_help(keys: Collection[str] | None = None) -> str:
@@ -41,7 +22,7 @@ def settings_help(keys: Collection[str] | None = None) -> str:
 
 
 EPILOG = (
-    f"\b\nThe main settings, with their defaults:\n{settings_help(MAIN_SETTINGS)}\n\n"
+    f"\b\nThe main settings, with their defaults:\n{settings_help(MAIN_SETTINGS.split())}\n\n"
     "`flwr-cardio simulate --settings` lists all settings, the presets and the ready-made sweeps."
 )
 
@@ -61,56 +42,17 @@ def simulate(
             names = ", ".join(sorted(file.stem for file in CONF.glob(f"{group}/*.yaml")))
             print(f"  {f'{group}=':26} {meaning} One of: {names}.")
     elif multirun or any(override.startswith(("sweep=", "hydra.mode=MULTIRUN")) for override in overrides):
+        from flwr_cardio.api.simulate.sweep import run_sweep
+
         with hydra_errors():
-            _sweep(parse_overrides(overrides, sweep=True))
+            run_sweep(
+                parse_overrides(overrides, sweep=True),
+                lambda sweep: print(f"Table: {sweep.table}\nPage:  {sweep.page}"),
+            )
     else:
+        # Composed first, so that a mistyped setting does not wait for torch.
         settings = compose_settings(overrides)
-        # Only now, so that a mistyped setting does not wait for torch.
-        from flwr_cardio.api.simulate import simulate
-
-        print_outcome(simulate(settings))
-
-
-def _sweep(overrides: Sequence["Override"]) -> None:
-    import hydra
-
-    from flwr_cardio.api.simulate.sweep import JOBS, prepare_sweep, summarise_sweep
-    from flwr_cardio.runtime.overrides import CONF, HYDRA_VERSION, quoted
-
-    places = [override for override in overrides if override.key_or_group in ("out", "hydra.sweep.dir")]
-    if any(place.is_sweep_override() for place in places):
-        raise SettingsError("A sweep has one `out`, in which each job gets a folder. Give one path.")
-    folder = prepare_sweep(str(places[-1].value()) if places else "")
-    arguments = [str(override.input_line) for override in overrides if override not in places]
-    swept = [override.key_or_group for override in overrides if override.is_sweep_override()]
-
-    # Hydra needs a plain function.
-    def job(config: "DictConfig") -> None:
-        _run_in_sweep(config, swept)
-
-    # Hydra reads the command line itself, and would print a traceback and exit unless told to raise.
-    sys.argv[1:] = ["--multirun", *arguments, f"hydra.sweep.dir={quoted(str(folder / JOBS))}"]
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    try:
-        hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(job)()
-    finally:
-        # Also after an interruption, for the jobs so far.
-        if sweep := summarise_sweep(folder):
-            print(f"Table: {sweep.table}\nPage:  {sweep.page}")
-    if sweep and (failed := [str(job.number) for job in sweep.jobs if job.error]):
-        raise CardioError(f"{len(failed)} of {len(sweep.jobs)} jobs failed ({', '.join(failed)}). The table says why.")
-
-
-def _run_in_sweep(config: "DictConfig", swept: Sequence[str]) -> None:
-    from hydra.core.hydra_config import HydraConfig
-
-    from flwr_cardio.api.simulate.sweep import run_job
-    from flwr_cardio.runtime.overrides import dotted_values, typed_values
-
-    hydra, values = HydraConfig.get(), dotted_values(config)
-    chosen = {key: values.get(key, text) for key, text in typed_values(hydra.overrides.task).items()}
-    ready_made = hydra.sweeper.get("params") or ()
-    run_job(hydra.job.num, values, chosen, Path(hydra.runtime.output_dir), [*swept, *ready_made])
+        print_outcome(flwr_cardio.simulate(settings))
 
 
 def print_outcome(outcome: "Outcome") -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import flwr_cardio
 from flwr_cardio.cli.options import AsJson, LabelMapText, Labels, MasksFolder, SpacingText, Studies
 from flwr_cardio.cli.output import exit_if_lost, print_json, print_notes, print_table
 from flwr_cardio.progress import log
@@ -22,13 +23,11 @@ def inspect(
     spacing: SpacingText = "",
 ) -> None:
     """List the studies under PATH, what was left out and why, and what would mislead training."""
-    from flwr_cardio.api.inspect import inspect
     from flwr_cardio.data.cohort import warn_of_skipped, warn_of_studies
-    from flwr_cardio.data.readers.options import ReadingOptions
 
     if report is not None and report.suffix.casefold() not in (".html", ".htm"):
         report /= "contact-sheet.html"
-    found = inspect(path, ReadingOptions.parse(labels, masks, label_map, spacing), report)
+    found = flwr_cardio.inspect(path, flwr_cardio.ReadingOptions.parse(labels, masks, label_map, spacing), report)
     if as_json:
         print_json(found)
     else:
@@ -54,9 +53,7 @@ def segment(
     spacing: SpacingText = "",
 ) -> None:
     """Outline both ventricles and the myocardium in every frame."""
-    from flwr_cardio.api.segment import segment
-    from flwr_cardio.data.readers.options import ReadingOptions
-
-    files = segment(path, out, model, ReadingOptions.parse(labels, spacing=spacing), segmenter=segmenter)
+    options = flwr_cardio.ReadingOptions.parse(labels, spacing=spacing)
+    files = flwr_cardio.segment(path, out, model, options, segmenter=segmenter)
     print(*files, sep="\n")
     exit_if_lost(files.lost)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from flwr_cardio.anonymisation.dicom.names import Names
 from flwr_cardio.anonymisation.dicom.person import Person
@@ -23,13 +23,11 @@ from flwr_cardio.data.readers.dicom.people import differ
 from flwr_cardio.data.readers.tree import File, group_by, list_files
 from flwr_cardio.data.study import Skipped
 from flwr_cardio.errors import DataError, OutputError
-from flwr_cardio.parallel import map_on_all_cores
+from flwr_cardio.parallel import map_in_batches
 
 LABELS_NAME = "labels.csv"
 FILES_PER_BATCH = 200
 NOT_DICOM = "It is neither DICOM nor a sheet of labels, so it cannot be cleaned."
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def copy_export(
     warnings: list[str] = []
     tables = _read_sheets(files, labels, warnings)
     files = [file for file in files if file not in tables]
-    surveyed = list(chain.from_iterable(map_on_all_cores(_survey, _batches(files), "Reading headers")))
+    surveyed = list(chain.from_iterable(map_in_batches(_survey, files, FILES_PER_BATCH, "Reading headers")))
     found = [item for item in surveyed if isinstance(item, _Found)]
     held_back += [item for item in surveyed if isinstance(item, Skipped)]
 
@@ -81,7 +79,9 @@ def copy_export(
         contents[out / name] = names.sheet(rows, warnings, with_characteristics=options.keep_characteristics)
     if not overwrite:
         check_free(contents)
-    refused = list(chain.from_iterable(map_on_all_cores(partial(_copy, out, key, options), _batches(jobs), "Writing")))
+    refused = list(
+        chain.from_iterable(map_in_batches(partial(_copy, out, key, options), jobs, FILES_PER_BATCH, "Writing"))
+    )
     lost = sum(item.reason != NOT_DICOM for item in held_back) + sum(needed for _, needed in refused)
     held_back += [item for item, _ in refused]
     if len(refused) == len(jobs):
@@ -160,7 +160,3 @@ def _copy(out: Path, secret: Secret, options: Options, jobs: Sequence[_Job]) -> 
         except DataError as error:
             held_back.append((Skipped(str(file), str(error)), not isinstance(error, NoImageError)))
     return held_back
-
-
-def _batches(items: Sequence[Item]) -> list[Sequence[Item]]:
-    return [items[start : start + FILES_PER_BATCH] for start in range(0, len(items), FILES_PER_BATCH)]

@@ -5,18 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from flwr_cardio.api.segment.files import check_replaceable, mask_path, segment_case
-from flwr_cardio.data.cohort import (
-    Skipped,
-    nothing_usable,
-    open_cohort,
-    warn_of_cohort,
-    warn_of_skipped,
-    warn_of_studies,
-)
+from flwr_cardio.data.cohort import open_cohort, warn_of_cohort, warn_of_studies
 from flwr_cardio.data.readers.contours import without_contours
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.results import Results
-from flwr_cardio.diagnosis.studies import choose_segmenter
+from flwr_cardio.diagnosis.studies import account_for, choose_segmenter
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
 from flwr_cardio.imaging.segmenters import DRAWS_NOTHING, OwnContours
@@ -52,11 +45,6 @@ def segment(
     check_replaceable(out, cases)
     warn_of_cohort(cohort)
     results = preprocessor.map(partial(segment_case, preprocessor, out), cases)
-    skipped = [*cohort.skipped, *(result for result in results if isinstance(result, Skipped))]
-    written = [result for result in results if isinstance(result, Measured)]
-    if not written:
-        raise nothing_usable(path, skipped)
+    written = account_for(path, cohort, results, [result for result in results if isinstance(result, Measured)])
     warn_of_studies((study.case.id, [*study.warnings, *(own.reason for own in study.problems)]) for study in written)
-    warn_of_skipped(skipped)
-    lost = [*skipped, *(Skipped(study.case.id, loss) for study in written for loss in study.lost)]
-    return Results([mask_path(out, study.case) for study in written], lost)
+    return Results([mask_path(out, study.case) for study in written], written.lost)

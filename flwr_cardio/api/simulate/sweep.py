@@ -3,20 +3,28 @@
 import csv
 import io
 import json
+import os
+import sys
 import time
 import traceback
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig
+
 from flwr_cardio.anonymisation.output import as_text
 from flwr_cardio.api.simulate import new_folder, simulate
-from flwr_cardio.errors import CardioError
+from flwr_cardio.errors import CardioError, SettingsError
 from flwr_cardio.federation.output import set_aside
 from flwr_cardio.files import prepare_output, write_atomically
 from flwr_cardio.progress import log
 from flwr_cardio.report.sweep import FIGURES, SCORES, Job, render_sweep_page, varied_keys
+from flwr_cardio.runtime.overrides import CONF, HYDRA_VERSION, dotted_values, quoted, typed_values
 from flwr_cardio.settings import DEFAULT_SITES, parse_settings
 from flwr_cardio.tasks.relevance import drop_excused
 
@@ -33,12 +41,39 @@ class Sweep:
     jobs: Sequence[Job]
 
 
-def prepare_sweep(out: str) -> Path:
-    """The sweep's folder, with any earlier sweep in it moved to `earlier-N`."""
+def run_sweep(overrides: Sequence[Override], announce: Callable[[Sweep], None]) -> None:
+    """It takes over the process's command line. `announce` gets the results, also after an interruption."""
+    places = [override for override in overrides if override.key_or_group in ("out", "hydra.sweep.dir")]
+    if any(place.is_sweep_override() for place in places):
+        raise SettingsError("A sweep has one `out`, in which each job gets a folder. Give one path.")
+    out = str(places[-1].value()) if places else ""
     folder = Path(out).expanduser().resolve() if out else new_folder()
     prepare_output(folder)
     set_aside(folder, (JOBS, TABLE, PAGE))
-    return folder
+    arguments = [str(override.input_line) for override in overrides if override not in places]
+    swept = [override.key_or_group for override in overrides if override.is_sweep_override()]
+
+    # Hydra needs a plain function.
+    def job(config: DictConfig) -> None:
+        _run_in_sweep(config, swept)
+
+    # Hydra reads the command line itself, and would print a traceback and exit unless told to raise.
+    sys.argv[1:] = ["--multirun", *arguments, f"hydra.sweep.dir={quoted(str(folder / JOBS))}"]
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(job)()
+    finally:
+        if sweep := summarise_sweep(folder):
+            announce(sweep)
+    if sweep and (failed := [str(job.number) for job in sweep.jobs if job.error]):
+        raise CardioError(f"{len(failed)} of {len(sweep.jobs)} jobs failed ({', '.join(failed)}). The table says why.")
+
+
+def _run_in_sweep(config: DictConfig, swept: Sequence[str]) -> None:
+    running, values = HydraConfig.get(), dotted_values(config)
+    chosen = {key: values.get(key, text) for key, text in typed_values(running.overrides.task).items()}
+    ready_made = running.sweeper.get("params") or ()
+    run_job(running.job.num, values, chosen, Path(running.runtime.output_dir), [*swept, *ready_made])
 
 
 def run_job(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import flwr_cardio
 from flwr_cardio.cli.options import AsJson, Overrides, Overwrite
 from flwr_cardio.cli.output import print_json, print_notes, print_table
 from flwr_cardio.cli.simulate import print_outcome
@@ -39,14 +40,13 @@ def circulation(
     as_json: AsJson = False,
 ) -> None:
     """Simulate the heart and circulation of a healthy adult, or with disease."""
-    from flwr_cardio.api.circulation import circulation
     from flwr_cardio.report.circulation import values_table
 
-    result = circulation(condition or (), _parse(parameters or ()), report=report, overwrite=overwrite)
+    result = flwr_cardio.circulation(condition or (), _parse(parameters or ()), report=report, overwrite=overwrite)
     if as_json:
         print_json(result)
     else:
-        headings, *rows = values_table("Index", result.indices, circulation().indices)
+        headings, *rows = values_table("Index", result.indices, flwr_cardio.circulation().indices)
         print_table(headings, rows)
     print_notes((), report)
 
@@ -64,14 +64,13 @@ def personalise(
     as_json: AsJson = False,
 ) -> None:
     """Fit the circulation to one patient, and say which parameters the measurements cannot identify."""
-    from flwr_cardio.api.circulation import personalise
     from flwr_cardio.physiology.circulation.personalise import Vitals
     from flwr_cardio.report.circulation import fit_tables
 
     if (rv_edv is None) != (rv_esv is None):
         raise DataError("Only one of the RV's volumes is given. Give both `--rv-edv` and `--rv-esv`, or neither.")
     rv = None if rv_edv is None or rv_esv is None else (rv_edv, rv_esv)
-    fit = personalise(
+    fit = flwr_cardio.personalise(
         Vitals.parse(pressure, heart_rate), (edv, esv), rv, _parse(parameters or ()), report=report, overwrite=overwrite
     )
     if as_json:
@@ -87,17 +86,13 @@ def population(
     out: Out, patients: Patients = 1000, seed: Annotated[int, typer.Option(metavar="N", help="Fixes the draw.")] = 1
 ) -> None:
     """Write a table of synthetic circulations: each patient's parameters and measurements."""
-    from flwr_cardio.api.circulation.surrogate import population
-
-    rows, schema = population(out, patients, seed)
+    rows, schema = flwr_cardio.population(out, patients, seed)
     print(f"Table:  {rows}\nSchema: {schema}")
 
 
 def circulation_surrogate(out: Out, overrides: Overrides = None, patients: Patients = SURROGATE_PATIENTS) -> None:
     """Train a surrogate for ten parameters of the circulation, across simulated hospitals under encryption."""
-    from flwr_cardio.api.circulation.surrogate import circulation_surrogate
-
-    print_outcome(circulation_surrogate(out, overrides or (), patients=patients))
+    print_outcome(flwr_cardio.circulation_surrogate(out, overrides or (), patients=patients))
 
 
 def _parse(assignments: Iterable[str]) -> dict[str, float]:

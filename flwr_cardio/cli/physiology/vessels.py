@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import flwr_cardio
 from flwr_cardio.cli.options import AsJson, Overrides, Overwrite
 from flwr_cardio.cli.output import print_json, print_notes, print_table
 from flwr_cardio.cli.serve import CaFile, ServerUrl, TokenFile, parse_server
@@ -41,14 +42,13 @@ def coronary(
     as_json: AsJson = False,
 ) -> None:
     """FFR, iFR and the hybrid decision for a coronary artery. Checked against physics only, not against patients."""
-    from flwr_cardio.api.coronary import coronary
     from flwr_cardio.physiology.vessels.coronary import Conditions
 
     given = _given(
         pressure_mmhg=mean_pressure, flow_ml_min=flow, radius_error_mm=radius_error, flow_error_percent=flow_error
     )
     server = parse_server(server_url, token_file, ca_file)
-    result = coronary(
+    result = flwr_cardio.coronary(
         profile,
         Conditions(**given),
         branches=branches,
@@ -87,7 +87,6 @@ def coarctation(
     as_json: AsJson = False,
 ) -> None:
     """The gradient across an aortic coarctation, before and after a virtual stent. Checked against physics only."""
-    from flwr_cardio.api.coarctation import coarctation
     from flwr_cardio.physiology.circulation.personalise import Vitals
     from flwr_cardio.physiology.vessels.coarctation import Patient
 
@@ -95,7 +94,7 @@ def coarctation(
     if pressure is not None:
         cuff = Vitals.parse(pressure, Patient.heart_rate)
         given |= {"systolic_mmhg": cuff.systolic, "diastolic_mmhg": cuff.diastolic}
-    result = coarctation(
+    result = flwr_cardio.coarctation(
         profile,
         Patient(**given, cardiac_output_l_min=cardiac_output, flow_l_min=flow),
         stent_diameter_mm=stent_diameter,
@@ -120,9 +119,7 @@ def coronary_surrogate(
     anatomies: Annotated[int, typer.Option(metavar="N", help="How many to simulate.")] = ANATOMIES,
 ) -> None:
     """Train a surrogate for FFR and iFR on synthetic arteries, across simulated hospitals under encryption."""
-    from flwr_cardio.api.coronary import coronary_surrogate
-
-    print_outcome(coronary_surrogate(out, overrides or (), anatomies=anatomies))
+    print_outcome(flwr_cardio.coronary_surrogate(out, overrides or (), anatomies=anatomies))
 
 
 def _given(**values: float | None) -> dict[str, float]:

@@ -11,7 +11,7 @@ from flwr_cardio.data.readers.dicom.header import SHARED_PARTS, Image, NotACineE
 from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.study import Skipped
 from flwr_cardio.errors import DataError
-from flwr_cardio.parallel import map_on_all_cores
+from flwr_cardio.parallel import map_in_batches
 
 FILES_PER_BATCH = 500
 PICTURE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff")
@@ -33,9 +33,8 @@ class Contents:
 
 def scan(files: Sequence[File]) -> Contents:
     """Reads DICOM headers and digests their pixel data, but decodes nothing."""
-    batches = [files[start : start + FILES_PER_BATCH] for start in range(0, len(files), FILES_PER_BATCH)]
     contents = Contents()
-    for batch in map_on_all_cores(_scan_batch, batches, "Finding studies"):
+    for batch in map_in_batches(_scan_batch, files, FILES_PER_BATCH, "Finding studies"):
         for name, items in vars(batch).items():
             getattr(contents, name).extend(items)
     return contents

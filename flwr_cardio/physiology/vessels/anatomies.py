@@ -1,6 +1,7 @@
 """Synthetic coronary arteries, and the measures of shape from which a surrogate learns FFR and iFR."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
@@ -9,7 +10,7 @@ import pandas as pd
 from scipy.signal import find_peaks
 
 from flwr_cardio.data.tables.schema import Column, NumberRange, Schema
-from flwr_cardio.parallel import map_on_all_cores
+from flwr_cardio.parallel import map_in_batches
 from flwr_cardio.physiology.vessels.artery import Artery
 from flwr_cardio.physiology.vessels.coronary import Conditions, healthy_velocity, pullbacks
 from flwr_cardio.physiology.vessels.lumen import Floats, Lumen, resample
@@ -82,11 +83,11 @@ def synthetic_row(seed: int, number: int) -> dict[str, float]:
 
 
 def synthetic_rows(count: int, seed: int) -> pd.DataFrame:
-    jobs = [range(start, min(start + ANATOMIES_PER_JOB, count)) for start in range(0, count, ANATOMIES_PER_JOB)]
-    return pd.DataFrame(chain.from_iterable(map_on_all_cores(partial(_rows, seed), jobs, "Simulating arteries")))
+    batches = map_in_batches(partial(_rows, seed), range(count), ANATOMIES_PER_JOB, "Simulating arteries")
+    return pd.DataFrame(chain.from_iterable(batches))
 
 
-def _rows(seed: int, numbers: range) -> list[dict[str, float]]:
+def _rows(seed: int, numbers: Sequence[int]) -> list[dict[str, float]]:
     return [synthetic_row(seed, number) for number in numbers]
 
 
