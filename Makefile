@@ -5,16 +5,24 @@ export PATH := $(BIN):$(PATH)
 # Where the system allows it, tests have loopback as their only network. Elsewhere those that start Ray are skipped.
 OFFLINE = $(shell $(BIN)/python tools/offline.py true 2>/dev/null && echo $(BIN)/python tools/offline.py)
 
-.PHONY: run deploy-demo faults caddy test lint generated picture segmenter lock
+.PHONY: run dist deploy-demo faults hosts caddy test lint generated picture segmenter lock
 
 run: .venv/installed
 	$(BIN)/flwr-cardio simulate $(ARGS)
+
+# What every party of a consortium installs: the wheel, and the versions that it was tested with.
+dist: .venv/installed
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+	cp requirements.lock dist/
 
 deploy-demo: caddy
 	$(OFFLINE) $(BIN)/python -m tools.deploy_demo $(ARGS)
 
 faults: .venv/installed-dev caddy
 	$(OFFLINE) $(BIN)/pytest -v tests/deployment/faults.py $(ARGS)
+
+hosts: .venv/installed-dev caddy
+	$(OFFLINE) $(BIN)/pytest -v tests/deployment/hosts.py $(ARGS)
 
 caddy: .venv/installed
 	@sh tools/fetch_caddy.sh "$(BIN)"

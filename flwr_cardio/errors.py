@@ -21,7 +21,7 @@ class CardioError(Exception):
 class SettingsError(CardioError):
     """A setting is unknown, out of range or at odds with another."""
 
-    public = "The site does not accept the run's settings. Check that it runs the same version as the server."
+    public = "The site cannot work with the run's settings. `flwr-cardio site check` at that site shows why."
 
 
 class DataError(CardioError):
@@ -46,6 +46,15 @@ class NoExamplesError(DataError):
     """Every patient was left out."""
 
     public = "No site has an example to train on. For cine studies, `flwr-cardio inspect PATH` shows why."
+
+
+class UnreadableDataError(DataError):
+    """A deployed site's data is not as its plan describes it."""
+
+    public = (
+        "The site cannot read its data as the plan describes it: a file, a column or a label is missing or differs. "
+        "`flwr-cardio site check` at that site shows which."
+    )
 
 
 class EmptySiteError(DataError):
@@ -75,7 +84,7 @@ class StorageError(OutputError):
 class ModelError(CardioError):
     """A model folder is missing, damaged or unsuited to the job."""
 
-    public = "The site cannot read the model folder."
+    public = "The site cannot read the model folder, or that model does not suit the run."
 
 
 class TrainingError(CardioError):
@@ -156,6 +165,10 @@ class UnapprovedAppError(PolicyError):
     """The server sent code other than that of the approved plan."""
 
     public = "The site has not approved this app."
+
+
+class OversizedAppError(UnapprovedAppError):
+    """A bundle is larger than Flower's limit, or would be once unpacked."""
 
 
 class UnapprovedRunError(PolicyError):

@@ -15,7 +15,14 @@ from flwr_cardio.settings import Settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
-SLOW_FILES = ("test_flower_runtime.py", "test_simulate.py", "test_services.py", "test_segmenter.py", "test_commands.py")
+SLOW_FILES = (
+    "test_flower_runtime.py",
+    "test_simulate.py",
+    "test_services.py",
+    "test_hosts.py",
+    "test_segmenter.py",
+    "test_commands.py",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from flwr_cardio.cli.options import AsJson
-from flwr_cardio.cli.output import print_table
+from flwr_cardio.cli.output import print_json, print_table
 from flwr_cardio.cli.plans import print_plan, scores_in_words
-from flwr_cardio.errors import SettingsError
+from flwr_cardio.errors import DeploymentError, SettingsError
 from flwr_cardio.progress import log
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The consortium's folder.")]
@@ -89,6 +89,24 @@ def start(folder: Folder, listen: Listen = "") -> None:
 
     with suppress(KeyboardInterrupt):
         consortium.start(folder, listen)
+
+
+@app.command()
+def check(
+    folder: Folder,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for the answers.")] = 3600,
+    as_json: AsJson = False,
+) -> None:
+    """Show which sites are ready for the plan, and exit non-zero unless all are."""
+    from flwr_cardio.api import consortium
+
+    codes = consortium.check(folder, timeout)
+    if as_json:
+        print_json({site: code.name for site, code in codes.items()})
+    else:
+        print_table(["Site", "Code", "Meaning"], ([site, code.name, code.value] for site, code in codes.items()))
+    if unready := [site for site, code in codes.items() if code.name != "READY"]:
+        raise DeploymentError(f"Not ready: {', '.join(unready)}.")
 
 
 @app.command()

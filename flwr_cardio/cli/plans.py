@@ -8,7 +8,7 @@ from flwr_cardio.settings import Settings
 if TYPE_CHECKING:
     from flwr_cardio.deployment.plan import Plan
 
-SHOWN_APART = ("task", "segmenter", "encryption", "quorum", "anonymity.k", "dp.epsilon", "dp.secure")
+SHOWN_APART = ("task", "init", "segmenter", "encryption", "quorum", "anonymity.k", "dp.epsilon", "dp.secure")
 
 
 def print_plan(plan: "Plan") -> None:
@@ -46,6 +46,8 @@ def _study(plan: "Plan") -> Iterator[tuple[str, str]]:
     else:
         yield "Task", f"{values['task']}: {', '.join(plan.classes)}"
         yield "Segmenter", str(plan.study_settings["segmenter"])
+    if plan.init:
+        yield "Starts from", f"the model {plan.init}"
     quasi = (", ".join(table.quasi) or "NO COLUMN") if table else "age, sex and body size"
     if plan.is_private:
         yield "Privacy", f"DP at epsilon {values['dp.epsilon']:g} a run; public bands for {quasi}"

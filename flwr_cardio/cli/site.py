@@ -3,10 +3,11 @@
 import json
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -42,6 +43,7 @@ def init(
     masks: MasksFolder = None,
     label_map: LabelMapText = "",
     spacing: SpacingText = "",
+    proxy: Annotated[str, typer.Option(metavar="URL", help="The web proxy through which to reach the server.")] = "",
     release_totals: Annotated[
         bool, typer.Option("--release-totals", help="Let the server see the final pooled scores, if all sites do.")
     ] = False,
@@ -58,7 +60,7 @@ def init(
         epsilon = float(budget)
     own = {"path": data, "labels": labels or "", "masks": masks or "", "label_map": label_map, "spacing": spacing}
     accepted = {"release_totals": release_totals, "accept_member_coordinator": accept_member_coordinator}
-    _announce(folder, site.init(folder, {"name": name, "budget": epsilon, "data": own, **accepted}))
+    _announce(folder, site.init(folder, {"name": name, "budget": epsilon, "proxy": proxy, "data": own, **accepted}))
 
 
 @app.command()
@@ -71,18 +73,21 @@ def approve(
     own_app: Annotated[
         Path | None, typer.Option("--app", metavar="FAB", help="The consortium's own app, which you have read.")
     ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The model that the plan starts from, unless this site has it.")
+    ] = None,
 ) -> None:
     """Show a plan, and approve it in place of any earlier one."""
     from flwr_cardio.api import site
 
-    print_plan(site.review(folder, plan, own_app))
+    print_plan(site.review(folder, plan, own_app, model))
     if not fingerprint:
         sys.stdout.flush()
         log.info("Ask each other member, directly and not through the coordinator, which fingerprint it sees.")
         if not sys.stdin.isatty():
             raise DeploymentError("Nothing was approved. If all see the same, give it as `--fingerprint`.")
         fingerprint = typer.prompt("The fingerprint that they all see", err=True)
-    site.approve(folder, plan, fingerprint, own_app)
+    site.approve(folder, plan, fingerprint, own_app, model)
     log.info("Approved.")
 
 
@@ -97,7 +102,7 @@ def start(folder: Folder) -> None:
 
 @app.command()
 def check(folder: Folder, as_json: AsJson = False) -> None:
-    """Verify the keys, plan, certificate, clock, connection, budget and data."""
+    """Verify the keys, plan, connection, budget and data, and rehearse the plan here."""
     from flwr_cardio.api.site_check import check
 
     findings = []
@@ -125,13 +130,15 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
     )
     print(f"Site    {now.name}, {'running' if now.started else 'not running'}\nPlan    {now.plan or 'none approved'}")
     print(f"Budget  {budget}\nModel   {now.model or 'none yet'}")
+    if now.model_digest:
+        print(f"Digest  {now.model_digest}")
     if reports := [run["report"] for run in now.runs if run["report"]]:
         print(f"Report  {reports[-1]}")
     if now.runs:
         print_table(
             ["Run", "Started (UTC)", "State", "Unseen patients here", "At all sites"],
             (
-                [r["run"], r["started"][:19], r["failure"] or r["progress"]]
+                [r["run"], r["started"][:19], _state_in_words(r)]
                 + [scores_in_words(r[where]) for where in ("local", "pooled")]
                 for r in now.runs
             ),
@@ -158,6 +165,7 @@ def audit(
     print(f"Encrypted uploads:    {len(uploads)}, {sum(uploads) / 1e6:.1f} MB")
     print(f"Public identities:    {sum('card' in entry.get('readable', ()) for entry in sent)}")
     print(f"Sealed run keys:      {sum(len(entry.get('sealed_keys', ())) for entry in sent)}")
+    print(f"Readiness codes:      {sum('readiness' in entry for entry in sent)}")
     print(f"Pooled scores shown:  {sum('releases' in entry.get('readable', ()) for entry in sent)}")
     errors = Counter(entry["error"]["reason"] for entry in sent if "error" in entry)
     print(f"Refusals and errors:  {errors.total()}", *(f"  {n}x {reason}" for reason, n in errors.items()), sep="\n")
@@ -185,6 +193,13 @@ def unit(folder: Folder) -> None:
     from flwr_cardio.api import site
 
     print(site.unit(folder), end="")
+
+
+def _state_in_words(run: Mapping[str, Any]) -> str:
+    if run["state"] == "finished":
+        return "finished"
+    where = f" ({run['progress']})" if run["progress"] else ""
+    return f"{run['state']}{where}" + (f": {run['failure']}" if run["failure"] else "")
 
 
 def _announce(folder: Path, member: "RosterEntry") -> None:

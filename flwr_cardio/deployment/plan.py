@@ -12,6 +12,7 @@ from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.data.site_data import Codebook
 from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.deployment.documents import fingerprint_of
+from flwr_cardio.deployment.earlier_models import DIGEST
 from flwr_cardio.deployment.roster import Demands, Name, RosterEntry, check_roster, is_member
 from flwr_cardio.errors import DeploymentError, UnapprovedRunError
 from flwr_cardio.settings import PATH_KEYS, Settings, Value, parse_settings
@@ -25,10 +26,10 @@ SERVERS_OWN = ("timeout", RESUME)
 SYNTHETIC_SIZES = ("data.patients", "table.rows")
 # Each site's own business, or a simulation's.
 NOT_PLANNED = (
-    *PATH_KEYS,
+    *(key for key in PATH_KEYS if key != "init"),
     *SYNTHETIC_SIZES,
     *("data.dirichlet_alpha", "data.label_map", "data.spacing", "dp.budget"),
-    *("sites", "dropout", "engine", "init_classifier"),
+    *("sites", "dropout", "engine"),
 )
 ALWAYS_STATED = frozenset(
     ("task", "segmenter", "encryption", "paillier_bits", "value_range", "anonymity.k", "dp.epsilon", "dp.secure")
@@ -75,6 +76,11 @@ class Plan(WireModel):
     @property
     def codebook(self) -> Codebook:
         return Codebook(self.classes, self.table)
+
+    @property
+    def init(self) -> str:
+        """The digest of the model to start from, if there is one."""
+        return "" if self.own_app else str(self.settings.get("init", ""))
 
     @property
     def is_private(self) -> bool:
@@ -152,6 +158,8 @@ class Plan(WireModel):
         # A plan lacks the settings that were added since it was written. They keep their defaults.
         if not self.settings.keys() >= ALWAYS_STATED or not self.settings.items() <= planned.items():
             yield "It leaves out a setting, or holds one that is a site's own, such as a path."
+        if settings.init and not DIGEST.fullmatch(settings.init):
+            yield "`init` must be a model's digest, and no path."
         if self.format == 1 and settings.segmenter == "unet":
             yield RETIRED_UNET
         if settings.encryption == "none":

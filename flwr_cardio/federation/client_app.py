@@ -1,6 +1,7 @@
 """The ClientApp. Its handlers deal in plain records; the mod around them encrypts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -14,7 +15,6 @@ from flwr_cardio.federation.steps import DECIDE, DESCRIBE, EVALUATE, FINISH, Ste
 from flwr_cardio.federation.turnout import Turnout
 from flwr_cardio.federation.update import Mean
 from flwr_cardio.plugin.coordinator import Cost
-from flwr_cardio.plugin.host import Mode, host_of
 from flwr_cardio.plugin.mod import ClientAppCallable, encryption_mod
 from flwr_cardio.plugin.protocol import ARRAYS, EXAMPLES, TOTALS
 from flwr_cardio.plugin.records import labelled, to_record
@@ -22,8 +22,17 @@ from flwr_cardio.plugin.records import labelled, to_record
 if TYPE_CHECKING:
     from flwr_cardio.federation.site import Site
 
-deployed_site: ContextVar[Callable[[], "Site"]] = ContextVar("deployed_site")
-"""Builds the site. A deployed site's gate sets it, since that alone knows where the data is."""
+given_site: ContextVar[Callable[[], "Site"] | None] = ContextVar("given_site", default=None)
+"""Builds the site. A deployed site sets it, since that alone knows where its data is."""
+
+
+@contextmanager
+def serving(site: Callable[[], "Site"]) -> Iterator[None]:
+    token = given_site.set(site)
+    try:
+        yield
+    finally:
+        given_site.reset(token)
 
 
 def all_or_nothing(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -86,7 +95,7 @@ def _begin(message: Message, context: Context, step: int) -> tuple["Site", StepL
     """The site, the label of its reply, and the means of the stage's rounds that the message brings."""
     from flwr_cardio.federation.sites import simulated_site  # torch, only now, so that the handshake is quick
 
-    site = deployed_site.get()() if host_of(context).mode is Mode.DEPLOYED else simulated_site(context)
+    site = build() if (build := given_site.get()) else simulated_site(context)
     stage = int(str(message.content["config"]["stage"]))
     return site, StepLabel(stage=stage, step=step), site.begin(context.state, stage, step)
 

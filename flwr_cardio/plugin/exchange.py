@@ -26,6 +26,9 @@ def exchange(grid: Grid, messages: Iterable[Message], timeout: float, needed: in
         yield from grid.send_and_receive(messages, timeout=timeout)
         return
     started, messages = time.monotonic(), list(messages)
+    for message in messages:
+        # Flower would drop it after 12 hours, while we still wait for its reply.
+        message.metadata.ttl = max(message.metadata.ttl, timeout)
     pending = dict(zip(grid.push_messages(messages), messages, strict=False))
     lost: dict[int, tuple[Message, Message]] = {}
     resent: Counter[int] = Counter()
@@ -45,7 +48,8 @@ def exchange(grid: Grid, messages: Iterable[Message], timeout: float, needed: in
             break
         for node in lost.keys() & set(grid.get_node_ids()) if lost else ():
             first = lost.pop(node)[0]
-            again = Message(first.content, node, first.metadata.message_type, group_id=first.metadata.group_id)
+            sent = first.metadata
+            again = Message(first.content, node, sent.message_type, ttl=sent.ttl, group_id=sent.group_id)
             pending |= dict.fromkeys(grid.push_messages([again]), again)
             resent[node] += 1
         pause(started)

@@ -30,6 +30,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+MAX_FAB_BYTES = constant.FAB_MAX_SIZE
 SERVER_NODE = constant.SUPERLINK_NODE_ID
 HANDLER_RAISED = constant.ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 # How far a node's clock may be behind and ahead of the SuperLink's.
@@ -128,12 +129,20 @@ class Control:
         return status.details or f"The run ended as `{status.sub_status or status.status}`."
 
 
+class _FleetClient(FleetHttpClient):
+    """Flower's own connection takes no proxy, and would follow a server's redirect into the hospital's network."""
+
+    def __init__(self, address: str, http: httpx.Client, key: EllipticCurvePrivateKey) -> None:
+        super().__init__(f"https://{address}", interceptors=[NodeAuthHttpInterceptor(key, key.public_key())])
+        self._client.close()
+        self._client = http
+
+
 class Fleet:
     """A SuperNode's calls to the SuperLink's Fleet API, signed with its key."""
 
-    def __init__(self, address: str, authority: bytes, key: EllipticCurvePrivateKey, node_id: int) -> None:
-        signer = NodeAuthHttpInterceptor(key, key.public_key())
-        self._client = FleetHttpClient.from_server_address(address, False, authority, [signer])
+    def __init__(self, address: str, http: httpx.Client, key: EllipticCurvePrivateKey, node_id: int) -> None:
+        self._client = _FleetClient(address, http, key)
         self._retry = RetryInvoker(partial(exponential, max_delay=4), httpx.TransportError, None, RETRY_SECONDS).invoke
         self._public_key, self._node = public_key_to_bytes(key.public_key()), node_pb2.Node(node_id=node_id)
 
@@ -183,6 +192,15 @@ class Fleet:
         """The hash of the run's bundle, and the run config that it was started with."""
         run = self._retry(self._client.GetRun, run_pb2.GetRunRequest(node=self._node, run_id=run_id)).run
         return run.fab_hash, serde.user_config_from_proto(run.override_config)
+
+    def is_running(self, run_id: int) -> bool:
+        try:
+            self._client.GetRun(run_pb2.GetRunRequest(node=self._node, run_id=run_id))
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code == httpx.codes.BAD_GATEWAY:
+                raise
+            return False
+        return True
 
     def send(self, reply: Message) -> None:
         def push(object_id: str, content: bytes) -> None:

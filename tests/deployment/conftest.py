@@ -17,6 +17,7 @@ from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.runtime.local_engine import LocalGrid
 from tools.support.consortium import NAMES, SCHEMA, write_table
+from tools.support.hosts import why_no_hosts
 
 
 class Network(LocalGrid):
@@ -143,3 +144,9 @@ def caddy():
         return find_caddy()
     except DeploymentError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def namespaces(offline):
+    if reason := why_no_hosts():
+        pytest.skip(reason)

@@ -25,7 +25,7 @@ from flwr_cardio.errors import (
 )
 from flwr_cardio.runtime.processes import free_port, running
 from flwr_cardio.runtime.superlink import follow
-from tools.support.consortium import NAMES, PROGRAM, ROOT, SCHEMA, Consortium, wait_until, write_app, write_table
+from tools.support.consortium import NAMES, PROGRAM, ROOT, SCHEMA, Consortium, ends, wait_until, write_app, write_table
 
 ASKS_EVERYONE = """
 from flwr.app import Message, RecordDict
@@ -74,31 +74,6 @@ def study(consortium, *more):
     return "task=table", f"table.schema={consortium.root / 'schema.json'}", "rounds=5", *more
 
 
-def launch(consortium, *words):
-    command = [*PROGRAM, "consortium", "run", consortium.hub, *words]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def ends(run, code):
-    output = run.communicate(timeout=900)[0]
-    print(output)
-    assert run.returncode == code
-    return output
-
-
-def launch_until_round(consortium, name, number, *words):
-    """Returns when that site has been asked for that round."""
-    before, run = len(consortium.audit(name)), launch(consortium, *words)
-
-    def asked():
-        configs = (entry.get("config", {}).get("config", {}) for entry in consortium.audit(name)[before:])
-        return run.poll() is not None or any(config.get("server-round") == number for config in configs)
-
-    wait_until(asked, f"round {number}")
-    assert run.poll() is None, run.stdout.read()
-    return run
-
-
 def latest(consortium):
     return recorded_runs(ConsortiumFolder(consortium.hub))[-1]
 
@@ -114,7 +89,7 @@ def stock_supernode(consortium, key, *flags):
 
 
 def test_a_site_killed_mid_round_rejoins_and_the_model_is_the_same(undisturbed, consortium):
-    run = launch_until_round(consortium, "south", 3)
+    run = consortium.run_until_round("south", 3)
     consortium.kill("south")
     consortium.start("south")
     assert "south dropped out" in ends(run, 0)
@@ -122,11 +97,11 @@ def test_a_site_killed_mid_round_rejoins_and_the_model_is_the_same(undisturbed, 
 
 
 def test_a_killed_server_resumes_to_the_same_model(undisturbed, consortium):
-    run = launch_until_round(consortium, "north", 3)
+    run = consortium.run_until_round("north", 3)
     consortium.kill("hub")
     assert "--resume" in ends(run, 1)
     consortium.start("hub").wait_for_sites()
-    assert "round 1/5" not in ends(launch(consortium, "--resume"), 0)
+    assert "round 1/5" not in ends(consortium.launch("hub", "run", "--resume"), 0)
     assert consortium.models(latest(consortium).name) == undisturbed
 
 
@@ -135,13 +110,13 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(undisturbed, consortium):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", runs], check=False).returncode:
         pytest.skip("needs a mount namespace of its own")
     try:
-        run = launch_until_round(consortium, "west", 2)
+        run = consortium.run_until_round("west", 2)
         with suppress(OSError), (runs / "ballast").open("wb", buffering=0) as ballast:
             while ballast.write(bytes(4096)):
                 pass
         assert StorageError.public in ends(run, 1)
         (runs / "ballast").unlink()
-        ends(launch(consortium, "--resume"), 0)
+        ends(consortium.launch("hub", "run", "--resume"), 0)
         assert consortium.models(latest(consortium).name) == undisturbed
     finally:
         subprocess.run(["umount", runs], check=True)
@@ -174,13 +149,13 @@ def test_an_unregistered_node_is_turned_away(consortium, tmp_path):
 def test_a_quorum_goes_on_without_a_killed_site_which_gets_the_model_later(consortium):
     consortium.agree(*study(consortium, "quorum=3"))
     consortium.wait_for_sites()
-    run = launch_until_round(consortium, "east", 2)
+    run = consortium.run_until_round("east", 2)
     consortium.kill("east")
     output = ends(run, 0)
     assert "round 5/5: 3 sites" in output
     assert "Without the model: east" in output
     consortium.start("east").wait_for_sites()
-    ends(launch(consortium, "--resume"), 0)
+    ends(consortium.launch("hub", "run", "--resume"), 0)
     first, *others = consortium.models(latest(consortium).name)
     assert others == [first] * 3
 
@@ -188,10 +163,12 @@ def test_a_quorum_goes_on_without_a_killed_site_which_gets_the_model_later(conso
 def test_waiting_ends_and_a_supernode_without_a_site_folder_refuses(consortium):
     consortium.services["east"].terminate()
     consortium.services.pop("east").wait()
-    assert "Only 3 of 4 sites connected" in ends(launch(consortium, "timeout=20"), 1)
+    output = ends(consortium.launch("hub", "run", "timeout=20"), 1)
+    assert "Only 3 of 4 sites connected" in output
+    assert "Offline: east." in output
     flags = "--node-config", "partition-id=0 num-partitions=4"
     with stock_supernode(consortium, consortium.sites["east"] / "node.key", *flags):
-        assert NotASiteError.public in ends(launch(consortium), 1)
+        assert NotASiteError.public in ends(consortium.launch("hub", "run"), 1)
 
 
 def test_a_swapped_roster_key_gets_no_key_and_no_upload(consortium, tmp_path):
@@ -202,7 +179,7 @@ def test_a_swapped_roster_key_gets_no_key_and_no_upload(consortium, tmp_path):
     coordinator.add(hub.path, [impostor / "request.json"], replace=True)
     site.approve(impostor, hub.plan_file, coordinator.plan(hub.path).fingerprint)
     with running("impostor", [*PROGRAM, "site", "start", impostor], tmp_path / "service"):
-        output = ends(launch(consortium), 1)
+        output = ends(consortium.launch("hub", "run"), 1)
     assert RosterError.public in output or UnapprovedRunError.public in output
     assert uploads(consortium) == before
     assert [finding.topic for finding in check(honest) if not finding.ok] == ["connection"]
@@ -217,7 +194,7 @@ def test_an_approved_app_of_ones_own_runs_after_a_rekey(consortium):
     consortium.command("consortium", "add", consortium.hub, consortium.sites["west"] / "request.json", "--replace")
     consortium.agree("--app", ROOT / "examples/digits", "rounds=2")
     consortium.wait_for_sites()
-    assert "keeps the metrics from the server" in ends(launch(consortium), 0)
+    assert "keeps the metrics from the server" in ends(consortium.launch("hub", "run"), 0)
     files = [site.status(folder).model for folder in consortium.sites.values()]
     assert len({load_arrays(file)["0"].data for file in files}) == 1
 
@@ -229,13 +206,13 @@ def test_a_run_under_dp_outlasts_both_kills_on_a_budget_of_one_run(consortium):
     consortium.command("consortium", "add", consortium.hub, north / "request.json", "--replace")
     consortium.agree(*study(consortium, "dp.epsilon=2"))
     consortium.wait_for_sites()
-    run = launch_until_round(consortium, "north", 3)
+    run = consortium.run_until_round("north", 3)
     consortium.kill("north")
     consortium.kill("hub")
     ends(run, 1)
     consortium.start("hub", "north").wait_for_sites()
-    ends(launch(consortium, "--resume"), 0)
+    ends(consortium.launch("hub", "run", "--resume"), 0)
     first, *others = consortium.models(latest(consortium).name)
     assert others == [first] * 3
     assert site.status(north).budget["spent"] == pytest.approx(2, rel=0.01)
-    assert BudgetError.public in ends(launch(consortium), 1)
+    assert BudgetError.public in ends(consortium.launch("hub", "run"), 1)

@@ -16,7 +16,6 @@ from flwr_cardio.crypto.sum.agreement import deal_key, make_key, new_card
 from flwr_cardio.deployment.apps import bundle
 from flwr_cardio.errors import (
     CardioError,
-    DataError,
     DeploymentError,
     EmptySiteError,
     FederationError,
@@ -27,6 +26,7 @@ from flwr_cardio.errors import (
     RosterError,
     UnapprovedAppError,
     UnapprovedRunError,
+    UnreadableDataError,
 )
 from flwr_cardio.plugin.protocol import ENVELOPE, Reply, Request, disclose, enclose
 
@@ -92,7 +92,8 @@ def test_no_run_config_departs_from_the_plan(study):
     for change in DEPARTURES:
         with refused(UnapprovedRunError):
             study.run(meddle=lambda _, message, deliver, change=change: deliver(message, **change))
-        assert not study.sites["north"].runs.exists(), change
+        assert not list(study.sites["north"].runs.glob("*/state")), change
+    assert {run["state"] for run in site.status(study.sites["north"].path).runs} == {"failed"}
 
 
 def test_a_run_may_choose_within_the_ranges_but_the_same_for_all_and_throughout(study):
@@ -206,7 +207,7 @@ def test_details_of_a_failure_stay_in_the_sites_log(study):
     study.agree()
     with (study.root / "west.csv").open("a") as table:
         table.write("50,1.0,Jane Roe\n")
-    with refused(DataError) as failure:
+    with refused(UnreadableDataError) as failure:
         study.run()
     west = study.sites["west"]
     assert "Roe" in west.log_file.read_text()

@@ -114,7 +114,7 @@ def test_sites_can_be_added_rekeyed_and_removed(study):
         ({"quorum": 4}, {}, "quorum is 4"),
         ({"anonymity.k": 1}, {}, "must be at least 5"),
         ({"data.path": "/etc"}, {}, "own business"),
-        ({"init": "/models"}, {}, "own business"),
+        ({"init": "/models"}, {}, "`task=cine`|neither a model"),
         ({"dp.epsilon": 1, "dp.secure": False}, {}, "hides nothing"),
         ({"dp.epsilon": 1}, {"dp.epsilon": (0, 2)}, "above 0"),
         ({}, {"anonymity.k": (0, 9)}, "cannot have a range"),

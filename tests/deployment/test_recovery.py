@@ -151,7 +151,7 @@ def test_a_site_with_no_one_to_test_on_does_not_count_but_gets_the_model(new_stu
     record = study.run()
     assert (len(record.finished_at), bool(study.model(record)), record.scores) == (4, True, None)
     assert [upload["arrays"] for upload in study.uploads("east")] == [{}]
-    verdicts = [list(check(study.sites[name].path))[-1] for name in ("east", "north")]
+    verdicts = [next(r for r in check(study.sites[name].path) if r.topic == "data") for name in ("east", "north")]
     assert ["0 to test on" in verdicts[0].detail, *(verdict.ok for verdict in verdicts)] == [True, False, True]
 
 

@@ -81,11 +81,19 @@ def wait_until(condition: Callable[[], object], what: str, pause: float = 0.05) 
         time.sleep(pause)
 
 
+def ends(process: subprocess.Popen[str], status: int) -> str:
+    """Its output, provided that it ends with that status."""
+    output = process.communicate(timeout=1800)[0]
+    print(output)
+    assert process.returncode == status, output
+    return output
+
+
 class Consortium(contextlib.AbstractContextManager):
     """The services are processes of their own. Other commands run in this process, which saves their imports."""
 
-    def __init__(self, root: Path) -> None:
-        self.root, self.hub, self.address = root, root / "consortium", f"127.0.0.1:{free_port()}"
+    def __init__(self, root: Path, address: str = "") -> None:
+        self.root, self.hub, self.address = root, root / "consortium", address or f"127.0.0.1:{free_port()}"
         self.sites: dict[str, Path] = {}
         self.services: dict[str, subprocess.Popen[bytes]] = {}
         self.command("consortium", "init", self.hub, "--name", "coordinator", "--address", self.address)
@@ -100,6 +108,31 @@ class Consortium(contextlib.AbstractContextManager):
     def command(*words: object) -> None:
         print(f"\n$ flwr-cardio {shlex.join(map(str, words))}", flush=True)
         app(list(map(str, words)), standalone_mode=False)
+
+    def on(self, name, function, *arguments, **options):
+        """Calls it on that party's host."""
+        return function(*arguments, **options)
+
+    def popen(self, name, words, **options):
+        return self.on(name, subprocess.Popen, list(map(str, words)), **options)
+
+    def launch(self, name: str, command: str, *words: object) -> subprocess.Popen[str]:
+        """A command of that party's, in a process of its own."""
+        group, folder = ("consortium", self.hub) if name == "hub" else ("site", self.sites[name])
+        line = [*PROGRAM, group, command, folder, *words]
+        return self.popen(name, line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def run_until_round(self, name: str, number: int, *words: object) -> subprocess.Popen[str]:
+        """Returns when that site has been asked for that round."""
+        before, run = len(self.audit(name)), self.launch("hub", "run", *words)
+
+        def asked() -> bool:
+            configs = (entry.get("config", {}).get("config", {}) for entry in self.audit(name)[before:])
+            return run.poll() is not None or any(config.get("server-round") == number for config in configs)
+
+        wait_until(asked, f"round {number}", pause=0.1)
+        assert run.poll() is None, run.stdout.read()
+        return run
 
     def join(self, name: str, data: Path, *options: object, budget: object = "none") -> None:
         self.sites[name] = self.root / name
@@ -123,7 +156,7 @@ class Consortium(contextlib.AbstractContextManager):
                 flush=True,
             )
             with (self.root / f"{name}.log").open("ab") as log:
-                self.services[name] = subprocess.Popen(words, stdout=log, stderr=log)
+                self.services[name] = self.popen(name, words, stdout=log, stderr=log)
         return self
 
     def wait_for_sites(self) -> None:
@@ -133,7 +166,7 @@ class Consortium(contextlib.AbstractContextManager):
             if stopped := [name for name, process in self.services.items() if process.poll() is not None]:
                 raise CardioError(f"The service of {stopped[0]} stopped:\n{self.log(stopped[0])}")
             try:
-                status, sites = consortium.status(self.hub), self.services.keys() - {"hub"}
+                status, sites = self.on("hub", consortium.status, self.hub), self.services.keys() - {"hub"}
             # The server is starting afresh.
             except FederationError:
                 return False

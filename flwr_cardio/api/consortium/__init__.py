@@ -18,6 +18,7 @@ from flwr_cardio.deployment.coordinator.drafting import Ranges, write_plan
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.coordinator.server_app import ServerRecord
 from flwr_cardio.deployment.plan import Plan
+from flwr_cardio.deployment.readiness import Readiness
 from flwr_cardio.deployment.roster import RosterEntry
 
 
@@ -58,6 +59,7 @@ def plan(
     Args:
         path: The consortium's folder.
         settings: Those that differ from their defaults, as in `{"dp.epsilon": 2}`.
+            `init` is a model's folder or its digest.
         classes: The diagnoses, for cine studies.
         ranges: The least and greatest value of each setting that a run may choose.
         app: The folder or .fab file of your own Flower app, to run in place of ours.
@@ -72,6 +74,14 @@ def plan(
 def start(path: Path, listen: str = "") -> NoReturn:
     """Serve the sites until interrupted. `listen` is HOST:PORT, where that differs from what the sites dial."""
     server.serve(ConsortiumFolder.open(path), listen)
+
+
+def check(path: Path, timeout: float = 3600) -> dict[str, Readiness]:
+    """Ask each site of the plan to check itself, and return the fixed code that it answers, by its name.
+
+    `timeout` is how many seconds to wait for the answers. Raises `DeploymentError` while a run is going on.
+    """
+    return runs.check_sites(ConsortiumFolder.open(path), timeout)
 
 
 def run(path: Path, settings: Mapping[str, Any] | None = None, *, resume: bool = False) -> ServerRecord | None:

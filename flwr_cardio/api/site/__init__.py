@@ -53,12 +53,12 @@ def rekey(path: Path) -> RosterEntry:
     return provisioning.rekey(SiteFolder.open(path))
 
 
-def review(path: Path, plan_file: Path, app: Path | None = None) -> Plan:
+def review(path: Path, plan_file: Path, app: Path | None = None, model: Path | None = None) -> Plan:
     """Return the plan if the site could approve it. The arguments and errors are those of `approve`."""
-    return provisioning.review(SiteFolder.open(path), plan_file, app)
+    return provisioning.review(SiteFolder.open(path), plan_file, app, model)
 
 
-def approve(path: Path, plan_file: Path, fingerprint: str, app: Path | None = None) -> Plan:
+def approve(path: Path, plan_file: Path, fingerprint: str, app: Path | None = None, model: Path | None = None) -> Plan:
     """Approve a plan in place of any earlier one, and return it.
 
     Args:
@@ -66,12 +66,14 @@ def approve(path: Path, plan_file: Path, fingerprint: str, app: Path | None = No
         plan_file: The coordinator's plan.json.
         fingerprint: The plan's fingerprint, as the other sites confirm it.
         app: The consortium's own app.fab, if the plan runs one.
+        model: The folder of the model that the plan starts from, unless a run left it at this site.
 
     Raises:
         PolicyError: The plan is at odds with the site's policy, keys or app.
+        ModelError: The model that the plan starts from is not at hand.
         DeploymentError: The plan is damaged, or has another fingerprint.
     """
-    return provisioning.approve(SiteFolder.open(path), plan_file, fingerprint, app)
+    return provisioning.approve(SiteFolder.open(path), plan_file, fingerprint, app, model)
 
 
 def start(path: Path) -> NoReturn:

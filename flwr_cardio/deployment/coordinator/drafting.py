@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.apps import bundle, consortium_app, hash_of
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
+from flwr_cardio.deployment.earlier_models import pinned
 from flwr_cardio.deployment.plan import NOT_PLANNED, RETIRED_UNET, SERVERS_OWN, Plan, plannable
 from flwr_cardio.errors import DeploymentError, SettingsError
 from flwr_cardio.runtime.flower_internals import declared_config
@@ -61,6 +62,8 @@ def draft_study(values: Mapping[str, Any], classes: Sequence[str], ranges: Range
         whose = "for `consortium run`" if key in SERVERS_OWN else "a site's own business, or a simulation's"
         raise SettingsError(f"`{key}` is {whose}. Leave it out of the plan.")
     settings = parse_settings(values)
+    if settings.init:
+        settings = settings.replace({"init": pinned(settings.init)})
     _refuse_idle(settings, ranges)
     implied: dict[str, Value] = {"quorum": settings.quorum or sites, "data.split_seed": settings.split_seed}
     if settings.dp.secure == "auto":

@@ -46,6 +46,7 @@ class ConsortiumFolder(Folder):
         self.authority_key_file = self.path / "ca.key"
         self.certificate_file = self.path / "server.crt"
         self.server_key_file = self.path / "server.key"
+        self.readiness_file = self.service / "readiness.json"
         self.link_file = self.service / "link.json"
 
     def roster(self) -> Roster:

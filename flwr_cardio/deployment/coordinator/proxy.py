@@ -21,7 +21,7 @@ def find_caddy() -> str:
     if program := shutil.which("caddy", path=search_path()):
         return program
     raise DeploymentError(
-        "The reverse proxy, Caddy, is not on the PATH. Install it with `apt install caddy`, `brew install caddy` or "
+        "The reverse proxy, Caddy, is not on the PATH. Install it with `apt install caddy` or "
         "`conda install -c conda-forge caddy`."
     )
 
@@ -54,6 +54,8 @@ def proxy(folder: ConsortiumFolder, host: str, port: int, link_port: int) -> Ite
     config, listen = folder.service / "caddy.json", f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     documents.save(config, json.dumps(_config(folder, listen, link_port), indent=1).encode())
     own = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_DATA_HOME"), str(folder.service))
+    # The only authority that Caddy then trusts. Its own options for that differ from release to release.
+    own |= {"SSL_CERT_FILE": str(folder.authority_file), "SSL_CERT_DIR": str(folder.service / "no-other-authority")}
     with running("proxy", [find_caddy(), "run", "--config", config], folder.service, own) as child:
         child.wait_for_port(port, host or LOOPBACK)
         yield child
@@ -69,7 +71,7 @@ def _config(folder: ConsortiumFolder, listen: str, link_port: int) -> dict[str, 
             "upstreams": [{"dial": f"{LOOPBACK}:{link_port}"}],
             "transport": {
                 "protocol": "http",
-                "tls": {"root_ca_pem_files": [str(folder.authority_file)], "server_name": LOOPBACK},
+                "tls": {"server_name": LOOPBACK},
                 # The SuperLink hangs up after 5 s.
                 "keep_alive": {"idle_timeout": "4s"},
             },

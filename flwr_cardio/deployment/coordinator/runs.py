@@ -1,5 +1,6 @@
 """The coordinator's calls to its own SuperLink: starting, following and stopping a run, and who is connected."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,13 +9,16 @@ from typing import Any
 
 import httpx
 
+from flwr_cardio.deployment.coordinator import roll_call
 from flwr_cardio.deployment.coordinator.checkpoint import INDEX
 from flwr_cardio.deployment.coordinator.drafting import typed_like
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.coordinator.server_app import ServerRecord, recorded_runs
 from flwr_cardio.deployment.plan import RESUME, Plan
+from flwr_cardio.deployment.readiness import Readiness
 from flwr_cardio.errors import DeploymentError, FederationError, SettingsError, UnapprovedRunError
 from flwr_cardio.progress import log
+from flwr_cardio.runtime.bundle import thin_app
 from flwr_cardio.runtime.flower_internals import Control
 from flwr_cardio.runtime.processes import START_SECONDS
 from flwr_cardio.runtime.superlink import control_at, follow
@@ -49,13 +53,12 @@ def connected(folder: ConsortiumFolder) -> Iterator[Control]:
 
 
 def run_study(folder: ConsortiumFolder, settings: Mapping[str, Any], *, resume: bool) -> ServerRecord | None:
-    current, members = folder.plan(), folder.roster().members
-    if gone := [member.name for member in current.members if member not in members]:
-        raise DeploymentError(f"The plan lists {', '.join(gone)} as it no longer is. Run `consortium plan` again.")
+    current = _current_plan(folder)
     config = _run_config(current, settings, _resumable(folder, current) if resume else None)
     with connected(folder) as control:
-        if active := control.active_runs():
-            raise DeploymentError(f"Run {active[0]} is going on. Wait for it, or end it with `consortium stop`.")
+        _refuse_if_busy(control)
+        if offline := _offline(folder, current, control):
+            log.info("Not connected yet: %s.", offline)
         run_id = control.start(folder.app(current), config)
         name = str(config.get(RESUME) or run_id)
         try:
@@ -66,6 +69,8 @@ def run_study(folder: ConsortiumFolder, settings: Mapping[str, Any], *, resume: 
             if isinstance(error, KeyboardInterrupt):
                 control.stop(run_id)
                 raise FederationError("The run was stopped.") from None
+            if isinstance(error, FederationError) and (offline := _offline(folder, current, control)):
+                raise FederationError(f"{error} Offline: {offline}.") from None
             raise
     if current.own_app:
         return None
@@ -73,6 +78,20 @@ def run_study(folder: ConsortiumFolder, settings: Mapping[str, Any], *, resume: 
     if missed := [member.name for member in current.members if member.name not in record.finished_at]:
         log.warning("Without the model: %s. When they are back, `--resume` brings it to them.", ", ".join(missed))
     return record
+
+
+def check_sites(folder: ConsortiumFolder, timeout: float) -> dict[str, Readiness]:
+    _current_plan(folder)
+    timeout = parse_settings({"timeout": timeout}).timeout
+    with connected(folder) as control:
+        _refuse_if_busy(control)
+        run_id = control.start(thin_app(roll_call.__name__), {"timeout": timeout})
+        try:
+            follow(control, run_id, folder.link().nodes)
+        except KeyboardInterrupt:
+            control.stop(run_id)
+            raise
+    return {site: Readiness[code] for site, code in json.loads(folder.readiness_file.read_bytes()).items()}
 
 
 def status_of(folder: ConsortiumFolder) -> ConsortiumStatus:
@@ -90,6 +109,24 @@ def status_of(folder: ConsortiumFolder) -> ConsortiumStatus:
     ]
     runs = [record.model_dump(exclude={"format", "config"}) for record in recorded_runs(folder)]
     return ConsortiumStatus(roster.address, started, current.fingerprint if current else None, sites, runs)
+
+
+def _current_plan(folder: ConsortiumFolder) -> Plan:
+    current, members = folder.plan(), folder.roster().members
+    if gone := [member.name for member in current.members if member not in members]:
+        raise DeploymentError(f"The plan lists {', '.join(gone)} as it no longer is. Run `consortium plan` again.")
+    current.check()
+    return current
+
+
+def _refuse_if_busy(control: Control) -> None:
+    if active := control.active_runs():
+        raise DeploymentError(f"Run {active[0]} is going on. Wait for it, or end it with `consortium stop`.")
+
+
+def _offline(folder: ConsortiumFolder, current: Plan, control: Control) -> str:
+    nodes, online = folder.link().nodes, control.online()
+    return ", ".join(member.name for member in current.members if nodes.get(member.name) not in online)
 
 
 def _resumable(folder: ConsortiumFolder, current: Plan) -> ServerRecord:

@@ -8,6 +8,7 @@ from flwr.app import Context, Message
 
 from flwr_cardio.crypto.sum.packing import Manifest
 from flwr_cardio.crypto.sum.summation import EncryptedVector
+from flwr_cardio.deployment.readiness import READINESS_QUERY, READINESS_RECORD
 from flwr_cardio.errors import ProtocolError
 from flwr_cardio.plugin.protocol import Reply, Request, disclose, size_of
 
@@ -21,6 +22,8 @@ def received(message: Message, context: Context, app: str) -> dict[str, Any]:
         return entry
     config = {name: dict(record) for name, record in message.content.config_records.items()}
     details = {**entry, "bytes": size_of(message.content), "config": _short(config)}
+    if message.metadata.message_type == READINESS_QUERY:
+        return details
     try:
         request, sums = disclose(message.content, Request)
     except ProtocolError:
@@ -36,6 +39,8 @@ def sent(reply: Message, context: Context) -> dict[str, Any]:
     entry = {"run": str(context.run_id)}
     if reply.has_error():
         return entry | {"error": {"code": reply.error.code, "reason": reply.error.reason}}
+    if reply.metadata.message_type == READINESS_QUERY:
+        return entry | {"readiness": reply.content[READINESS_RECORD]["code"]}
     words, uploads = disclose(reply.content, Reply)
     return entry | {
         "bytes": size_of(reply.content),

@@ -1,18 +1,29 @@
 """Everything that could keep a site out of a run, tried beforehand."""
 
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from flwr_cardio.data.site_data import SiteData
+from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.apps import import_app
+from flwr_cardio.deployment.plan import Plan
+from flwr_cardio.deployment.readiness import Readiness
 from flwr_cardio.deployment.site.audit import AuditLog
 from flwr_cardio.deployment.site.fleet import Probe, fleet_of, joined, probe_server
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
-from flwr_cardio.errors import CardioError, DataError, DeploymentError
+from flwr_cardio.deployment.site.versions import describe_versions
+from flwr_cardio.errors import CardioError, DataError, DeploymentError, StorageError
+from flwr_cardio.settings import Settings
 from flwr_cardio.tasks.registry import declare
 from flwr_cardio.tasks.screening import screen_sites
+
+# Many times what a run with the largest built-in model stores.
+LEAST_FREE_MB = 200
 
 
 @dataclass(frozen=True)
@@ -22,29 +33,90 @@ class CheckResult:
     detail: str
 
 
+@dataclass(frozen=True)
+class Check:
+    topic: str
+    test: Callable[[], str]
+    """Returns what it found, or raises."""
+    needs: str = ""
+    """The topic that must have passed."""
+    code: Readiness | None = None
+    """What the coordinator is told if it fails. None where a site that answers at all has passed it."""
+
+
 def check_site(folder: SiteFolder) -> Iterator[CheckResult]:
-    probe = cache(lambda: probe_server(folder.approved()))
-    checks: dict[str, tuple[Callable[[], str], str]] = {
-        "keys": (lambda: _keys(folder), ""),
-        "audit log": (lambda: f"{sum(1 for _ in AuditLog(folder.audit_file).entries())} entries, unbroken", ""),
-        "plan": (lambda: folder.approved().fingerprint, "keys"),
-        "certificate": (lambda: f"trusted, and valid until {probe().certificate_ends:%Y-%m-%d}", "plan"),
-        "clock": (lambda: _clock(probe()), "certificate"),
-        "connection": (lambda: _connection(folder, probe()), "clock"),
-        "budget": (lambda: _budget(folder), "plan"),
-        "data": (lambda: _data(folder), "plan"),
-    }
     passed = {""}
-    for topic, (test, needs) in checks.items():
-        if needs not in passed:
-            yield CheckResult(topic, False, f"Not checked, for want of the {needs}.")
+    for check in _checks(folder):
+        if check.needs not in passed:
+            yield CheckResult(check.topic, False, f"Not checked, for want of the {check.needs}.")
             continue
-        try:
-            result = CheckResult(topic, True, test())
-            passed.add(topic)
-        except CardioError as error:
-            result = CheckResult(topic, False, str(error))
+        result = _try(check)
+        if result.ok:
+            passed.add(check.topic)
         yield result
+
+
+def readiness_of(folder: SiteFolder, fingerprint: str) -> Readiness:
+    """For the plan with that fingerprint. Under DP it tells no more of the data than a run's first message would."""
+    for check in _checks(folder):
+        if check.topic == "data" and (plan := folder.approved()).is_private:
+            reading = Check("data", partial(_read_data, folder, plan))
+            return Readiness.READY if _try(reading).ok else Readiness.DATA
+        if check.code and not _try(check).ok:
+            return check.code
+        if check.topic == "plan" and folder.approved().fingerprint != fingerprint:
+            return Readiness.OTHER_PLAN
+    return Readiness.READY
+
+
+def _checks(folder: SiteFolder) -> list[Check]:
+    plan = cache(folder.approved)
+    probe = cache(lambda: probe_server(folder, plan()))
+    settings = cache(lambda: own_settings(folder, plan(), {}, folder.runs))
+    data = cache(lambda: own_data(settings(), plan(), folder.position(plan())))
+
+    def data_fits() -> str:
+        return _own_apps_data(folder) if plan().own_app else _data(settings(), data())
+
+    def rehearsal() -> str:
+        return _own_app(folder, plan()) if plan().own_app else _rehearsal(folder, settings(), data())
+
+    return [
+        Check("keys", partial(_keys, folder), code=Readiness.FOLDER),
+        Check("audit log", partial(_audit_log, folder), code=Readiness.FOLDER),
+        Check("disk", partial(_disk, folder), code=Readiness.DISK),
+        Check("versions", describe_versions),
+        Check("plan", lambda: plan().fingerprint, "keys", Readiness.OTHER_PLAN),
+        Check("certificate", lambda: f"trusted, and valid until {probe().certificate_ends:%Y-%m-%d}", "plan"),
+        Check("clock", lambda: _clock(probe()), "certificate"),
+        Check("connection", lambda: _connection(folder, probe()), "clock"),
+        Check("budget", partial(_budget, folder), "plan", Readiness.BUDGET),
+        Check("data", data_fits, "plan", Readiness.DATA),
+        Check("rehearsal", rehearsal, "data", Readiness.REHEARSAL),
+    ]
+
+
+def _try(check: Check) -> CheckResult:
+    try:
+        return CheckResult(check.topic, True, check.test())
+    except CardioError as error:
+        return CheckResult(check.topic, False, str(error))
+    # Such as another package's task may raise, or an app whose dependencies are not installed.
+    except Exception as error:
+        return CheckResult(check.topic, False, f"{type(error).__name__}: {error}")
+
+
+def _audit_log(folder: SiteFolder) -> str:
+    return f"{sum(1 for _ in AuditLog(folder.audit_file).entries())} entries, unbroken"
+
+
+def _disk(folder: SiteFolder) -> str:
+    documents.save(trial := folder.runs / ".trial", b"")
+    trial.unlink(missing_ok=True)
+    free = min(shutil.disk_usage(path).free for path in (folder.path, folder.runs)) // 10**6
+    if free < LEAST_FREE_MB:
+        raise StorageError(f"Only {free} MB is free for {folder.path}. Make room for at least {LEAST_FREE_MB} MB.")
+    return f"writable, with {free / 1000:.1f} GB free"
 
 
 def _keys(folder: SiteFolder) -> str:
@@ -68,7 +140,8 @@ def _connection(folder: SiteFolder, probe: Probe) -> str:
         if not (folder.is_started() and fleet.beat()):
             with joined(folder, folder.approved()):
                 pass
-    return "the server accepts this site's key, and its Control API is closed"
+    found = "the server accepts this site's key, and its Control API is closed"
+    return found if folder.is_started() else f"{found}; the site is offline until `site start` runs"
 
 
 def _budget(folder: SiteFolder) -> str:
@@ -82,30 +155,45 @@ def _budget(folder: SiteFolder) -> str:
     return f"{ledger.spent():.3g} of epsilon {ledger.epsilon:g} is spent, and a run at {settings.dp.epsilon:g} fits"
 
 
-def _data(folder: SiteFolder) -> str:
-    plan, path = folder.approved(), own_paths(folder)["data.path"]
-    if plan.own_app:
-        if not Path(path).exists():
-            raise DataError(f"{path} does not exist. Correct {folder.policy_file}.")
-        return f"{path} exists, and only the app can read it"
-    settings = own_settings(folder, plan, {}, folder.runs)
-    data = own_data(settings, plan, folder.position(plan))
+def _own_apps_data(folder: SiteFolder) -> str:
+    if not Path(path := own_paths(folder)["data.path"]).exists():
+        raise DataError(f"{path} does not exist. Correct {folder.policy_file}.")
+    return f"{path} exists, and only the app can read it"
+
+
+def _own_app(folder: SiteFolder, plan: Plan) -> str:
+    import_app(folder.own_app(plan), folder.service / "checked-app")
+    return "the app and all that it imports can be loaded"
+
+
+def _rehearsal(folder: SiteFolder, settings: Settings, data: SiteData) -> str:
+    from flwr_cardio.deployment.site.rehearsal import rehearse  # torch is slow to import
+
+    rehearse(settings, data, folder.path)
+    return "one round of each stage ran here, and nothing was sent"
+
+
+def _read_data(folder: SiteFolder, plan: Plan) -> str:
+    return own_data(own_settings(folder, plan, {}, folder.runs), plan, folder.position(plan)).unit
+
+
+def _data(settings: Settings, data: SiteData) -> str:
     screening = screen_sites(settings, [data], thorough=True)
     unusable, untrained = {item.path for item in screening.failed}, screening.untrained
     usable = [case for case in data.cases if case.id not in unusable]
     if not usable:
-        raise DataError(f"None of the {data.unit} in {path} can be used, for the reasons above.")
+        raise DataError(f"None of the {data.unit} in {settings.data.path} can be used, for the reasons above.")
     labels, folds = Counter(case.label for case in usable), Counter(data.folds[case.patient] for case in usable)
-    tested = [folds[fold] for fold in range(settings.folds)]
+    tested = sorted({stage.fold for stage in declare(settings).stages() if stage.fold is not None})
     classes = ", ".join(f"{labels[name]} {name}" for name in data.classes)
-    summary = (
-        f"{len(usable)} {data.unit}{classes and f' ({classes})'}, {' + '.join(map(str, tested))} to test on; "
-        f"{len(data.skipped) + len(unusable)} left out"
-    )
+    summary = f"{len(usable)} {data.unit}{classes and f' ({classes})'}"
+    if tested:
+        summary += f", {' + '.join(str(folds[fold]) for fold in tested)} to test on"
+    summary += f"; {len(data.skipped) + len(unusable)} left out"
     if untrained:
         summary += f"; {len(untrained)} tested but not trained on"
     summary = "; ".join([summary, *screening.notes])
     trained = {data.folds[case.patient] for case in usable if case.id not in untrained}
-    if not plan.is_private and not all(folds[fold] and trained - {fold} for fold in range(settings.folds)):
+    if not settings.dp.epsilon and not all(folds[fold] and trained - {fold} for fold in tested):
         raise DataError(f"{summary}. Each fold needs some to train on and some to test on. Add or mend {data.unit}.")
     return summary

@@ -13,11 +13,12 @@ import httpx
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.folder import SiteFolder
+from flwr_cardio.deployment.site.policy import PROXY_RULE
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.runtime.flower_internals import SECONDS_AHEAD, SECONDS_BEHIND, Fleet
 from flwr_cardio.runtime.processes import keep_loopback_direct
 
-TIMEOUT_SECONDS = 15
+TIMEOUT_SECONDS = 30
 # Long enough for the ServerApp to see that the site is offline.
 OFFLINE_SECONDS = 2
 
@@ -38,18 +39,23 @@ class Probe:
             )
 
 
-def probe_server(plan: Plan) -> Probe:
+def probe_server(folder: SiteFolder, plan: Plan) -> Probe:
     """Asks, as anyone on the network could, for a page of the Control API that changes nothing."""
-    keep_loopback_direct()
     try:
-        trust = ssl.create_default_context(cadata=plan.authority)
-        url = f"https://{plan.address}/v1/control/list-runs"
-        with httpx.stream("GET", url, verify=trust, timeout=TIMEOUT_SECONDS) as response:
+        with (
+            _http(folder, plan) as http,
+            http.stream("GET", f"https://{plan.address}/v1/control/list-runs") as response,
+        ):
             now, connection = datetime.now(UTC), response.extensions["network_stream"].get_extra_info("ssl_object")
             ends = datetime.fromtimestamp(ssl.cert_time_to_seconds(connection.getpeercert()["notAfter"]), UTC)
             # The header drops the fraction of its second.
             ahead = (now - parsedate_to_datetime(response.headers["date"])).total_seconds() - 0.5
             return Probe(ends, ahead, response.status_code == httpx.codes.FORBIDDEN)
+    except httpx.ProxyError as error:
+        raise DeploymentError(
+            f"The web proxy refuses to connect to {plan.address} ({error}). Check `proxy` in {folder.policy_file}, "
+            "and ask its administrator to allow that host and port."
+        ) from error
     except (httpx.HTTPError, ssl.SSLError, KeyError, ValueError) as error:
         if "CERTIFICATE" in str(error):
             raise DeploymentError(
@@ -58,14 +64,14 @@ def probe_server(plan: Plan) -> Probe:
             ) from error
         raise DeploymentError(
             f"Cannot reach {plan.address} ({error}). Check that the coordinator runs `consortium start`, and that "
-            "this machine may connect to it."
+            f"this machine may connect to it, directly or through the `proxy` in {folder.policy_file.name}."
         ) from error
 
 
 def fleet_of(folder: SiteFolder, plan: Plan) -> closing[Fleet]:
     """Under the node id that the site last had."""
     known = int(folder.node_id_file.read_bytes()) if folder.node_id_file.exists() else 0
-    return closing(Fleet(plan.address, plan.authority.encode(), folder.node_key(), known))
+    return closing(Fleet(plan.address, _http(folder, plan), folder.node_key(), known))
 
 
 @contextmanager
@@ -86,3 +92,14 @@ def joined(folder: SiteFolder, plan: Plan) -> Iterator[Fleet]:
             raise DeploymentError(f"The server at {plan.address} does not answer. Ask the coordinator.") from error
         with fleet.online():
             yield fleet
+
+
+def _http(folder: SiteFolder, plan: Plan) -> httpx.Client:
+    """Trusts the plan's authority alone. Where the policy names no proxy, HTTPS_PROXY may."""
+    keep_loopback_direct()
+    trust = ssl.create_default_context(cadata=plan.authority)
+    try:
+        return httpx.Client(verify=trust, timeout=TIMEOUT_SECONDS, proxy=folder.policy().proxy or None)
+    except httpx.InvalidURL:
+        # Its own message may quote a password.
+        raise DeploymentError(f"Correct {folder.policy_file}. {PROXY_RULE}") from None

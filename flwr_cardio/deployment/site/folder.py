@@ -8,11 +8,13 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.apps import hash_of
 from flwr_cardio.deployment.certificates import public_pem
+from flwr_cardio.deployment.earlier_models import model_digest
 from flwr_cardio.deployment.folders import A_PLAN, Folder
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.policy import SitePolicy
-from flwr_cardio.errors import DeploymentError, PolicyError, RosterError
+from flwr_cardio.errors import DeploymentError, ModelError, PolicyError, RosterError, UnapprovedAppError
 
 if TYPE_CHECKING:
     from flwr_cardio.privacy.ledger import Ledger
@@ -30,6 +32,8 @@ class SiteFolder(Folder):
         self.audit_file = self.path / "audit.jsonl"
         self.ledger_file = self.path / "ledger.sqlite"
         self.log_file = self.path / "site.log"
+        self.models = self.path / "models"
+        """Those that approved plans start from, by digest."""
         self.node_id_file = self.service / "node-id"
 
     def policy(self) -> SitePolicy:
@@ -66,6 +70,18 @@ class SiteFolder(Folder):
             )
         if objections := list(plan.objections(policy.demands)):
             raise PolicyError(f"The plan is at odds with {self.policy_file}, by which {' Also, '.join(objections)}")
+
+    def earlier_model(self, digest: str) -> Path:
+        folder = self.models / digest
+        if not folder.is_dir() or model_digest(folder) != digest:
+            raise ModelError(f"{folder} is not the model that the plan starts from. Approve the plan again.")
+        return folder
+
+    def own_app(self, plan: Plan) -> bytes:
+        """The copy that the site kept when it approved the plan."""
+        if not self.app_file.exists() or hash_of(fab := self.app_file.read_bytes()) != plan.app:
+            raise UnapprovedAppError(f"{self.app_file} is not the plan's app. Approve the plan again, with `--app`.")
+        return fab
 
     def position(self, plan: Plan) -> int:
         return [member.identity for member in plan.members].index(self.identity().public)

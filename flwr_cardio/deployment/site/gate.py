@@ -9,17 +9,19 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
-from flwr.app import ConfigRecord, Context, Message, UserConfig
+from flwr.app import ConfigRecord, Context, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 
-from flwr_cardio.deployment.apps import hash_of, import_app
+from flwr_cardio.deployment.apps import import_app
 from flwr_cardio.deployment.plan import RESUME, Plan
+from flwr_cardio.deployment.readiness import READINESS_QUERY, READINESS_RECORD
 from flwr_cardio.deployment.site import audit_entries
 from flwr_cardio.deployment.site.audit import AuditLog
+from flwr_cardio.deployment.site.checks import readiness_of
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
-from flwr_cardio.deployment.site.runs import SiteRun
-from flwr_cardio.errors import ChangedDataError, PlainMessageError, StorageError, UnapprovedAppError
+from flwr_cardio.deployment.site.runs import FINISHED, SiteRun
+from flwr_cardio.errors import CardioError, ChangedDataError, PlainMessageError, StorageError, UnapprovedAppError
 from flwr_cardio.federation import client_app
 from flwr_cardio.plugin.host import Host, Mode, host_of, hosting
 from flwr_cardio.plugin.policy import Policy
@@ -46,11 +48,14 @@ class Gate:
         """`app` is the hash of the bundle that the server runs."""
         try:
             self._audit.append("received", audit_entries.received(message, context, app))
-            reply = self._serve(message, context, app)
+            asks_readiness = message.metadata.message_type == READINESS_QUERY
+            reply = self._tell_readiness(message) if asks_readiness else self._serve(message, context, app)
             entry = audit_entries.sent(reply, context)
         except Exception as failure:
             reply = self._refusal(message, failure)
             entry = audit_entries.sent(reply, context)
+            with suppress(CardioError):
+                self._run_of(context).note(failure=reply.error.reason)
         try:
             self._audit.append("sent", entry)
         except StorageError as failure:
@@ -67,15 +72,14 @@ class Gate:
             raise UnapprovedAppError(f"The server runs the app {app[:64]!r}, but the plan's is {plan.app}.")
         choices = plan.choices(context.run_config)
         request, _ = disclose(message.content, Request)
-        resumed = "" if plan.own_app else context.run_config.get(RESUME)
-        run = SiteRun(self._folder.runs, str(resumed or context.run_id))
+        run = SiteRun(self._folder.runs, str(context.run_id)) if plan.own_app else self._run_of(context)
         run.pin(plan.fingerprint, choices)
 
         state, index = run.load(), self._folder.position(plan)
         node: UserConfig = {"partition-id": index, "num-partitions": len(plan.members), **own_paths(self._folder)}
         own = Context(int(run.name), context.node_id, node, state, {**plan.settings, **choices})
-        client_app.deployed_site.set(partial(self._site_for, plan, choices, run, own))
-        with hosting(Host(Mode.DEPLOYED, self._policy(plan, choices), index, run.folder)) as failures:
+        host = Host(Mode.DEPLOYED, self._policy(plan, choices), index, run.folder)
+        with hosting(host) as failures, client_app.serving(partial(self._site_for, plan, choices, run, own)):
             reply = self._app_of(plan)(message, own)
         for failure in failures:
             self._record(failure)
@@ -87,19 +91,31 @@ class Gate:
             return Message(public_error(failures[-1]), reply_to=message)
         if reply.has_error() or list(reply.content) != [ENVELOPE]:
             raise PlainMessageError("The app's reply is not the mod's. List `encryption_mod` first among its mods.")
-        run.note(progress=(progress := _progress(message, request) or run.record().progress), failure="")
+        progress = _progress(message, request) or run.record().progress
+        run.note(progress=progress, failure="", flower_run=context.run_id)
         log.info("Run %s: %s", run.name, progress)
         return reply
 
+    def _run_of(self, context: Context) -> SiteRun:
+        return SiteRun(self._folder.runs, str(context.run_config.get(RESUME) or context.run_id))
+
+    def _tell_readiness(self, message: Message) -> Message:
+        self._site = self._own_app = None
+        # The checks' warnings name patients, and this log goes to the system's journal.
+        log.disabled = True
+        try:
+            code = readiness_of(self._folder, str(message.content[READINESS_RECORD]["plan"]))
+        finally:
+            log.disabled = False
+        log.info("The coordinator asked whether this site is ready: %s", code.name)
+        return Message(RecordDict({READINESS_RECORD: ConfigRecord({"code": code.name})}), reply_to=message)
+
     def _app_of(self, plan: Plan) -> ClientApp:
-        """The installed one, or the copy that the site kept when it approved the plan."""
         if not plan.own_app:
             return client_app.app
         if self._own_app is None or self._own_app[0] != plan.app:
-            file, self._own_app = self._folder.app_file, None
-            if not file.exists() or hash_of(fab := file.read_bytes()) != plan.app:
-                raise UnapprovedAppError(f"{file} is not the plan's app. Approve the plan again, with `--app`.")
-            self._own_app = plan.app, import_app(fab, self._folder.service / "app")
+            self._own_app = None
+            self._own_app = plan.app, import_app(self._folder.own_app(plan), self._folder.service / "app")
         return self._own_app[1]
 
     def _policy(self, plan: Plan, choices: Mapping[str, Value]) -> Policy:
@@ -151,7 +167,7 @@ def _progress(message: Message, request: Request) -> str:
     if request.action in ("hello", "deal"):
         return "agreeing on the key"
     if request.action == "conclude" or message.metadata.message_type == "query.finish":
-        return "finished"
+        return FINISHED
     config = message.content.config_records.get("config", ConfigRecord())
     stage, round_ = config.get("stage"), config.get("server-round")
     steps = [f"stage {stage + 1}"] if isinstance(stage, int) else []

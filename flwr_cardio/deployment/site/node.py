@@ -5,6 +5,7 @@ one fetches no code, opens no port, and keeps its imports and examples between m
 """
 
 import time
+from contextlib import suppress
 from typing import NoReturn
 
 from flwr.app import Context, RecordDict
@@ -12,12 +13,15 @@ from flwr.app import Context, RecordDict
 from flwr_cardio.deployment.site.fleet import OFFLINE_SECONDS, joined, probe_server
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
-from flwr_cardio.errors import CardioError
+from flwr_cardio.deployment.site.runs import runs_in
+from flwr_cardio.errors import CardioError, StorageError
 from flwr_cardio.plugin.exchange import pause
 from flwr_cardio.progress import log
+from flwr_cardio.runtime.flower_internals import Fleet
 
 IDLE_POLL_SECONDS = 3
 REST_SECONDS = 3600
+ENDED_EARLY = "The run ended before this site had its results. The coordinator has the cause, and may resume it."
 
 
 def run_node(folder: SiteFolder, gate: Gate) -> NoReturn:
@@ -43,19 +47,32 @@ def run_node(folder: SiteFolder, gate: Gate) -> NoReturn:
 def _serve(folder: SiteFolder, gate: Gate) -> None:
     """Until the plan or the keys change."""
     stamp, plan = _stamp(folder), folder.approved()
-    probe_server(plan).check_clock()
+    probe_server(folder, plan).check_clock()
     with joined(folder, plan) as fleet:
         log.info("%s is connected to %s, under plan %s.", folder.policy().name, plan.address, plan.fingerprint)
-        last_message = time.monotonic()
+        last_message = last_look = time.monotonic()
         while _stamp(folder) == stamp:
             if message := fleet.receive():
                 app, run_config = fleet.run_of(message.metadata.run_id)
                 context = Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), run_config)
                 fleet.send(gate.answer(message, context, app))
                 last_message = time.monotonic()
-            elif time.monotonic() > last_message + REST_SECONDS:
-                gate.rest()
+            elif time.monotonic() > max(last_message, last_look) + IDLE_POLL_SECONDS:
+                _note_ended_runs(folder, fleet)
+                last_look = time.monotonic()
+                if last_look > last_message + REST_SECONDS:
+                    gate.rest()
             pause(last_message, IDLE_POLL_SECONDS)
+
+
+def _note_ended_runs(folder: SiteFolder, fleet: Fleet) -> None:
+    """No message tells a site that a run has failed elsewhere, or has gone on to its end without it."""
+    for run in runs_in(folder.runs):
+        if (record := run.record()).state == "unfinished" and not fleet.is_running(record.flower_run):
+            log.warning("Run %s: %s", run.name, ENDED_EARLY)
+            # A full disk must not take the site offline, where it could not say so.
+            with suppress(StorageError):
+                run.note(failure=ENDED_EARLY)
 
 
 def _stamp(folder: SiteFolder) -> list[int]:

@@ -13,6 +13,7 @@ from flwr_cardio.deployment.roster import NAME_RULE, Demands, Name
 from flwr_cardio.errors import DeploymentError
 
 BUDGET_RULE = 'The policy must state `budget`: an epsilon above 0 for all runs together, or "none".'
+PROXY_RULE = "Write `proxy` as http://HOST:PORT, or as http://USER:PASSWORD@HOST:PORT."
 
 
 class _Section(BaseModel):
@@ -46,6 +47,11 @@ class SitePolicy(_Section):
     accept_member_coordinator: bool = Field(
         default=False, description="Accept a coordinator that is also a member, and so can read this site's updates."
     )
+    proxy: str = Field(
+        default="",
+        pattern=r"^(https?://\S+)?$",
+        description="The web proxy through which to reach the server, as http://[USER:PASSWORD@]HOST:PORT.",
+    )
     data: OwnData = Field(description="Read at this site only. Relative paths start at this file's folder.")
 
     @classmethod
@@ -53,7 +59,7 @@ class SitePolicy(_Section):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            rules = {"budget": BUDGET_RULE, "name": NAME_RULE}
+            rules = {"budget": BUDGET_RULE, "name": NAME_RULE, "proxy": PROXY_RULE}
             problems = zip(error.errors(), problems_of(error), strict=True)
             lines = dict.fromkeys(rules.get(str(each["loc"][0]), f"{text}.") for each, text in problems)
             raise DeploymentError(f"Correct {source}. {' '.join(lines)}") from error

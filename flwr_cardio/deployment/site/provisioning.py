@@ -8,14 +8,16 @@ from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.apps import bundle, consortium_app, hash_of
 from flwr_cardio.deployment.certificates import new_node_key, public_pem
+from flwr_cardio.deployment.earlier_models import model_digest, model_files
 from flwr_cardio.deployment.folders import A_PLAN
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import RosterEntry
 from flwr_cardio.deployment.site.audit import AuditLog
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.policy import SitePolicy
-from flwr_cardio.errors import DataError, DeploymentError, UnapprovedAppError
+from flwr_cardio.errors import DataError, DeploymentError, ModelError, OversizedAppError, UnapprovedAppError
 from flwr_cardio.files import digest_files
+from flwr_cardio.models.files import CARD_NAME
 from flwr_cardio.settings import PATH_KEYS
 
 
@@ -47,7 +49,7 @@ def rekey(folder: SiteFolder) -> RosterEntry:
     return request(folder)
 
 
-def review(folder: SiteFolder, plan_file: Path, app: Path | None) -> Plan:
+def review(folder: SiteFolder, plan_file: Path, app: Path | None, model: Path | None) -> Plan:
     plan = documents.read(plan_file, Plan, A_PLAN)
     folder.admit(plan)
     if plan.own_app and app is None:
@@ -55,14 +57,21 @@ def review(folder: SiteFolder, plan_file: Path, app: Path | None) -> Plan:
             "The plan runs the consortium's own code beside this site's data and keys. Get its app.fab from the "
             "coordinator, read the code in that zip file, and give it as `--app`."
         )
-    if hash_of(bundle(app) if app and plan.own_app else consortium_app()) != plan.app:
+    try:
+        fab = bundle(app) if app and plan.own_app else consortium_app()
+    except OversizedAppError:
+        AuditLog(folder.audit_file).append("refused", {"plan": plan.fingerprint, "reason": "The app is oversized."})
+        raise
+    if hash_of(fab) != plan.app:
         which = app if plan.own_app else "the thin app of this installation of flwr-cardio and Flower"
         raise UnapprovedAppError(f"The plan's app is not {which}. Ask the coordinator.")
+    if plan.init:
+        _find_model(folder, plan.init, model)
     return plan
 
 
-def approve(folder: SiteFolder, plan_file: Path, fingerprint: str, app: Path | None) -> Plan:
-    plan = review(folder, plan_file, app)
+def approve(folder: SiteFolder, plan_file: Path, fingerprint: str, app: Path | None, model: Path | None) -> Plan:
+    plan = review(folder, plan_file, app, model)
     if not documents.same_fingerprint(fingerprint, plan.fingerprint):
         raise DeploymentError(
             "That is not this plan's fingerprint, so nothing was approved. If you typed it as the other sites read "
@@ -80,8 +89,24 @@ def approve(folder: SiteFolder, plan_file: Path, fingerprint: str, app: Path | N
     log.append("approved", {"plan": plan.fingerprint, "app": plan.app, "members": members, "policy": policy})
     if app and plan.own_app:
         documents.save(folder.app_file, bundle(app))
+    for file in model_files(_find_model(folder, plan.init, model)) if plan.init else ():
+        documents.save(folder.models / plan.init / file.name, file.read_bytes())
     documents.write(folder.plan_file, plan, as_read=True)
     return plan
+
+
+def _find_model(folder: SiteFolder, digest: str, given: Path | None) -> Path:
+    own = [
+        card.parent for pattern in ("runs/*/model", "models/*") for card in folder.path.glob(f"{pattern}/{CARD_NAME}")
+    ]
+    for model in [given] if given else own:
+        if model_digest(model) == digest:
+            return model
+    problem = f"{given} is another" if given else "no run left it at this site"
+    raise ModelError(
+        f"The plan starts from the model {digest}, but {problem}. Get that model's folder from a site that holds it, "
+        "and give it as `--model`."
+    )
 
 
 def _make_keys(folder: SiteFolder) -> None:

@@ -14,6 +14,7 @@ from flwr_cardio.runtime.flower_internals import records_from_bytes, records_to_
 from flwr_cardio.settings import Value
 
 STATE_FORMAT = b"flwr-cardio state 1\n"
+FINISHED = "finished"
 
 
 class RunRecord(WireModel):
@@ -23,7 +24,13 @@ class RunRecord(WireModel):
     started: str
     progress: str = ""
     failure: str = ""
-    """What the server was told of the last request, if that failed."""
+    """What the server was told of the last request, if that failed, or else that the run ended early."""
+    flower_run: int = 0
+    """The id under which the server last ran it, which is new each time it is resumed."""
+
+    @property
+    def state(self) -> Literal["failed", "finished", "unfinished"]:
+        return "finished" if self.progress == FINISHED else "failed" if self.failure else "unfinished"
 
 
 class SiteRun:
@@ -38,15 +45,16 @@ class SiteRun:
         return documents.read(self._record_file, RunRecord, "the record of a run")
 
     def pin(self, plan: str, choices: dict[str, Value]) -> None:
-        """A run keeps the plan and the settings of its first message."""
-        if not self._record_file.exists():
-            started = datetime.now(UTC).isoformat(timespec="seconds")
-            documents.write(self._record_file, RunRecord(plan=plan, choices=choices, started=started))
+        """A run keeps the plan and the settings of the first message that the site accepted."""
+        if not (self._record_file.exists() and self.record().plan):
+            self.note(plan=plan, choices=choices)
         if ((record := self.record()).plan, record.choices) != (plan, choices):
             raise UnapprovedRunError("The run began under another plan, or with other settings.")
 
-    def note(self, **changes: str) -> None:
-        documents.write(self._record_file, self.record().model_copy(update=changes))
+    def note(self, **changes: object) -> None:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        record = self.record() if self._record_file.exists() else RunRecord(plan="", choices={}, started=now)
+        documents.write(self._record_file, record.model_copy(update=changes))
 
     def load(self) -> RecordDict:
         if not self._state_file.exists():

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.earlier_models import model_digest
 from flwr_cardio.deployment.folders import A_PLAN
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.folder import SiteFolder
-from flwr_cardio.deployment.site.runs import runs_in
+from flwr_cardio.deployment.site.runs import SiteRun, runs_in
+from flwr_cardio.models.files import CARD_NAME
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class SiteStatus:
     runs: list[dict[str, Any]]
     model: str | None
     """The latest that a run left here."""
+    model_digest: str | None
+    """By which a later plan can start from that model."""
 
 
 def status_of(folder: SiteFolder) -> SiteStatus:
@@ -29,18 +33,20 @@ def status_of(folder: SiteFolder) -> SiteStatus:
     budget = None
     if ledger := folder.ledger():
         budget = {"epsilon": ledger.epsilon, "spent": ledger.spent() if plan else 0.0, "delta": ledger.delta}
-    runs = [
-        {"run": run.name, **run.record().model_dump(exclude={"format"}), **_results(run.folder)}
-        for run in runs_in(folder.runs)
-    ]
-    models = [run["model"] for run in runs if run["model"]]
-    return SiteStatus(folder.policy().name, folder.is_started(), plan, budget, runs, models[-1] if models else None)
+    runs = [_summary(run) for run in runs_in(folder.runs)]
+    model = next((run["model"] for run in reversed(runs) if run["model"]), None)
+    digest = model_digest(Path(model)) if model and Path(model, CARD_NAME).exists() else None
+    return SiteStatus(folder.policy().name, folder.is_started(), plan, budget, runs, model, digest)
 
 
-def _results(folder: Path) -> dict[str, Any]:
+def _summary(run: SiteRun) -> dict[str, Any]:
+    folder, record = run.folder, run.record()
     metrics = json.loads((folder / "metrics.json").read_bytes()) if (folder / "metrics.json").exists() else {}
     models = sorted(folder.glob("model*"), key=lambda path: path.stat().st_mtime_ns)
     return {
+        "run": run.name,
+        "state": record.state,
+        **record.model_dump(exclude={"format", "flower_run"}),
         "local": metrics.get("local"),
         "pooled": metrics.get("pooled"),
         "model": str(models[-1]) if models else None,

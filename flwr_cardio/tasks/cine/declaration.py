@@ -45,7 +45,7 @@ class Cine(Declaration):
         ]
 
     def planned(self) -> dict[str, Value]:
-        return {"segmenter": "builtin"} if self.settings.segmenter == "auto" else {}
+        return {"segmenter": "builtin"} if self.settings.segmenter == "auto" and not self.settings.init else {}
 
     def screen(self, cases: Sequence[Case], *, thorough: bool) -> Screening:
         resolve_name(f"{HERE}.measuring:check_network")(self.settings)
