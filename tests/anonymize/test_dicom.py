@@ -93,8 +93,9 @@ def test_no_marker_survives_in_bytes_or_paths(source, out, syntax, options):
     (copy,) = headers(out)
     assert np.array_equal(copy.pixel_array, pydicom.dcmread(file).pixel_array)
     assert (copy.TriggerTime, copy.ImagePositionPatient) == (dataset.TriggerTime, dataset.ImagePositionPatient)
-    methods = {code.CodeValue for code in copy.DeidentificationMethodCodeSequence}
-    assert methods == {"113100", "113105", "113107" if options.shift_dates else "113108"}
+    methods = {code.CodeValue: code.CodeMeaning for code in copy.DeidentificationMethodCodeSequence}
+    assert set(methods) == {"113100", "113105", "113107" if options.shift_dates else "113108"}
+    assert methods.items() <= {code.value: code.meaning for code in codes.CID7050.concepts.values()}.items()
     assert contents(source) == before
 
 

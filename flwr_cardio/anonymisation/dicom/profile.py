@@ -45,7 +45,7 @@ STRUCTURES = {
     Structure.LV: "Left ventricle",
 }
 # PS3.16, CID 7050.
-BASIC = "113100", "Basic Application Confidentiality ConfidentialityProfile"
+BASIC = "113100", "Basic Application Confidentiality Profile"
 DESCRIPTORS = "113105", "Clean Descriptors Option"
 MODIFIED_DATES = "113107", "Retain Longitudinal Temporal Information Modified Dates Option"
 CHARACTERISTICS = "113108", "Retain Patient Characteristics Option"
