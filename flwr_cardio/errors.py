@@ -4,7 +4,7 @@ An error's message names the cause and the remedy, and may hold file names and p
 machine that raised it. Its `public` wording is fixed, and is all that a site tells the server.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
@@ -199,6 +199,12 @@ class FederationError(CardioError):
 
 class QuorumError(FederationError):
     """Too few sites contributed to a sum."""
+
+
+def listing(names: Sequence[str], shown: int = 10) -> str:
+    """For a message."""
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
 
 
 @contextmanager

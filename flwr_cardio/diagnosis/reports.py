@@ -6,7 +6,6 @@ from pathlib import Path
 
 from flwr_cardio import __version__
 from flwr_cardio.data.cohort import Cohort, Skipped, nothing_usable, warn_of_skipped
-from flwr_cardio.data.cohort.labels import listing
 from flwr_cardio.data.cohort.leaks import all_marks
 from flwr_cardio.data.readers.contours import without_contours
 from flwr_cardio.data.store import Store
@@ -15,7 +14,7 @@ from flwr_cardio.diagnosis.explain.explainer import Explainer
 from flwr_cardio.diagnosis.explain.similar import CohortStudy
 from flwr_cardio.diagnosis.prediction import Prediction
 from flwr_cardio.diagnosis.studies import Examined
-from flwr_cardio.errors import OutputError, writing
+from flwr_cardio.errors import OutputError, listing, writing
 from flwr_cardio.files import is_replaceable, write_atomically
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import cycle_features

@@ -11,11 +11,12 @@ import pandas as pd
 from flwr_cardio.anonymisation.dicom.person import OLDEST_AGE, patient_pseudonym
 from flwr_cardio.anonymisation.output import as_csv
 from flwr_cardio.anonymisation.secret import Secret
-from flwr_cardio.data.cohort.labels import DIAGNOSIS, biobank_participant, listing
-from flwr_cardio.data.cohort.sheet import SheetRow
+from flwr_cardio.data.cohort.labels import DIAGNOSIS, biobank_participant
 from flwr_cardio.data.readers.dicom.header import Exam
 from flwr_cardio.data.readers.dicom.people import EXPORT_FOLDER
 from flwr_cardio.data.readers.tree import File, group_by, lineage
+from flwr_cardio.data.tables.sheet import SheetRow
+from flwr_cardio.errors import listing
 
 SHORTEST_NAME = 2
 # A label that this many people have is a class, such as "long QT", even if a patient is called Long.

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flwr_cardio.data.cohort.sheet import usual_spellings
 from flwr_cardio.data.tables.reader import BLANKS
+from flwr_cardio.data.tables.sheet import usual_spellings
 from flwr_cardio.data.tables.values import DATE, read_dates, read_numbers
 from flwr_cardio.errors import DataError
 

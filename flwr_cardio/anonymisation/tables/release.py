@@ -12,9 +12,9 @@ import pandas as pd
 from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.anonymisation.tables.attributes import Attribute, Cells, Codes, read_attribute, under_hierarchy
 from flwr_cardio.anonymisation.tables.mondrian import partition
-from flwr_cardio.data.cohort.sheet import find_columns
 from flwr_cardio.data.tables.identifiers import QUASI_KINDS, is_demographic, person_by_content, person_columns, suspect
 from flwr_cardio.data.tables.reader import BLANKS, blanks_among
+from flwr_cardio.data.tables.sheet import find_columns
 from flwr_cardio.errors import DataError, SettingsError
 from flwr_cardio.progress import progress
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from flwr_cardio.data.cohort import (
     Skipped,
 )
-from flwr_cardio.data.cohort.labels import listing
 from flwr_cardio.data.readers.nifti import is_untouched_mask, write_masks
 from flwr_cardio.data.study import Case
-from flwr_cardio.errors import OutputError, writing
+from flwr_cardio.errors import OutputError, listing, writing
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
 from flwr_cardio.parallel import map_on_all_cores
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flwr_cardio.data.cohort.labels import Sheets, label_by_folder, listing
-from flwr_cardio.data.cohort.sheet import SheetRow, read_manifest, read_sheet, usual_spellings
+from flwr_cardio.data.cohort.labels import Sheets, label_by_folder
 from flwr_cardio.data.readers import acdc, nifti, pictures, views
 from flwr_cardio.data.readers.contours import Contoured, ContourIndex
 from flwr_cardio.data.readers.dicom import exams
@@ -21,7 +20,8 @@ from flwr_cardio.data.readers.spacing import check_spacing
 from flwr_cardio.data.readers.tree import File, common_folder, group_by, list_files
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.study import Skipped as Skipped
-from flwr_cardio.errors import DataError
+from flwr_cardio.data.tables.sheet import SheetRow, read_manifest, read_sheet, usual_spellings
+from flwr_cardio.errors import DataError, listing
 from flwr_cardio.progress import log
 
 MANIFEST_NAME = "manifest.csv"

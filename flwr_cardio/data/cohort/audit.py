@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_cardio.data.cohort.labels import check_classes, listing
+from flwr_cardio.data.cohort.labels import check_classes
 from flwr_cardio.data.cohort.leaks import Marks, mark_images, shared_images
 from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case, Study
-from flwr_cardio.errors import DataError
+from flwr_cardio.errors import DataError, listing
 from flwr_cardio.settings import HOLD_OUT_PARTS
 
 MAX_VISITS = 4

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flwr_cardio.data import phantom
 from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
-from flwr_cardio.data.cohort.labels import check_classes, listing
+from flwr_cardio.data.cohort.labels import check_classes
 from flwr_cardio.data.cohort.leaks import seal_folds
 from flwr_cardio.data.cohort.simulated import deal_by_chance
 from flwr_cardio.data.cohort.splits import draw_folds
@@ -15,7 +15,7 @@ from flwr_cardio.data.site_data import Codebook, Reader, SiteData
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.schema import fold
-from flwr_cardio.errors import DataError, LeakError, SettingsError, TooFewPatientsError
+from flwr_cardio.errors import DataError, LeakError, SettingsError, TooFewPatientsError, listing
 from flwr_cardio.settings import DataSettings, Settings
 
 

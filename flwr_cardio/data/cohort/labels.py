@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from flwr_cardio.data.cohort.sheet import SheetRow
 from flwr_cardio.data.readers.findings import Found
 from flwr_cardio.data.readers.tree import common_folder, group_by, lineage
 from flwr_cardio.data.study import Case, Covariates
-from flwr_cardio.errors import DataError
+from flwr_cardio.data.tables.sheet import SheetRow
+from flwr_cardio.errors import DataError, listing
 
-NAMES_SHOWN = 10
 # Grades and stages have at most this many numbers; more are a measurement.
 MAX_GRADES = 10
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)? ?(%|ml|g|mm)?")
@@ -156,11 +155,6 @@ def check_classes(cases: Sequence[Case]) -> None:
             f"The label has {len(classes)} different values for {len(labels)} patients, such as "
             f"{listing(sorted(classes)[:3])}. Give each patient one of a few diagnoses."
         )
-
-
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more
 
 
 def label_by_folder(found: Sequence[Found], cases: Sequence[Case], root: str, warnings: list[str]) -> list[Case]:

@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_cardio.data.cohort.labels import listing
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case, Study
-from flwr_cardio.errors import DataError, LeakError
+from flwr_cardio.errors import DataError, LeakError, listing
 from flwr_cardio.parallel import map_on_all_cores
 
 Marks = NDArray[np.uint64]

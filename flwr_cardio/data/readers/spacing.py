@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from flwr_cardio.data.cohort.labels import listing
 from flwr_cardio.data.readers import nifti
 from flwr_cardio.data.readers.contours import without_contours
 from flwr_cardio.data.readers.dicom.source import DicomSource
@@ -15,7 +14,7 @@ from flwr_cardio.data.readers.nifti.slices import SlicesSource
 from flwr_cardio.data.readers.nifti.sources import NiftiSource
 from flwr_cardio.data.readers.options import VoxelSize
 from flwr_cardio.data.study import Case, Source, Spacing
-from flwr_cardio.errors import DataError, SettingsError
+from flwr_cardio.errors import DataError, SettingsError, listing
 
 
 def check_spacing(cases: Sequence[Case], given: VoxelSize) -> list[str]:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.data.cohort.labels import listing
 from flwr_cardio.data.cohort.splits import draw_folds
 from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.data.study import Case, Skipped
@@ -18,7 +17,7 @@ from flwr_cardio.data.tables.inference import complete
 from flwr_cardio.data.tables.reader import BLANKS, Table, blanks_among
 from flwr_cardio.data.tables.rows import EncodedRow, as_codes, as_numbers, encode, is_blank, refuse, renamed
 from flwr_cardio.data.tables.schema import Schema, declared_schema, fold
-from flwr_cardio.errors import DataError, LeakError, SettingsError
+from flwr_cardio.errors import DataError, LeakError, SettingsError, listing
 from flwr_cardio.settings import Settings
 
 # Among fewer different rows than this, or than this share of all rows, equal ones are equal by chance.

@@ -7,7 +7,7 @@ from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.tables.reader import Book, Table
 from flwr_cardio.data.tables.rows import read_rows
 from flwr_cardio.data.tables.schema import LABEL_HEADINGS, Schema, fold
-from flwr_cardio.errors import DataError
+from flwr_cardio.errors import DataError, listing
 
 SUFFIXES = (".csv", ".tsv", ".data", ".xlsx", ".xls")
 OTHER_SUFFIXES = (".txt", ".tab", ".dat", ".psv", ".xlsm")
@@ -33,7 +33,8 @@ def read_hospitals(path: Path, schema: Schema) -> tuple[list[tuple[str, Table]],
             books[name] = found
         else:
             unread[name.as_posix()] = found
-    warnings = [_not_read(names, reason) for reason, names in group_by(unread, unread.__getitem__).items()]
+    by_reason = group_by(unread, unread.__getitem__)
+    warnings = [f"Not read: {listing(names, NAMES_SHOWN)}. {reason}" for reason, names in by_reason.items()]
     if not books:
         remedy = "Give a CSV or Excel file, or a folder with one for each site."
         raise DataError(" ".join([f"There is no table at {path}.", remedy, *warnings]))
@@ -70,8 +71,3 @@ def _try_reading(file: Path, schema: Schema) -> Book | str:
     answers = set(map(fold, [schema.label] if schema.label else schema.targets or LABEL_HEADINGS))
     headings = set(map(fold, book.tables[0].cells.columns))
     return book if answers & headings and len(headings) > 1 else "No column is headed as the one to predict."
-
-
-def _not_read(names: list[str], reason: str) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return f"Not read: {', '.join(names[:NAMES_SHOWN])}{more}. {reason}"

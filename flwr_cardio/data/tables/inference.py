@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flwr_cardio.data.cohort.sheet import find_columns
 from flwr_cardio.data.tables.identifiers import MAX_ROWS_A_PERSON, QUASI_KINDS, person_columns, suspect
 from flwr_cardio.data.tables.reader import BLANKS, DASHES, blanks_among
 from flwr_cardio.data.tables.rows import as_codes, as_numbers, is_blank
 from flwr_cardio.data.tables.schema import LABEL_HEADINGS, MAX_CATEGORIES, Column, NumberRange, Schema, fold
+from flwr_cardio.data.tables.sheet import find_columns
 from flwr_cardio.errors import DataError, SettingsError
 
 SITE_HEADING = re.compile(r"(site|hospital|cent(er|re)|clinic|institution) ?(id|no|nr|number|code)?")
