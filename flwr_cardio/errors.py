@@ -214,4 +214,4 @@ def writing(place: Path, option: str = "") -> Iterator[None]:
         yield
     except OSError as error:
         other = f"`{option}`" if option else "place"
-        raise OutputError(f"Cannot write to {place} ({error.strerror}). Give another {other}, or make room.") from error
+        raise OutputError(f"Cannot write to {place} ({error.strerror}). Free room, or give another {other}.") from error

@@ -4,12 +4,11 @@ import errno
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 
-from flwr_cardio.errors import OutputError
+from flwr_cardio.errors import writing
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -46,19 +45,11 @@ def sync_folder(folder: Path) -> None:
             raise
 
 
-def prepare_output(folder: Path) -> None:
-    """Fail before the training rather than after it."""
-    with writing_to(folder):
+def prepare_output(folder: Path, option: str = "") -> None:
+    """Fail before the long work rather than after it."""
+    with writing(folder, option):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-
-
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"Cannot write to {path} ({error.strerror}). Free room, or choose another folder.") from error
 
 
 def is_replaceable(path: Path, mark: str) -> bool:

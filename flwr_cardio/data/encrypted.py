@@ -15,7 +15,7 @@ from flwr_cardio.data.readers.record import Record
 from flwr_cardio.data.readers.tree import File, list_files
 from flwr_cardio.data.study import Case, Skipped, check_voxel_count
 from flwr_cardio.errors import DataError, ProtocolError, writing
-from flwr_cardio.files import write_atomically
+from flwr_cardio.files import prepare_output, write_atomically
 from flwr_cardio.progress import log, progress
 
 SUFFIX = ".cine"
@@ -67,7 +67,7 @@ def _each(jobs: Mapping[str, Callable[[], Path]], out: Path) -> Converted:
 
 def _encrypt_case(case: Case, sender: PrivateStudyKey, recipient: PublicStudyKey, headroom: int, out: Path) -> Path:
     study = case.source.read()
-    _check_writable(out)
+    prepare_output(out, "--out")
     record = Record.of(case, study).to_bytes()
     file = out / f"{secrets.token_hex(16)}{SUFFIX}"
     write_atomically(file, write_study(study.images, record, sender=sender, recipient=recipient, headroom=headroom))
@@ -95,7 +95,7 @@ def _decrypt_file(file: File, key: PrivateStudyKey, sender: PublicStudyKey, out:
             f"{folder} exists, perhaps from another file of the same study, and was left as it is. Give another "
             "`--out`, or move it away."
         )
-    _check_writable(out)
+    prepare_output(out, "--out")
     images = encrypted.pixels(key)
     # The folder appears whole or not at all, and renaming fails if one with files in it has appeared meanwhile.
     with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
@@ -103,9 +103,3 @@ def _decrypt_file(file: File, key: PrivateStudyKey, sender: PublicStudyKey, out:
         record.write(images, draft)
         draft.rename(folder)
     return folder
-
-
-def _check_writable(out: Path) -> None:
-    """Before the slow part."""
-    out.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=out).close()

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from flwr_cardio.files import sync_folder, writing_to
+from flwr_cardio.errors import writing
+from flwr_cardio.files import sync_folder
 
 RESULTS = ("model", "folds", "report.html", "metrics.json")
 
@@ -14,7 +15,7 @@ RESULTS = ("model", "folds", "report.html", "metrics.json")
 @contextmanager
 def new_results(out: Path) -> Iterator[Path]:
     """Yields a folder to fill, whose files then move into `out`. Results already there move to `earlier-N`."""
-    with writing_to(out), tempfile.TemporaryDirectory(dir=out, prefix=".draft-") as draft:
+    with writing(out), tempfile.TemporaryDirectory(dir=out, prefix=".draft-") as draft:
         yield Path(draft)
         set_aside(out, {*RESULTS, *(path.name for path in Path(draft).iterdir())})
         for path in Path(draft).iterdir():
@@ -24,7 +25,7 @@ def new_results(out: Path) -> Iterator[Path]:
 
 def set_aside(out: Path, names: Iterable[str]) -> None:
     earlier = next(folder for n in itertools.count(1) if not (folder := out / f"earlier-{n}").exists())
-    with writing_to(out):
+    with writing(out):
         for name in names:
             if (out / name).exists():
                 earlier.mkdir(exist_ok=True)

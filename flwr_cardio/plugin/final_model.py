@@ -8,8 +8,8 @@ import safetensors.numpy
 from flwr.app import Array, ArrayRecord
 
 from flwr_cardio.crypto.sum.packing import Manifest
-from flwr_cardio.errors import FederationError, ModelError
-from flwr_cardio.files import write_atomically, writing_to
+from flwr_cardio.errors import FederationError, ModelError, writing
+from flwr_cardio.files import write_atomically
 from flwr_cardio.plugin.records import to_arrays, to_record
 
 AT_THE_SITES = "flwr-cardio.at-the-sites"
@@ -27,7 +27,7 @@ def save_arrays(record: ArrayRecord, path: Path) -> None:
         return
     # safetensors sorts its arrays, and an app may know them by position. One key, as it writes several in any order.
     metadata = {ORDER: json.dumps(list(record))}
-    with writing_to(path):
+    with writing(path):
         write_atomically(path, safetensors.numpy.save(dict(to_arrays(record)), metadata))
 
 

@@ -9,9 +9,9 @@ from typing import Literal
 
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.deployment import documents
-from flwr_cardio.errors import OutputError
+from flwr_cardio.errors import OutputError, writing
 from flwr_cardio.federation.steps import RunProgress
-from flwr_cardio.files import write_atomically, writing_to
+from flwr_cardio.files import write_atomically
 from flwr_cardio.plugin.coordinator import Coordinator, CoordinatorState
 from flwr_cardio.plugin.handshake import Agreement
 
@@ -29,7 +29,7 @@ def write_checkpoint(folder: Path, progress: RunProgress, coordinator: Coordinat
     """A sum is written once, and deleted only when the index no longer names it."""
     index = Checkpoint(progress=progress, agreement=coordinator.membership.agreement, coordinator=coordinator.state)
     files = {folder / f"{number}.sum": each for number, each in coordinator.sums.items()}
-    with writing_to(folder):
+    with writing(folder):
         for path, each in files.items():
             # A sum that was written just before a crash, and never indexed, is made anew.
             if not path.exists() or each.number == coordinator.state.latest:
