@@ -3,7 +3,7 @@
 from flwr_cardio.extensions import look_up
 from flwr_cardio.imaging.segmenters import AdaptiveKMeans, OwnContours, Segmenter
 from flwr_cardio.models.builtin import BuiltinSegmenter
-from flwr_cardio.models.segmenter import UnetSegmenter
+from flwr_cardio.models.first_unet import UnetSegmenter
 from flwr_cardio.models.weights import Weights
 from flwr_cardio.settings import ImagingSettings
 
