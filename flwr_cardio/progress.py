@@ -37,17 +37,17 @@ _bars_lock = threading.Lock()
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[str], None]]:
-    """Yields a function to call after each step. Without a bar, a step with a note is always logged."""
+def progress(title: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yields a function to call after each step, or several. Without a bar, a step with a note is always logged."""
     with _bars_lock:
         task = _bars.add_task(title, total=total, note="")
         if console.is_terminal:
             _bars.start()
     done, last_logged = 0, time.monotonic()
 
-    def advance(note: str) -> None:
+    def advance(note: str, steps: int = 1) -> None:
         nonlocal done, last_logged
-        done += 1
+        done += steps
         _bars.update(task, completed=done, note=note)
         if not console.is_terminal and (note or time.monotonic() - last_logged > QUIET_SECONDS):
             log.info("%s %d/%d%s", title, done, total, note and f": {note}")

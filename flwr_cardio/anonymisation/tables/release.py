@@ -18,7 +18,6 @@ from flwr_cardio.data.tables.sheet import find_columns
 from flwr_cardio.errors import DataError, SettingsError
 from flwr_cardio.progress import progress
 
-PROGRESS_STEPS = 100
 COLUMN_LISTS = ("quasi", "person", "pseudonymize", "drop", "keep", "categories")
 
 
@@ -175,16 +174,8 @@ def _group(table: pd.DataFrame, attributes: Sequence[Attribute], people: Codes, 
                 f"People have {distinct} different values of `{rules.sensitive}`, so l = {rules.diversity} cannot be "
                 "met. Lower it, or drop the column."
             )
-    with progress("Grouping people, %", PROGRESS_STEPS) as step:
-        placed = 0
-
-        def advance(more: int) -> None:
-            nonlocal placed
-            before, placed = placed, placed + more
-            for _ in range(PROGRESS_STEPS * placed // len(rows) - PROGRESS_STEPS * before // len(rows)):
-                step("")
-
-        return partition(attributes, rows, rules.k, sensitive, rules.diversity, advance)
+    with progress("Grouping people", len(rows)) as advance:
+        return partition(attributes, rows, rules.k, sensitive, rules.diversity, lambda placed: advance("", placed))
 
 
 def _folded(cells: "pd.Series[str]") -> Codes:

@@ -70,8 +70,7 @@ def draw_population(count: int, seed: int) -> Patients:
             kept = np.flatnonzero(np.all(inside, axis=0))[: count - drawn]
             batches.append({name: own[kept] for name, own in batch.items()})
             drawn += len(kept)
-            for _ in kept:
-                advance("")
+            advance("", len(kept))
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
