@@ -1,6 +1,7 @@
 """Table 1 of Puiu et al.: a surrogate for the circulation, federated under CKKS and asked through `serve`."""
 
 import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,9 +16,17 @@ from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.cli.failure import exit_on_failure
 from flwr_cardio.inference.options import Server
 from flwr_cardio.models.table import TableModel
-from flwr_cardio.physiology.circulation.parameters import PARAMETERS, SURROGATE_PATIENTS
-from flwr_cardio.physiology.circulation.population import INPUTS, TARGETS, spread_left_by_inputs
-from flwr_cardio.physiology.circulation.sensitivity import IDENTIFIED
+from flwr_cardio.physiology.circulation.model import Circuit
+from flwr_cardio.physiology.circulation.parameters import (
+    PARAMETERS,
+    SURROGATE_PATIENTS,
+    VARYING,
+    Patients,
+    Reals,
+    patients,
+)
+from flwr_cardio.physiology.circulation.population import INPUTS, TARGETS
+from flwr_cardio.physiology.circulation.sensitivity import EXACT, IDENTIFIED, gain, linearise, rows_of
 from flwr_cardio.report.plots import COLOURS, INK
 from flwr_cardio.tasks.table.prediction import RowEstimate
 from simulations.common import print_table
@@ -75,6 +84,25 @@ def main(
     print(f"True values inside their 95% interval: {np.mean(covered):.1%}")
     _plot(truth, encrypted).savefig(out / "surrogate.png", dpi=120)
     print(f"Plot: {out / 'surrogate.png'}")
+
+
+def spread_left_by_inputs(population: Patients) -> dict[str, float]:
+    """For each of the `TARGETS`, the median over these patients. It needs no surrogate."""
+    free, measured = ([name for name in names if name != "heart_rate"] for names in (VARYING, INPUTS))
+    shares = [
+        spread_left({name: population[name][n] for name in VARYING}, free, measured)
+        for n in range(len(population["heart_rate"]))
+    ]
+    return {name: float(np.median(shares, axis=0)[free.index(name)]) for name in TARGETS}
+
+
+def spread_left(values: Mapping[str, float], free: Sequence[str], measured: Sequence[str]) -> Reals:
+    """The share of each free parameter's spread in the population that exact measurements leave at this patient."""
+    circuit = Circuit(patients(values))
+    start = circuit.periodic_path(circuit.first_guess(), circuit.steps())[0, :, 0]
+    slopes = linearise({name: own[0] for name, own in circuit.values.items()}, free, start).slopes
+    seen = slopes[rows_of(measured)]
+    return np.sqrt(1 - (gain(seen, EXACT) @ seen).diagonal())
 
 
 def _values(answers: list[RowEstimate]) -> pd.DataFrame:

@@ -8,8 +8,9 @@ from flwr_cardio.physiology.circulation.indices import indices, simulate_many
 from flwr_cardio.physiology.circulation.model import Circuit, simulate
 from flwr_cardio.physiology.circulation.parameters import CONDITIONS, PARAMETERS, VARYING, patients
 from flwr_cardio.physiology.circulation.personalise import Vitals, personalise
-from flwr_cardio.physiology.circulation.population import INPUTS, TARGETS, draw_population, spread_left_by_inputs
+from flwr_cardio.physiology.circulation.population import INPUTS, TARGETS, draw_population
 from flwr_cardio.physiology.circulation.sensitivity import linearise, log_spreads, rows_of
+from simulations.circulation import spread_left_by_inputs
 from tools.support.circulation import curves, error, solve
 
 VITALS = Vitals(systolic=120, diastolic=80, heart_rate=70)

@@ -74,9 +74,9 @@ class File(NamedTuple):
             raise DataError(f"{self.name} is over the limit of 1 GiB for one file. Export it in smaller parts.")
 
 
-def list_files(path: Path, *, depth: int = MAX_FOLDER_DEPTH) -> tuple[list[File], list[Skipped]]:
+def list_files(path: Path) -> tuple[list[File], list[Skipped]]:
     """Every file that is not hidden, in order; and the folders and archives that cannot be listed."""
-    entries = list(_walk(path, depth, {}) if path.is_dir() else _expand(File(path.as_posix())))
+    entries = list(_walk(path, MAX_FOLDER_DEPTH, {}) if path.is_dir() else _expand(File(path.as_posix())))
     return [e for e in entries if isinstance(e, File)], [e for e in entries if isinstance(e, Skipped)]
 
 

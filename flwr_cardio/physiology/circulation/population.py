@@ -5,7 +5,6 @@ import numpy as np
 from flwr_cardio.data.tables.schema import Column, NumberRange, Schema
 from flwr_cardio.physiology.circulation.indices import BATCH, simulate_many
 from flwr_cardio.physiology.circulation.parameters import PARAMETERS, VARYING, Patients, has_time_to_fill
-from flwr_cardio.physiology.circulation.sensitivity import spread_left
 from flwr_cardio.progress import progress
 
 INPUTS = {
@@ -72,13 +71,3 @@ def draw_population(count: int, seed: int) -> Patients:
             drawn += len(kept)
             advance("", len(kept))
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-
-
-def spread_left_by_inputs(population: Patients) -> dict[str, float]:
-    """For each of the `TARGETS`, the median over these patients. It needs no surrogate."""
-    free, measured = ([name for name in names if name != "heart_rate"] for names in (VARYING, INPUTS))
-    shares = [
-        spread_left({name: population[name][n] for name in VARYING}, free, measured)
-        for n in range(len(population["heart_rate"]))
-    ]
-    return {name: float(np.median(shares, axis=0)[free.index(name)]) for name in TARGETS}

@@ -11,7 +11,7 @@ import numpy as np
 
 from flwr_cardio.physiology.circulation.indices import INDICES, indices
 from flwr_cardio.physiology.circulation.model import RING, VEINS, Beat, Circuit
-from flwr_cardio.physiology.circulation.parameters import PARAMETERS, Reals, patients
+from flwr_cardio.physiology.circulation.parameters import PARAMETERS, Reals
 
 SCORE_NUDGE = 0.05
 VOLUME_NUDGE_ML = 0.5
@@ -89,12 +89,3 @@ def rows_of(measured: Sequence[str]) -> list[int]:
 def gain(slopes: Reals, error: float) -> Reals:
     """The likeliest change of the scores, for each unit by which a measured logarithm is missed."""
     return np.asarray(np.linalg.solve(slopes @ slopes.T + error**2 * np.eye(len(slopes)), slopes).T, float)
-
-
-def spread_left(values: Mapping[str, float], free: Sequence[str], measured: Sequence[str]) -> Reals:
-    """The share of each free parameter's spread in the population that exact measurements leave at this patient."""
-    circuit = Circuit(patients(values))
-    start = circuit.periodic_path(circuit.first_guess(), circuit.steps())[0, :, 0]
-    slopes = linearise({name: own[0] for name, own in circuit.values.items()}, free, start).slopes
-    seen = slopes[rows_of(measured)]
-    return np.sqrt(1 - (gain(seen, EXACT) @ seen).diagonal())
