@@ -56,6 +56,10 @@ class Spacing:
     def pixel_area(self) -> float:
         return self.row * self.column
 
+    def positions(self, rows: int, columns: int) -> NDArray[np.complex128]:
+        """Each pixel's place in mm, as the complex number column + i row, so that a direction is an angle."""
+        return np.asarray(np.arange(columns) * self.column + 1j * np.arange(rows)[:, None] * self.row)
+
 
 @dataclass(frozen=True, eq=False)
 class Study:

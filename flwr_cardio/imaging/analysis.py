@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.study import PAIR_FRAMES, Masks, Study
 from flwr_cardio.errors import DataError
+from flwr_cardio.imaging.corrections import measure_corrected
 from flwr_cardio.imaging.function import CardiacFunction, cardiac_function
-from flwr_cardio.imaging.masks.corrections import measure_corrected
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.quality.checks import study_problems
 from flwr_cardio.imaging.quality.scene import Scene

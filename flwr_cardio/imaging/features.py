@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.imaging.cycle import end_diastole, end_systole, resample_cycle
-from flwr_cardio.imaging.measures import MEASURES
+from flwr_cardio.imaging.measures import MEASURES, WALLS
 
 TYPICAL_BODY_SURFACE_M2 = 1.9
 
@@ -41,7 +41,7 @@ def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: 
     volumes = curves[:, MEASURES.index("lv_volume_ml")]
     cycle = resample_cycle(curves, end_diastole(volumes), end_systole(volumes), phases)
     values = dict(zip(MEASURES, cycle.T, strict=True))
-    walls = np.array([wall for name, wall in values.items() if name.startswith("wall_")])
+    walls = np.array([values[name] for name in MEASURES[WALLS]])
     thickening = walls - walls[:, :1]
     # The 1 keeps a structure that was not found finite.
     lv, rv, mass, diameter = (

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.study import PAIR_FRAMES
 from flwr_cardio.imaging.cycle import end_diastole, end_systole
-from flwr_cardio.imaging.measures import MEASURES
+from flwr_cardio.imaging.measures import MEASURES, WALLS
 
 # As a share of the stroke volume.
 NEAR_EXTREME = 0.15
@@ -66,7 +66,6 @@ def cardiac_function(
     # The RV often empties later than the LV. A pair has no other frames to offer.
     rv_extremes = (fullest, emptiest) if len(curves) == PAIR_FRAMES else _extremes(rv, corrected)
     diastole, systole = (dict(zip(MEASURES, curves[frame].tolist(), strict=True)) for frame in (fullest, emptiest))
-    walls = [name for name in MEASURES if name.startswith("wall_")]
 
     def indexed(value: float) -> float | None:
         return value / body_surface_m2 if body_surface_m2 else None
@@ -82,8 +81,8 @@ def cardiac_function(
         rv=ventricle(rv, rv_extremes),
         mass_g=diastole["myocardial_mass_g"],
         mass_g_per_m2=indexed(diastole["myocardial_mass_g"]),
-        wall_thickness_mm=[diastole[name] for name in walls],
-        wall_thickening=[_percent(systole[name] - diastole[name], diastole[name]) for name in walls],
+        wall_thickness_mm=[diastole[name] for name in MEASURES[WALLS]],
+        wall_thickening=[_percent(systole[name] - diastole[name], diastole[name]) for name in MEASURES[WALLS]],
     )
 
 

@@ -60,7 +60,7 @@ def measure_areas(areas: Areas, spacing: Spacing) -> Floats:
             walls.min(axis=1),
             walls.max(axis=1),
             _spread_between_slices(lv, myocardium, spacing),
-            2 * np.sqrt(_ratio(np.square(lv) @ ml_per_mm2, lv @ ml_per_mm2) / np.pi),
+            2 * np.sqrt(ratio(np.square(lv) @ ml_per_mm2, lv @ ml_per_mm2) / np.pi),
         ]
     )
 
@@ -71,8 +71,7 @@ def sector_areas(masks: Masks, spacing: Spacing, sectors: int = SECTORS, first: 
     masks = masks[:, :, *occupied[0]] if occupied else masks
     frames, slices, rows, columns = masks.shape
     planes = masks.reshape(frames * slices, rows * columns)
-    # A position is a complex number in mm, so that a direction is an angle.
-    grid = (np.arange(columns) * spacing.column + 1j * np.arange(rows)[:, None] * spacing.row).ravel()
+    grid = spacing.positions(rows, columns).ravel()
 
     plane, pixel = np.nonzero((planes == Structure.LV) | (planes == Structure.MYOCARDIUM))
     position, is_cavity = grid[pixel], planes[plane, pixel] == Structure.LV
@@ -109,14 +108,14 @@ def _wall_thickness(areas: Areas, spacing: Spacing) -> Floats:
     # A slice that never shows a cavity cuts along the apex's wall, not across it.
     muscle = (outer**2 - inner**2).sum(axis=2, keepdims=True) * inner.any(axis=(0, 2), keepdims=True)
     weight = muscle * np.array(spacing.slices)[:, None]
-    return _ratio(((outer - inner) * weight).sum(axis=1), weight.sum(axis=1))
+    return ratio(((outer - inner) * weight).sum(axis=1), weight.sum(axis=1))
 
 
 def _spread_between_slices(lv: Floats, myocardium: Floats, spacing: Spacing) -> Floats:
     """The deviation of the wall's thickness from base to apex, from (frame, slice) areas. An infarct raises it."""
     thickness = np.sqrt((lv + myocardium) / np.pi) - np.sqrt(lv / np.pi)
     weight = myocardium * lv.any(axis=0) * np.array(spacing.slices)
-    weight = _ratio(weight, weight.sum(axis=1, keepdims=True))
+    weight = ratio(weight, weight.sum(axis=1, keepdims=True))
     mean = (weight * thickness).sum(axis=1, keepdims=True)
     return np.asarray(np.sqrt((weight * (thickness - mean) ** 2).sum(axis=1)))
 
@@ -126,5 +125,6 @@ def _centroids(plane: NDArray[np.intp], position: NDArray[np.complex128], planes
     return np.asarray(total / np.bincount(plane, minlength=planes).clip(min=1))
 
 
-def _ratio(numerator: Floats, denominator: Floats) -> Floats:
-    return numerator / np.where(denominator > 0, denominator, 1)
+def ratio(numerator: Floats | np.floating, denominator: Floats | np.floating) -> Floats:
+    """For a part and its whole, so it is 0 where both are."""
+    return np.asarray(numerator / np.where(denominator > 0, denominator, 1))

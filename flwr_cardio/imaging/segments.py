@@ -145,7 +145,7 @@ def _along(depths: Floats) -> Floats:
 
 def _find_septum(mask: Masks, study: Study) -> float | None:
     """The middle of where the RV touches the LV. The RV's own centre lies too far forward at the base."""
-    grid = np.arange(mask.shape[2]) * study.spacing.column + 1j * np.arange(mask.shape[1])[:, None] * study.spacing.row
+    grid = study.spacing.positions(*mask.shape[1:])
     touching = anywhere = 0j
     for disc, rv in zip(mask >= Structure.MYOCARDIUM, mask == Structure.RV, strict=True):
         if disc.any():

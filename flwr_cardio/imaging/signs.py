@@ -12,9 +12,8 @@ from scipy import ndimage
 from flwr_cardio.data.study import Images, Masks, Spacing, Structure, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.imaging.function import cardiac_function
-from flwr_cardio.imaging.measures import MEASURES
+from flwr_cardio.imaging.measures import MEASURES, Floats, ratio
 
-Floats = NDArray[np.float64]
 Region = NDArray[np.bool_]
 
 # Motion is judged on blocks of this size, which averages the scanner's noise away.
@@ -74,8 +73,8 @@ def _motion(images: Images, spacing: Spacing) -> dict[str, float]:
     change = blocks.var(axis=0).mean()
     return {
         # 1 if each frame is unrelated to the next.
-        "disorder": float(_share(np.square(np.diff(blocks, axis=0)).mean(), 2 * change)),
-        "motion": float(np.log(0.01 + np.sqrt(_share(change, blocks.var())))),
+        "disorder": float(ratio(np.square(np.diff(blocks, axis=0)).mean(), 2 * change)),
+        "motion": float(np.log(0.01 + np.sqrt(ratio(change, blocks.var())))),
     }
 
 
@@ -83,12 +82,12 @@ def _fit(images: Images, masks: Masks) -> dict[str, float]:
     """How many pixels of each structure lie on the wrong side of the brightness halfway between blood and muscle."""
     cavity, wall, rv = (masks == each for each in (Structure.LV, Structure.MYOCARDIUM, Structure.RV))
     blood, muscle = (
-        _share((images * region).sum((0, 2, 3), np.float64), region.sum((0, 2, 3))) for region in (cavity, wall)
+        ratio((images * region).sum((0, 2, 3), np.float64), region.sum((0, 2, 3))) for region in (cavity, wall)
     )
     judged = (cavity.any((0, 2, 3)) & wall.any((0, 2, 3)))[:, None, None]
     bright = images > ((blood + muscle) / 2)[:, None, None]
     dark_cavity, bright_wall, dark_rv = (
-        _share(_count(region & judged & wrong), _count(region & judged))
+        ratio(_count(region & judged & wrong), _count(region & judged))
         for region, wrong in ((cavity, ~bright), (wall, bright), (rv, ~bright))
     )
     misfit = dark_cavity + bright_wall
@@ -111,10 +110,10 @@ def _shape(masks: Masks, spacing: Spacing) -> dict[str, float]:
     def raggedness(region: Region) -> float:
         """0 for discs, whose border along the pixels' edges is 8 radii."""
         radii_mm = np.sqrt(region.sum((2, 3)) * spacing.pixel_area / np.pi).sum(axis=1)
-        return float(np.log(_share(border_mm(region, ~region), 8 * radii_mm).max().clip(min=1)))
+        return float(np.log(ratio(border_mm(region, ~region), 8 * radii_mm).max().clip(min=1)))
 
     return {
-        "open wall": _share(border_mm(cavity, ~heart), border_mm(cavity, ~cavity)).max(),
+        "open wall": ratio(border_mm(cavity, ~heart), border_mm(cavity, ~cavity)).max(),
         "ragged cavity": raggedness(cavity),
         "ragged heart": raggedness(heart),
         **_stacking(heart, spacing),
@@ -123,21 +122,20 @@ def _shape(masks: Masks, spacing: Spacing) -> dict[str, float]:
 
 def _stacking(heart: Region, spacing: Spacing) -> dict[str, float]:
     """From the moments of the LV in each slice. A position is a complex number in mm."""
-    rows, columns = heart.shape[2:]
-    grid = (np.arange(columns) * spacing.column + 1j * np.arange(rows)[:, None] * spacing.row).ravel()
+    grid = spacing.positions(*heart.shape[2:]).ravel()
     powers = np.column_stack([np.ones_like(grid), grid, grid**2, np.abs(grid) ** 2]).astype(np.complex64)
     sums = (heart.reshape(*heart.shape[:2], -1).astype(np.float32) @ powers.view(np.float32)).view(np.complex64)
     areas = sums[..., 0].real.astype(np.float64)
     centres, squares, norms = (sums[..., power] / areas.clip(min=1) for power in (1, 2, 3))
-    ovalness = _share(np.abs(squares - centres**2), norms.real - np.abs(centres) ** 2)
+    ovalness = ratio(np.abs(squares - centres**2), norms.real - np.abs(centres) ** 2)
     pairs = np.minimum(areas[:, 1:], areas[:, :-1])
     sizes = areas.mean(axis=0)
     outlined = sizes > 0
     return {
-        "oval": _share((ovalness * areas).sum(axis=1), areas.sum(axis=1)).max(),
+        "oval": ratio((ovalness * areas).sum(axis=1), areas.sum(axis=1)).max(),
         "length": float(np.log1p(outlined @ np.array(spacing.slices))),
         "taper": float(np.log(0.02 + (sizes[outlined].std() / sizes[outlined].mean() if outlined.any() else 0))),
-        "crooked": np.log1p(_share((np.abs(np.diff(centres)) * pairs).sum(axis=1), pairs.sum(axis=1)).max()),
+        "crooked": np.log1p(ratio((np.abs(np.diff(centres)) * pairs).sum(axis=1), pairs.sum(axis=1)).max()),
     }
 
 
@@ -147,8 +145,8 @@ def _volumes(curves: Floats) -> dict[str, float]:
     bends = lv - (np.roll(lv, 1) + np.roll(lv, -1)) / 2
     size = np.log1p(function.lv.edv_ml)
     return {
-        "jitter": float(np.log(0.01 + _share(np.abs(bends).max(), lv.max()))),
-        "changing mass": float(np.log(0.05 + _share(np.ptp(mass), mass.max()))),
+        "jitter": float(np.log(0.01 + ratio(np.abs(bends).max(), lv.max()))),
+        "changing mass": float(np.log(0.05 + ratio(np.ptp(mass), mass.max()))),
         "LV volume": size,
         "RV over LV": np.log1p(rv[function.end_diastole]) - size,
         "mass over LV": np.log1p(function.mass_g) - size,
@@ -159,7 +157,3 @@ def _volumes(curves: Floats) -> dict[str, float]:
 def _count(region: Region) -> Floats:
     """By frame."""
     return np.array([np.count_nonzero(frame) for frame in region], np.float64)
-
-
-def _share(part: Floats | np.floating, whole: Floats | np.floating) -> Floats:
-    return np.asarray(part / np.where(whole > 0, whole, 1))

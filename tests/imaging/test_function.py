@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from flwr_cardio.data.study import Spacing, Study
+from flwr_cardio.imaging.corrections import measure_corrected
 from flwr_cardio.imaging.cycle import resample_cycle
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.masks.agreement import compare_with_reference
 from flwr_cardio.imaging.masks.components import keep_one_heart
-from flwr_cardio.imaging.masks.corrections import measure_corrected
 from flwr_cardio.imaging.measures import MEASURES, measure
 
 

@@ -9,7 +9,7 @@ from flwr_cardio.data.phantom import PhantomSource, draw_patient, draw_scanner
 from flwr_cardio.data.study import Spacing, Structure, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.imaging.kmeans import segment_kmeans
-from flwr_cardio.imaging.masks.overlap import dice
+from flwr_cardio.imaging.masks.agreement import dice
 from flwr_cardio.imaging.measures import measure
 from flwr_cardio.imaging.window import PIXEL_MM
 

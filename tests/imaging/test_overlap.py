@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial import distance
 
-from flwr_cardio.imaging.masks.overlap import dice
+from flwr_cardio.imaging.masks.agreement import dice
 
 
 def test_dice_agrees_with_scipy():

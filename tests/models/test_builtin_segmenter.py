@@ -11,8 +11,8 @@ from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.phantom import PhantomSource, draw_patient, draw_scanner
 from flwr_cardio.data.study import Spacing, Structure, Study
 from flwr_cardio.errors import DataError
+from flwr_cardio.imaging.masks.agreement import dice
 from flwr_cardio.imaging.masks.components import tidy_heart
-from flwr_cardio.imaging.masks.overlap import dice
 from flwr_cardio.models.builtin import BuiltinSegmenter
 from flwr_cardio.models.builtin.consistency import settle_slices
 from flwr_cardio.models.builtin.networks import FOLDER

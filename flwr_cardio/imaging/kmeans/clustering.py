@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from flwr_cardio.data.study import Images
+from flwr_cardio.imaging.masks.components import IN_PLANE
 from flwr_cardio.imaging.window import PIXEL_MM, Floats
 
 CLUSTERS = 3
@@ -16,7 +17,6 @@ HISTOGRAM_BINS = 128
 MIN_OBJECT_MM2 = 36.0
 # Papillary muscles are holes in the blood pool, and would spoil its circularity.
 MAX_HOLE_MM2 = 200.0
-IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
 @dataclass(frozen=True)

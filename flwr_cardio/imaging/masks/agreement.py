@@ -6,10 +6,17 @@ from numpy.typing import NDArray
 from flwr_cardio.data.study import Masks, Structure, Study
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.masks.outlines import trusted_slices
-from flwr_cardio.imaging.masks.overlap import dice
 
 STRUCTURES = {"LV": Structure.LV, "Myocardium": Structure.MYOCARDIUM, "RV": Structure.RV}
 AGREEMENTS = (*(f"{name} Dice" for name in STRUCTURES), "Ejection fraction error (points)")
+
+
+def dice(a: NDArray[np.bool_], b: NDArray[np.bool_]) -> float:
+    """Dice's coefficient. Two empty masks agree, so they score 1."""
+    if a.shape != b.shape:
+        raise ValueError(f"Masks of shapes {a.shape} and {b.shape} cannot be compared.")
+    total = np.count_nonzero(a) + np.count_nonzero(b)
+    return float(2 * np.count_nonzero(a & b) / total) if total else 1.0
 
 
 def compare_with_reference(study: Study, masks: Masks, curves: NDArray[np.float64]) -> NDArray[np.float64]:
