@@ -4,9 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from flwr_cardio.inference.options import ServiceOptions
-from flwr_cardio.inference.protocol import Description
 from flwr_cardio.inference.service import run_service
-from flwr_cardio.progress import log
 
 
 def serve(model: Path, options: ServiceOptions | None = None, ready: Callable[[str], None] = print) -> None:
@@ -24,11 +22,4 @@ def serve(model: Path, options: ServiceOptions | None = None, ready: Callable[[s
         >>> if __name__ == "__main__":
         ...     serve(Path("run/model"), ServiceOptions(port=8100))
     """
-
-    def announce(url: str, description: Description) -> None:
-        log.info("Serving `%s` in the %s mode. Ctrl-C stops it.", description.model, description.terms.mode)
-        if description.terms.mode == "assisted":
-            log.warning("In this mode a client can work out the model's weights.")
-        ready(url)
-
-    run_service(model, options or ServiceOptions(), announce)
+    run_service(model, options or ServiceOptions(), ready)

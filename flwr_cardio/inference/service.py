@@ -11,16 +11,16 @@ import uvicorn
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.inference.app import Door, build_app
 from flwr_cardio.inference.options import ServiceOptions, is_loopback, read_token
-from flwr_cardio.inference.protocol import Description
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.inference.worker import Engine, Worker
+from flwr_cardio.progress import log
 
 SHUTDOWN_SECONDS = 10
 # Well over the 5 for which a client reuses an idle connection, or it might send on one that is just being closed.
 IDLE_SECONDS = 30
 
 
-def run_service(folder: Path, options: ServiceOptions, ready: Callable[[str, Description], None]) -> None:
+def run_service(folder: Path, options: ServiceOptions, ready: Callable[[str], None]) -> None:
     """Until interrupted. `ready` gets the URL once the model is encoded."""
     tls = _tls(options)
     token = read_token(options.token_file) if options.token_file else None
@@ -46,8 +46,12 @@ def run_service(folder: Path, options: ServiceOptions, ready: Callable[[str, Des
         )
         for worker in workers:
             worker.wait_until_ready()
+        description = model.description
+        log.info("Serving `%s` in the %s mode. Ctrl-C stops it.", description.model, description.terms.mode)
+        if description.terms.mode == "assisted":
+            log.warning("In this mode a client can work out the model's weights.")
         host = f"[{options.host}]" if listener.family == socket.AF_INET6 else options.host
-        ready(f"{'https' if tls else 'http'}://{host}:{listener.getsockname()[1]}", model.description)
+        ready(f"{'https' if tls else 'http'}://{host}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])
 
 
