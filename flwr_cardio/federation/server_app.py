@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr_cardio.errors import FederationError, SettingsError
 from flwr_cardio.federation.dropout import quorum_of
 from flwr_cardio.federation.history import History
-from flwr_cardio.federation.stages import run_settings
+from flwr_cardio.federation.run_config import run_settings
 from flwr_cardio.federation.steps import DECIDE, DESCRIBE, EVALUATE, FINISH, RunProgress, StepLabel
 from flwr_cardio.plugin.coordinator import Coordinator, EncryptedSum
 from flwr_cardio.plugin.handshake import Membership

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from flwr.app import Context
 
 from flwr_cardio.data.site_data import SiteData
+from flwr_cardio.federation.run_config import run_settings
 from flwr_cardio.federation.site import Site
-from flwr_cardio.federation.stages import run_settings
 from flwr_cardio.plugin.host import Host, host_of
 from flwr_cardio.settings import DpSettings, Settings
 from flwr_cardio.tasks.registry import deal_cohort

@@ -27,7 +27,7 @@ COVERAGE = 0.95
 # Equally likely errors, in standard deviations.
 _ERRORS = ndtri((np.arange(100) + 0.5) / 100)
 
-Verdict = Literal["significant", "not significant", "measure"]
+Significance = Literal["significant", "not significant", "measure"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +61,7 @@ class Pullback:
         return float(self.pressure[-1] / self.aortic)
 
 
-def hybrid_rule(ifr: float) -> Verdict:
+def hybrid_rule(ifr: float) -> Significance:
     if ifr < IFR_SIGNIFICANT_BELOW:
         return "significant"
     return "not significant" if ifr > IFR_NOT_SIGNIFICANT_ABOVE else "measure"

@@ -8,7 +8,7 @@ import numpy as np
 
 from flwr_cardio.physiology.vessels import coronary as physics
 from flwr_cardio.physiology.vessels.artery import Artery, Lesion
-from flwr_cardio.physiology.vessels.coronary import Conditions, Verdict
+from flwr_cardio.physiology.vessels.coronary import Conditions, Significance
 from flwr_cardio.physiology.vessels.limits import VALIDATION
 from flwr_cardio.physiology.vessels.lumen import Lumen, along, noise_mm, resample, sampling_warnings
 
@@ -36,9 +36,9 @@ class Indices:
 class CoronaryResult(Indices):
     source: Literal["physics", "surrogate"]
     """Of the indices above. All else comes from the physics."""
-    hybrid_rule: Verdict
+    hybrid_rule: Significance
     refer: bool
-    decision: Verdict | Literal["refer"]
+    decision: Significance | Literal["refer"]
     physics: dict[str, float]
     lesions: list[LesionDrop]
     conditions: Conditions
