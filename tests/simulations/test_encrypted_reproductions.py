@@ -9,8 +9,11 @@ from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey
 from flwr_cardio.models.mf_lstm import MfLstm
 from flwr_cardio.training.loop import seeded
 from flwr_cardio.training.task import Examples
-from simulations import more, more_scheme, paillier_frames, split_learning
-from simulations.encrypted_layer import Hospital
+from simulations import paillier_frames
+from simulations.more import __main__ as more
+from simulations.more import scheme as more_scheme
+from simulations.split_learning import __main__ as split_learning
+from simulations.split_learning.encrypted_layer import Hospital
 
 
 def cells(output):

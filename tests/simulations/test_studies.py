@@ -10,8 +10,9 @@ from scipy import stats
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.imaging.analysis import only_frames
 from flwr_cardio.settings import Settings
-from simulations import baselines, federation, hyperkinesia, segmenter, selection
+from simulations import baselines, federation, hyperkinesia
 from simulations.common import cross_validation, with_interval
+from simulations.defaults import segmenter, selection
 from tools.support.faults import InMemory
 
 

@@ -1,6 +1,6 @@
 """How often quality control fails a sound study, and how often it passes one that was given a fault.
 
-python -m simulations.quality studies/ --only 'patient..[02468]'
+python -m simulations.defaults.quality studies/ --only 'patient..[02468]'
 """
 
 import re

@@ -16,7 +16,7 @@ from benchmarks.support.measure import in_turn
 from flwr_cardio.data import phantom
 from flwr_cardio.training.loop import use_one_thread
 from simulations.common import print_table
-from simulations.more_scheme import Matrices, Values, decrypt, encrypt, insecure_key, recover_key
+from simulations.more.scheme import Matrices, Values, decrypt, encrypt, insecure_key, recover_key
 
 Table = TypeVar("Table", Values, Matrices)
 Layers = Sequence[tuple[Table, Table]]

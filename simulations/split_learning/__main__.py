@@ -23,7 +23,7 @@ from flwr_cardio.settings import LstmSettings
 from flwr_cardio.training.loop import decay, seeded, use_one_thread
 from flwr_cardio.training.task import Examples
 from simulations.common import cross_validation, open_folds, print_table
-from simulations.encrypted_layer import Hospital, Values
+from simulations.split_learning.encrypted_layer import Hospital, Values
 
 SIZES = LstmSettings(segments=4, hidden=8, dropout=0.0)
 BATCH = 32

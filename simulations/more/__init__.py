@@ -1,0 +1,1 @@
+"""The reproduction of training under MORE."""

@@ -1,0 +1,1 @@
+"""The reproduction of split learning with an encrypted first layer."""
