@@ -152,6 +152,6 @@ def draw_fits(fits: dict[str, dict[str, Fit]], ill: NDArray[np.float64], out: Pa
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) not in (2, 3) or "--help" in sys.argv:
         raise SystemExit(__doc__)
     study(Path(sys.argv[1]), Path(sys.argv[2] if len(sys.argv) > 2 else "outputs/diabetes"))

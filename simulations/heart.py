@@ -82,7 +82,7 @@ def study(settings: Settings, out: Path, seeds: Sequence[int] = SEEDS, epsilons:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) not in (2, 3) or "--help" in sys.argv:
         raise SystemExit(__doc__)
     folder = Path(sys.argv[2] if len(sys.argv) > 2 else "outputs/heart")
     study(prepare(flamby_rows(Path(sys.argv[1])), folder), folder)

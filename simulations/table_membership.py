@@ -52,6 +52,6 @@ def study(rows: pd.DataFrame, out: Path, seeds: Sequence[int] = SEEDS) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) not in (2, 3) or "--help" in sys.argv:
         raise SystemExit(__doc__)
     study(flamby_rows(Path(sys.argv[1])), Path(sys.argv[2] if len(sys.argv) > 2 else "outputs/table-membership"))

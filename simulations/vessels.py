@@ -71,7 +71,7 @@ def _plot(truth: pd.DataFrame, errors: pd.DataFrame) -> Figure:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 2:
+    if len(sys.argv) > 2 or "--help" in sys.argv:
         raise SystemExit(__doc__)
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else "outputs/vessels")
     coronary_surrogate(folder)
