@@ -24,7 +24,25 @@ Value = bool | int | float | str
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
-PATH_KEYS = ("data.path", "data.labels", "data.masks", "data.cache", "dp.ledger", "table.schema", "init", "out")
+FOLDERS = "folders"
+TABLE_NAMES = {"site": "site", "outcome": "label", "target": "targets", "schema": "schema"}
+"""The `data` settings that a table also takes under a `table` name."""
+PATH_KEYS = (
+    "data.path",
+    "data.labels",
+    "data.masks",
+    "data.schema",
+    "data.cache",
+    "dp.ledger",
+    "table.schema",
+    "init",
+    "out",
+)
+
+
+Names = Annotated[str, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)]
+# Hydra reads `true` as a truth value, also where it is a class.
+ClassName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, bool) else name)]
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -38,6 +56,16 @@ class DataSettings:
         default=-1, ge=-1, lt=2**32, description="Fixes the folds alone, whatever `seed` is. -1: follow `seed`."
     )
     labels: str = Field(default="", description="CSV or Excel sheet of labels and covariates, or a manifest.")
+    site: str = Field(
+        default="", description=f"The column that names each patient's hospital, or `{FOLDERS}` for top-level folders."
+    )
+    outcome: str = Field(default="", description="The column of classes to predict. Empty: found by its heading.")
+    positive: ClassName = Field(
+        default="", description="The class to detect. Where there are several others, they become one class."
+    )
+    target: Names = Field(default="", description="In place of a class, the column of a number to predict.")
+    covariates: Names = Field(default="", description="Further columns of the sheet that a cine model takes: `[a,b]`.")
+    schema: str = Field(default="", description="YAML or JSON file of those columns' ranges. Empty: infer them.")
     masks: str = Field(default="", description="Folder of your own contours, as NIfTI or DICOM SEG.")
     label_map: str = Field(default="", description="Mask values, such as `lv:1 myocardium:2 rv:3`. Empty: ACDC's.")
     spacing: str = Field(default="", description="For PNG or JPEG frames: row, column and slice mm, as `1.4x1.4x8`.")
@@ -104,9 +132,6 @@ class ReferralSettings:
     false_alarms: float = Field(
         default=0.05, ge=0.001, le=0.5, description="Share of ordinary studies that may be taken for unfamiliar."
     )
-
-
-Names = Annotated[str, BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names)]
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -206,6 +231,9 @@ class Settings:
         le=100,
         description=f"1: test on one patient in {HOLD_OUT_PARTS}. More: cross-validate.",
     )
+    split: Literal["patients", "sites"] = Field(
+        default="patients", description="`sites`: leave out one hospital at a time, and test on it."
+    )
     refit: bool = Field(
         default=True, description="After cross-validation, train on all patients; else keep the last fold's model."
     )
@@ -247,6 +275,9 @@ class Settings:
             raise SettingsError(
                 "Sites that keep a ledger train only under DP. Set `dp.epsilon`, and not `dp.secure=false`."
             )
+        for ours, theirs in TABLE_NAMES.items():
+            if getattr(self.data, ours) and getattr(self.table, theirs):
+                raise SettingsError(f"`data.{ours}` and `table.{theirs}` are one setting. Leave one out.")
         if self.imaging.phases % self.lstm.segments:
             raise SettingsError(
                 f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "
@@ -266,6 +297,10 @@ class Settings:
     def secret_noise(self) -> bool:
         """Whether DP's sampling and noise come from the operating system, and not from `seed`."""
         return bool(self.data.path or self.dp.ledger) if self.dp.secure == "auto" else self.dp.secure
+
+    def for_sites(self, sites: int) -> "Settings":
+        """Once the number of sites is known. Where they are left out in turn, each is a fold."""
+        return self.replace({"sites": sites, "folds": sites if self.split == "sites" else self.folds})
 
     def flatten(self) -> dict[str, Value]:
         return flatten(dataclasses.asdict(self))

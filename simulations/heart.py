@@ -29,7 +29,7 @@ FLAMBY_BEST = 0.785
 
 def flamby_rows(folder: Path) -> pd.DataFrame:
     """The complete rows, with each one's hospital and its side of that hospital's split."""
-    schema, parts = declared_schema(TableSettings(schema=str(SCHEMA))), []
+    schema, parts = declared_schema(Settings(table=TableSettings(schema=str(SCHEMA)))), []
     for file in sorted(folder.glob("processed.*.data")):
         rows = read_rows(file, schema).tables[0].cells.drop(columns=DROPPED)
         rows = rows[(rows != "?").all(axis=1)]
@@ -44,7 +44,7 @@ def flamby_rows(folder: Path) -> pd.DataFrame:
 
 def prepare(rows: pd.DataFrame, out: Path) -> Settings:
     """The protocol has no k-anonymity and no codes for missing values, so the example schema's are left out."""
-    schema = declared_schema(TableSettings(schema=str(SCHEMA))).model_dump(exclude={"header", "quasi"})
+    schema = declared_schema(Settings(table=TableSettings(schema=str(SCHEMA)))).model_dump(exclude={"header", "quasi"})
     columns = {name: {**column, "missing": []} for name, column in schema["columns"].items() if name not in DROPPED}
     out.mkdir(parents=True, exist_ok=True)
     (out / "schema.json").write_text(json.dumps(schema | {"columns": columns, "site": "hospital", "split": "split"}))

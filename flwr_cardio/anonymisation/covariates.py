@@ -1,14 +1,16 @@
-"""Age, sex, height and weight as a model may see them: in public bands, widened until k people share each."""
+"""A patient's covariates as a model may see them: in public bands, widened until k people share each."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from flwr_cardio.data.study import Case, Covariates
+from flwr_cardio.data.tables.schema import BANDS, HALF_RANGE, Schema
 
 Values = NDArray[np.float64]
 People = NDArray[np.intp]
@@ -25,7 +27,7 @@ class Bands(BaseModel):
     typical: float
 
     def middle(self, value: float | None) -> float:
-        if value is None:
+        if value is None or math.isnan(value):
             return math.nan
         steps = math.floor((min(max(value, self.first), self.last) - self.first) / self.width + 0.5)
         return round(self.first + steps * self.width, 6)
@@ -52,14 +54,28 @@ class Hierarchy(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    extra: tuple[Bands, ...] = ()
+    """For `Covariates.extra`. The user asked for these, and a small site would have no cells left for them."""
     body_surface_m2: Bands = Bands(first=0.2, last=2.6, width=0.1, typical=1.9)
     male: Bands = Bands(first=0, last=1, width=1, typical=0.5)
     age: Bands = Bands(first=5, last=95, width=10, typical=55)
     body_mass_index: Bands = Bands(first=17.5, last=42.5, width=5, typical=26)
 
+    @classmethod
+    def of(cls, sheet: Schema | None) -> "Hierarchy":
+        """A number among the sheet's covariates gets tenths of its range, and each category a yes or no."""
+        end = HALF_RANGE * (1 - 1 / BANDS)
+        number, category = Bands(first=-end, last=end, width=2 * HALF_RANGE / BANDS, typical=0), cls().male
+        columns = sheet.columns.values() if sheet else ()
+        return cls(extra=tuple(number if column.range else category for column in columns for _ in range(column.width)))
+
+    @property
+    def _bands(self) -> list[Bands]:
+        return [*self.extra, self.body_surface_m2, self.male, self.age, self.body_mass_index]
+
     def finest(self, covariates: Covariates) -> Generalised:
         """Depends on no other patient."""
-        return self._covariates(*self._cell(covariates))
+        return self._covariates(self._cell(covariates))
 
     def banded(self, cases: Sequence[Case]) -> list[Case]:
         return [replace(case, covariates=self.finest(case.covariates)) for case in cases]
@@ -74,27 +90,31 @@ class Hierarchy(BaseModel):
         known: dict[str, Covariates] = {}
         for case in sorted(cases, key=lambda case: case.id):
             known[case.patient] = known.get(case.patient, case.covariates).filled_from(case.covariates)
-        cells = np.reshape([self._cell(covariates) for covariates in known.values()], (-1, len(dict(self))))
+        cells = np.reshape([self._cell(covariates) for covariates in known.values()], (-1, len(self._bands)))
         groups = [np.arange(len(known))]
-        for place, (values, (_, bands)) in enumerate(zip(cells.T, self, strict=True)):
+        for values, bands in zip(cells.T, self._bands, strict=True):
             # One run of ages says nothing, but one run of sizes still tells children from adults.
-            parts = [part for group in groups for part in _coarsen(values, group, k, bands, keep_whole=place == 0)]
+            keep_whole = bands is self.body_surface_m2
+            parts = [part for group in groups for part in _coarsen(values, group, k, bands, keep_whole=keep_whole)]
             groups = [people for people, _ in parts]
             for people, value in parts:
                 values[people] = value
-        shared = {patient: self._covariates(*cell) for patient, cell in zip(known, cells.tolist(), strict=True)}
+        shared = {patient: self._covariates(cell) for patient, cell in zip(known, cells.tolist(), strict=True)}
         return [replace(case, covariates=shared[case.patient]) for case in cases]
 
     def _cell(self, covariates: Covariates) -> list[float]:
         return [
+            *(bands.middle(value) for bands, value in zip(self.extra, covariates.extra, strict=False)),
             self.body_surface_m2.middle(covariates.body_surface_m2),
             self.male.middle(None if covariates.sex is None else covariates.sex == "M"),
             self.age.middle(covariates.age),
             self.body_mass_index.middle(covariates.body_mass_index),
         ]
 
-    def _covariates(self, surface: float, male: float, age: float, build: float) -> Generalised:
-        known = Generalised(None if math.isnan(age) else age, None if math.isnan(male) else "M" if male else "F")
+    def _covariates(self, cell: Sequence[float]) -> Generalised:
+        *extra, surface, male, age, build = cell
+        sex: Literal["F", "M"] | None = None if math.isnan(male) else "M" if male else "F"
+        known = Generalised(None if math.isnan(age) else age, sex, extra=tuple(extra))
         if math.isnan(surface):
             return known
         index = self.body_mass_index.typical if math.isnan(build) else build

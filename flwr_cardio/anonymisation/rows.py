@@ -5,10 +5,9 @@ import pandas as pd
 
 from flwr_cardio.anonymisation.tables.attributes import Attribute, Categories, Codes, Ordered
 from flwr_cardio.anonymisation.tables.mondrian import partition
-from flwr_cardio.data.tables.rows import HALF_RANGE, Encoded
-from flwr_cardio.data.tables.schema import Schema
+from flwr_cardio.data.tables.rows import Encoded
+from flwr_cardio.data.tables.schema import BANDS, HALF_RANGE, Schema
 
-BANDS = 10
 BAND_WIDTH = 2 * HALF_RANGE / BANDS
 
 

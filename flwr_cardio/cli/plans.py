@@ -40,15 +40,17 @@ def _lines(plan: "Plan") -> Iterator[tuple[str, str]]:
 
 
 def _study(plan: "Plan") -> Iterator[tuple[str, str]]:
-    values, table = plan.settings, plan.table
+    values, table, sheet = plan.settings, plan.table, plan.sheet
     if table:
         yield "Task", f"predict {table.label or ', '.join(table.targets)} from the columns {', '.join(table.columns)}"
     else:
-        yield "Task", f"{values['task']}: {', '.join(plan.classes)}"
+        named = f"{sheet.outcome}, " if sheet and (sheet.label or sheet.targets) else ""
+        yield "Task", f"{values['task']}: {named}{', '.join(plan.classes) or 'a number'}"
         yield "Segmenter", str(plan.study_settings["segmenter"])
     if plan.init:
         yield "Starts from", f"the model {plan.init}"
-    quasi = (", ".join(table.quasi) or "NO COLUMN") if table else "age, sex and body size"
+    covariates = ", ".join([*(sheet.columns if sheet else ()), "age, sex and body size"])
+    quasi = (", ".join(table.quasi) or "NO COLUMN") if table else covariates
     if plan.is_private:
         yield "Privacy", f"DP at epsilon {values['dp.epsilon']:g} a run; public bands for {quasi}"
     else:

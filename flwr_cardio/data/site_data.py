@@ -16,6 +16,9 @@ class Codebook:
 
     classes: tuple[str, ...] = ()
     schema: Schema | None = None
+    """Of a table."""
+    sheet: Schema | None = None
+    """Of the labels sheet of cine studies, where more than its classes must be agreed."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class SiteData:
     facts: Mapping[str, str] = field(default_factory=dict)
     """For the report, where the data itself decided the sites or the test patients."""
     name: str = "this site"
+    real: bool = False
+    """Whether a simulated site is one of the data's own hospitals, and was not dealt by chance."""
+    sheet: Schema | None = None
+    """Where the cases are cine studies: the outcome, and the covariates that were asked for."""
 
     def split(self, fold: int | None) -> tuple[list[Case], list[Case]]:
         """The cases to train on and to test on. With no fold, all are trained on."""
@@ -45,6 +52,8 @@ class SiteData:
         """Equal names mean the same patients on each side. A seed would not do: one more patient reshuffles them."""
         if fold is None:
             return None
+        if settings.dp.epsilon and settings.split == "sites":
+            return f"site {fold + 1} of {settings.parts}"
         if settings.dp.epsilon:
             # Here a patient's fold follows from their ID, and a digest in the model would tell who took part.
             return f"fold {fold + 1} of {settings.parts} by hash, split seed {settings.split_seed}"
@@ -53,7 +62,7 @@ class SiteData:
 
     def digest(self) -> str:
         """Changes with any patient, label, image or fold."""
-        facts = ((c.source.fingerprint(), c.label, c.covariates, self.folds[c.patient]) for c in self.cases)
+        facts = ((c.source.fingerprint(), c.label, c.target, c.covariates, self.folds[c.patient]) for c in self.cases)
         return hashlib.sha256("".join(map(repr, facts)).encode()).hexdigest()
 
 

@@ -20,6 +20,8 @@ MIN_FRAMES = 3
 PAIR_FRAMES = 2
 # 1 GiB in memory. A large clinical stack, 512 x 512 pixels, 16 slices and 50 frames, has 210 million.
 MAX_VOXELS = 2**28
+PERSONAL = ("age", "sex", "height_cm", "weight_kg")
+"""The covariates that every cine model takes."""
 # In kg/m², from a premature baby to extreme obesity.
 BODY_MASS_INDEX = (6, 110)
 
@@ -114,6 +116,8 @@ class Covariates:
     sex: Literal["F", "M"] | None = None
     height_cm: float | None = None
     weight_kg: float | None = None
+    extra: tuple[float, ...] = ()
+    """A run's own covariates, encoded as a table's row is."""
 
     @classmethod
     def plausible(
@@ -133,8 +137,8 @@ class Covariates:
         return cls(within(age, 0, 120), sex, height_cm, weight_kg)
 
     def filled_from(self, other: "Covariates") -> "Covariates":
-        filled = replace(other, **{name: value for name, value in vars(self).items() if value is not None})
-        return self.plausible(**vars(filled))
+        known = {name: getattr(other if getattr(self, name) is None else self, name) for name in PERSONAL}
+        return replace(self.plausible(**known), extra=self.extra or other.extra)
 
     @property
     def body_surface_m2(self) -> float | None:
@@ -184,6 +188,15 @@ class Case:
     acquisition: tuple[tuple[str, str], ...] = ()
     """Scanner settings by name. They serve the audit, and must never reach a model."""
     cuff: Cuff | None = None
+    cells: tuple[tuple[str, str], ...] = ()
+    """The labels sheet's text in the columns that were asked for."""
+    target: float | None = None
+    """The number to predict. `label` is then only a band of it."""
+    doubts: tuple[str, ...] = ()
+    """Why a model's answer for it must be referred: a covariate that the model takes is missing or out of range."""
+
+    def cell(self, column: str) -> str:
+        return dict(self.cells).get(column, "")
 
 
 @dataclass(frozen=True)

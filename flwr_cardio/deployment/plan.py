@@ -28,8 +28,8 @@ SYNTHETIC_SIZES = ("data.patients", "table.rows")
 NOT_PLANNED = (
     *(key for key in PATH_KEYS if key != "init"),
     *SYNTHETIC_SIZES,
-    *("data.dirichlet_alpha", "data.label_map", "data.spacing", "dp.budget"),
-    *("sites", "dropout", "engine"),
+    *("data.dirichlet_alpha", "data.label_map", "data.spacing", "data.site", "dp.budget"),
+    *("sites", "split", "dropout", "engine"),
 )
 ALWAYS_STATED = frozenset(
     ("task", "segmenter", "encryption", "paillier_bits", "value_range", "anonymity.k", "dp.epsilon", "dp.secure")
@@ -59,6 +59,8 @@ class Plan(WireModel):
     """Whether that is the consortium's own code, and not the thin app that calls the installed package."""
     classes: tuple[str, ...] = ()
     table: Schema | None = None
+    sheet: Schema | None = None
+    """For cine studies: the outcome and the covariates, where there is more to say than the classes."""
     settings: dict[str, Value]
     ranges: dict[str, tuple[float, float]] = Field(default={})
 
@@ -75,7 +77,7 @@ class Plan(WireModel):
 
     @property
     def codebook(self) -> Codebook:
-        return Codebook(self.classes, self.table)
+        return Codebook(self.classes, self.table, self.sheet)
 
     @property
     def init(self) -> str:

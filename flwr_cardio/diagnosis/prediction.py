@@ -90,7 +90,7 @@ def predict_studies(
     with open_network(place, model) as network:
         if preprocessing.card.synthetic:
             log.warning("This model was trained on the phantom; its answers say nothing about real patients.")
-        studies = examine_studies(path, preprocessing.segmenter, options)
+        studies = examine_studies(path, preprocessing.segmenter, options, preprocessing.card.sheet)
         predictions = diagnose(studies, preprocessing, network, classifier)
     if reports:
         reports.write(studies, predictions, preprocessing, classifier)
@@ -103,7 +103,7 @@ def diagnose(
     """`local` is the classifier, where its weights are at hand. Only model uncertainty needs them."""
     card, measured = model.card, [study for study in studies if isinstance(study, Measured)]
     features = [cycle_features(study.curves, card.banded(study.case), card.imaging.phases) for study in measured]
-    cycles = torch.tensor(np.reshape(features, (-1, card.imaging.phases, len(FEATURES))), dtype=torch.float32)
+    cycles = torch.tensor(np.reshape(features, (-1, card.imaging.phases, len(card.inputs))), dtype=torch.float32)
     inputs = model.scale.standardise(cycles.to(model.scale.mean.device)).cpu().numpy()
     logits = network(inputs) if measured else np.zeros(0)
     answers = zip(cycles, inputs, logits, strict=True)
@@ -117,7 +117,7 @@ def diagnose(
             verdict = without_answer(card.classes, KEPT_BACK)
         else:
             draws = local.dropout_logits(cycle) if local else None
-            verdict = judge(card.classes, card.calibration, own_logits, _oddity(study, model), draws)
+            verdict = judge(card.classes, card.calibration, own_logits, _oddity(study, model), draws, card.title)
         predictions.append(_checked(study, verdict, list(_extremes(own_inputs)), of_children=card.children))
     warn_of_studies((prediction.id, prediction.warnings) for prediction in predictions)
     return predictions
@@ -141,6 +141,7 @@ def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], *, of_c
     function = analysis.function(patient.body_surface_m2)
     problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=of_children)]
     reasons = [*(problem.reason for problem in problems), *(text for text in study.warnings if text in REFERRING)]
+    reasons += study.case.doubts
     if verdict.label:
         verdict = with_problems(verdict, reasons, misleading=misleads(problems))
     return Prediction(
@@ -168,5 +169,7 @@ def _extremes(inputs: NDArray[np.float32]) -> Iterator[str]:
     extreme = (np.abs(inputs) >= INPUT_LIMIT).mean(axis=0) >= 0.5
     if odd := list(compress(FEATURES, extreme[:FIRST_COVARIATE])):
         yield f"Far outside what the model was trained on: {', '.join(odd)}. Check the contours."
-    if extreme[FIRST_COVARIATE:].any():
+    if extreme[FIRST_COVARIATE : len(FEATURES)].any():
         yield "The model was trained on hardly any patient of this age, sex or build."
+    if extreme[len(FEATURES) :].any():
+        yield "The model was trained on hardly any patient with these covariates."

@@ -39,7 +39,7 @@ def main(grid: Grid, context: Context) -> None:
             f'Add --federation-config "num-supernodes={settings.sites}" to `flwr run`.'
         )
     # Only now is it known whether `dropout` can take a site away.
-    refuse_idle(settings.replace({"sites": sites}))
+    refuse_idle(settings := settings.for_sites(sites))
     log.info("%d sites agreed on a key; encryption: %s", sites, settings.encryption)
 
     if not members.keepers <= Conductor(settings, members, RunProgress()).run().nodes:

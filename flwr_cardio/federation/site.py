@@ -56,6 +56,9 @@ class Site:
         self.data = cohorts[0 if self.mode is Mode.DEPLOYED else self.index]
         self.declaration = declare(settings)
         self.stages = self.declaration.stages()
+        if settings.split == "sites" and len(cohorts) > 1:
+            parts = {fold: f"without {data.name}" for fold, data in enumerate(cohorts)}
+            self.stages = [s if s.fold is None else replace(s, part=parts[s.fold]) for s in self.stages]
         self.state = SiteState(RecordDict())
         self._work: Work | None = None
 
@@ -92,6 +95,7 @@ class Site:
             earlier={plan.name: self.state.model(n) for n, plan in earlier.items() if plan.rounds},
             sums={plan.name: self.state.sums(n) for n, plan in earlier.items() if not plan.rounds},
             schema=self.data.schema,
+            sheet=self.data.sheet,
             options=self.declaration.options,
         )
         with seeded():

@@ -46,7 +46,7 @@ def _simulated_run(
 ) -> tuple[Settings, Sequence[SiteData], dict[int, Site]]:
     """One process serves many simulated sites and many messages, and finds the cohort once for each run."""
     settings = run_settings(run_id, dict(run_config))
-    return settings, deal_cohort(settings, sites), {}
+    return settings.for_sites(sites), deal_cohort(settings, sites), {}
 
 
 def _ledger(dp: DpSettings, index: int) -> "Ledger | None":

@@ -34,7 +34,7 @@ FEATURES = tuple(TYPICAL_FEATURES)
 
 
 def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: int) -> NDArray[np.float32]:
-    """(frame, measure) to (phase, feature), from end-diastole on, in the order of `FEATURES`.
+    """(frame, measure) to (phase, feature), from end-diastole on, in the order of `FEATURES` and `covariates.extra`.
 
     Nothing here depends on other patients, on the number of frames or on the phase at which the cine starts.
     """
@@ -64,4 +64,6 @@ def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: 
 def _patient_features(covariates: Covariates) -> NDArray[np.float64]:
     """NaN where unknown."""
     body_mass = covariates.body_mass_index and np.log(covariates.body_mass_index)
-    return np.array([covariates.age, covariates.sex and covariates.sex == "M", body_mass], np.float64)
+    return np.array(
+        [covariates.age, covariates.sex and covariates.sex == "M", body_mass, *covariates.extra], np.float64
+    )

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from flwr_cardio import __version__
 from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data.study import Case, Covariates
+from flwr_cardio.data.tables.schema import Schema, class_title
 from flwr_cardio.errors import ModelError
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.imaging.segmenters import Segmenter
@@ -59,11 +60,26 @@ class ModelCard(BaseModel):
     """The public bands in which it takes age, sex, height and weight. None if it takes them exactly."""
     model: str = "mf_lstm"
     lstm: LstmSettings
+    sheet: Schema | None = None
+    """The outcome's name and kind, and the covariates that the network takes after `features`."""
     calibration: Calibration | None = None
     """Without it, every study is referred."""
 
+    @property
+    def inputs(self) -> list[str]:
+        """The names of all that the network takes at each phase."""
+        return [*self.features, *(self.sheet.features if self.sheet else ())]
+
+    @property
+    def outcome(self) -> str:
+        return (self.sheet or Schema()).outcome
+
+    def title(self, name: str) -> str:
+        """Of a class, for pages and messages."""
+        return class_title(self.outcome, name)
+
     def build_classifier(self) -> Classifier:
-        features = len(self.features)
+        features = len(self.inputs)
         return Classifier(build_network(self.model, features, len(self.classes), self.lstm), features)
 
     def banded(self, case: Case) -> Covariates:
@@ -72,7 +88,9 @@ class ModelCard(BaseModel):
 
     def takes_weights_of(self, other: "ModelCard") -> bool:
         architecture = {"classes", "synthetic", "segmenter", "features", "model", "lstm"}
-        return self.model_dump(include=architecture) == other.model_dump(include=architecture)
+        ours, theirs = ((card.sheet or Schema()).model_dump(include={"columns", "targets"}) for card in (self, other))
+        alike = self.model_dump(include=architecture) == other.model_dump(include=architecture)
+        return alike and ours == theirs and self.inputs == other.inputs
 
 
 @dataclass(frozen=True)
@@ -105,7 +123,7 @@ class Preprocessing:
     def load(cls, folder: Path) -> Self:
         """`folder` holds this part alone or a whole model, or is the run's folder around one."""
         with _reading(folder) as (folder, card):
-            scale = Standardiser(len(card.features))
+            scale = Standardiser(len(card.inputs))
             set_weights(scale, safetensors.numpy.load_file(folder / SCALE_NAME))
             return cls(card, scale, *_segmenter_and_flow(folder, card))
 

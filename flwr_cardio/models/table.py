@@ -13,8 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
 from flwr_cardio import __version__
-from flwr_cardio.data.tables.rows import HALF_RANGE
-from flwr_cardio.data.tables.schema import Schema
+from flwr_cardio.data.tables.schema import HALF_RANGE, Schema
 from flwr_cardio.errors import ModelError
 from flwr_cardio.models.files import (
     SCALE_NAME,

@@ -7,10 +7,12 @@ from pkgutil import resolve_name
 import safetensors.numpy
 import torch
 
-from flwr_cardio.data.cohort import nothing_usable, open_cohort, warn_of_cohort, warn_of_skipped
+from flwr_cardio.data.cohort import nothing_usable, warn_of_cohort, warn_of_skipped
+from flwr_cardio.data.cohort.outcome import open_for_model
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.results import Results
 from flwr_cardio.data.study import Skipped
+from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.errors import DataError, SettingsError
 from flwr_cardio.models.files import model_folder, read_card
 from flwr_cardio.models.weights import set_weights
@@ -38,16 +40,19 @@ def classify_studies(
     if card.synthetic:
         log.warning("This model was trained on the phantom; its answers say nothing about real patients.")
     declaration = declare(parse_settings(card.settings))
-    setup = Setup(declaration.settings, card.classes, options=declaration.options)
+    sheet = card.sheet and Schema.model_validate(card.sheet)
+    setup = Setup(declaration.settings, card.classes, sheet=sheet, options=declaration.options)
     task: Task = resolve_name(declaration.stages()[-1].work)(setup)
     network = task.build_model(None).eval()
     set_weights(network, safetensors.numpy.load_file(folder / WEIGHTS_NAME))
 
-    cohort = open_cohort(path, options)
+    cohort = open_for_model(path, options, sheet)
     warn_of_cohort(cohort)
     answers, skipped = [], list(cohort.skipped)
     for case in cohort.cases:
         try:
+            if case.doubts:
+                raise DataError(" ".join(case.doubts))
             # A task makes an example's input together with its target, so it is given a label that plays no part.
             if not (examples := task.unseen_examples([replace(case, label=card.classes[0])])):
                 raise DataError(f"It lacks what `task={card.task}` needs.")

@@ -32,11 +32,12 @@ def _none_may_be_absent(settings: Settings) -> bool:
 RULES = (
     Rule("data.patients", "data.path", lambda s: s.data.path, "synthetic data, and so no `data.path`"),
     Rule(
-        "data.labels data.masks data.label_map data.spacing",
+        "data.labels data.masks data.label_map data.spacing data.site data.outcome data.covariates data.schema",
         "data.path",
         lambda s: not s.data.path,
         "your own data as `data.path`",
     ),
+    Rule("data.split_seed", "split", lambda s: s.split == "sites", "a split by chance, and so not `split=sites`"),
     Rule("unet.*", "segmenter", lambda s: s.segmenter != "unet", "`segmenter=unet`"),
     Rule(
         "dp.delta dp.clip dp.sampling_rate dp.typical_patients",

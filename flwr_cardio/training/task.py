@@ -58,6 +58,8 @@ class Setup:
     """The pooled totals of those among them that are a `Statistic`."""
     schema: Any = None
     """What the task's reader says of the data's columns."""
+    sheet: Any = None
+    """For cine studies, what it says of the outcome and of the covariates in `Covariates.extra`."""
     options: Any = None
     """The task's own settings, as an instance of its declaration's `Options`."""
 
@@ -91,6 +93,7 @@ class TaskCard(BaseModel):
     classes: Sequence[str]
     synthetic: bool
     privacy: Privacy | None
+    sheet: Any
     settings: dict[str, Value]
 
     @classmethod
@@ -99,7 +102,12 @@ class TaskCard(BaseModel):
         shared = {key: v for key, v in settings.flatten().items() if not key.startswith(("data.", *PATH_KEYS))}
         synthetic = not settings.data.path
         return cls(
-            task=settings.task, classes=setup.classes, synthetic=synthetic, privacy=setup.privacy, settings=shared
+            task=settings.task,
+            classes=setup.classes,
+            synthetic=synthetic,
+            privacy=setup.privacy,
+            sheet=setup.sheet,
+            settings=shared,
         )
 
 
@@ -113,7 +121,7 @@ class Task(ABC):
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.hierarchy = Hierarchy() if setup.settings.anonymity.k or setup.settings.dp.epsilon else None
+        self.hierarchy = Hierarchy.of(setup.sheet) if setup.settings.anonymity.k or setup.settings.dp.epsilon else None
 
     @property
     def train_settings(self) -> TrainSettings:

@@ -1,7 +1,7 @@
 """From a model's logits to what a clinician is told."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Literal
@@ -54,11 +54,16 @@ def without_answer(classes: Sequence[str], reason: str) -> Verdict:
 
 
 def judge(
-    classes: Sequence[str], calibration: Calibration | None, logits: Floats, oddity: Oddity, draws: Floats | None = None
+    classes: Sequence[str],
+    calibration: Calibration | None,
+    logits: Floats,
+    oddity: Oddity,
+    draws: Floats | None = None,
+    title: Callable[[str], str] = str,
 ) -> Verdict:
-    """Of one study. `draws` holds (draw, class) logits under dropout.
+    """Of one study. `draws` holds (draw, class) logits under dropout, and `title` puts a class in words.
 
-    They play no part in the decision, which is therefore the same through an inference service.
+    The draws play no part in the decision, which is therefore the same through an inference service.
     """
     temperature = calibration.temperature if calibration else 1.0
     probabilities = tempered(logits, temperature)
@@ -76,13 +81,14 @@ def judge(
     possible = list(compress(ranked, tempered(logits)[order] >= least))
     if unfamiliar:
         probabilities = TRUST_IN_UNFAMILIAR * probabilities + (1 - TRUST_IN_UNFAMILIAR) / len(classes)
-    doubt = oddity.cause if unfamiliar else _doubt(calibration, ranked[0], probabilities.max(), possible)
+    best, rivals = title(ranked[0]), list(map(title, possible))
+    doubt = oddity.cause if unfamiliar else _doubt(calibration, best, probabilities.max(), rivals)
     return Verdict(
         label=ranked[0],
         probabilities=dict(zip(classes, probabilities.tolist(), strict=True)),
         prediction_set=possible,
         decision="refer" if doubt else "accept",
-        reason=doubt or f"The study is like the training data, and only {ranked[0]} remains likely.",
+        reason=doubt or f"The study is like the training data, and only {best} remains likely.",
         uncertainty=uncertainty,
     )
 

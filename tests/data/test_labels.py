@@ -129,7 +129,7 @@ def test_a_measurement_is_refused_as_a_label_and_grades_are_not():
 
     check_classes(cases([str(number % 8) for number in range(80)]))
     for labels in ([str(10 + n % 72) for n in range(800)], [f"{n},5%" for n in range(8)]):
-        with pytest.raises(DataError, match="regression"):
+        with pytest.raises(DataError, match="predict the number"):
             check_classes(cases(labels))
     with pytest.raises(DataError, match="few diagnoses"):
         check_classes(cases([f"note {number}" for number in range(30)]))

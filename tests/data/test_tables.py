@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 
 import numpy as np
 import openpyxl
@@ -129,7 +130,7 @@ def test_each_file_and_subfolder_is_a_hospital_and_a_note_is_none(tmp_path):
         save(tmp_path / "all" / place, [HEADER, *records(0, 4 + n)], "\t")
     (tmp_path / "all/README.txt").write_text("The outcome is ill or well.\nAsk us, please.\n")
     cohort = cohort_of(tmp_path)
-    assert {name: cohort.hospitals.count(name) for name in cohort.hospitals} == {
+    assert Counter(cohort.hospitals[case.patient] for case in cohort.cases) == {
         "north.csv": 4,
         "east.txt": 5,
         "west": 13,
@@ -154,7 +155,7 @@ def test_every_sheet_is_used_or_named(tmp_path, schema):
     }
     cohort = cohort_of(book := save_sheets(tmp_path / "years.xlsx", sheets, hidden=["Old"]), schema)
     assert contents(cohort) == contents(cohort_of(save(tmp_path / "all.csv", [HEADER, *records(0, 15)]), schema))
-    assert set(cohort.hospitals) == {"years.xlsx"}
+    assert set(cohort.hospitals.values()) == {"years.xlsx"}
     assert [re.findall(r"`(\w+)`", warning) for warning in cohort.warnings[:3]] == [["Codes"], ["Old"], ["2021"]]
     with pytest.raises(DataError, match="The sheets `2020`, `2021`, `2022` of years"):
         read_table(book)
@@ -235,7 +236,7 @@ def test_under_dp_changing_one_row_changes_no_other(tmp_path_factory, doses, cha
             cohort = open_tables(settings := settings_for(file, schema, {"dp.epsilon": 1}))
         except DataError:
             continue
-        folds = cohort.folds(settings)
+        folds = cohort.site_data(settings).folds
         readings.append(tuple((c.label, c.source.fingerprint(), folds[c.patient]) for c in cohort.cases[-4:]))
     assert len(set(readings)) <= 1
 
@@ -250,7 +251,7 @@ def test_a_row_and_its_copy_share_a_fold(tmp_path):
     rows = [[*row[1:3], n * 37 % 101] for n, row in enumerate(records(0, 80))]
     settings = settings_for(save(tmp_path / "a.csv", [HEADER[1:], *rows, *rows]))
     cohort = open_tables(settings)
-    folds = list(cohort.folds(settings).values())
+    folds = list(cohort.site_data(settings).folds.values())
     assert folds[:80] == folds[80:]
     assert len(set(folds)) == 5
 

@@ -15,6 +15,7 @@ from flwr_cardio.data.cohort.labels import DIAGNOSIS, biobank_participant
 from flwr_cardio.data.readers.dicom.header import Exam
 from flwr_cardio.data.readers.dicom.people import EXPORT_FOLDER
 from flwr_cardio.data.readers.tree import File, group_by, lineage
+from flwr_cardio.data.study import PERSONAL
 from flwr_cardio.data.tables.sheet import SheetRow
 from flwr_cardio.errors import listing
 
@@ -76,7 +77,8 @@ class Names:
             if sizes[label] < PEOPLE_IN_A_CLASS and self._is_personal(label):
                 warnings.append(f"The label in {row} seems to hold a name, an ID or a date, and was left blank.")
                 label = ""
-            known = {**vars(row.covariates), "age": row.covariates.age and min(row.covariates.age, OLDEST_AGE)}
+            known = {name: getattr(row.covariates, name) for name in PERSONAL}
+            known["age"] = row.covariates.age and min(row.covariates.age, OLDEST_AGE)
             cells = {name: "" if value is None else str(value) for name, value in known.items() if with_characteristics}
             records += [{"path": own, "patient": patient, "label": label, **cells} for own in archives or [path]]
         for sheet, own in group_by(left_out, lambda row: row.sheet).items():

@@ -52,7 +52,7 @@ def simulate(settings: Settings) -> Outcome:
     declaration.check()
     sites = declaration.reader.deal(settings, settings.sites)
     screen_sites(settings, sites)
-    settings = settings.replace({"sites": len(sites), "out": settings.out or str(new_folder())})
+    settings = settings.for_sites(len(sites)).replace({"out": settings.out or str(new_folder())})
     if settings.engine == "flower":
         run_on_flower(settings)
     else:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from flwr_cardio.data.study import Skipped as Skipped
 from flwr_cardio.data.tables.sheet import SheetRow, read_manifest, read_sheet, usual_spellings
 from flwr_cardio.errors import DataError, listing
 from flwr_cardio.progress import log
+from flwr_cardio.settings import FOLDERS
 
 MANIFEST_NAME = "manifest.csv"
 REASONS_SHOWN = 3
@@ -66,14 +67,19 @@ def open_cohort(path: Path, options: ReadingOptions | None = None, *, any_view: 
         path = path.parent
     findings = Findings()
     files = _list(path, options.masks, findings)
-    tables = _read_tables(files, options.labels, findings)
+    tables = _read_tables(files, path, options, findings)
     sheets = Sheets([row for rows in tables.values() for row in rows])
+    _check_columns(tables, options, findings)
     loose = _search([file for file in files if file not in tables], sheets, options, findings)
     if nifti.SUFFIX.search(path.name):
         findings, loose = _only(path.as_posix(), findings), Contents()
 
     found = _name_uniquely(findings.found, path.as_posix())
+    if options.outcome:
+        found = [replace(item, case=replace(item.case, label=None)) for item in found]
     cases = _label(found, sheets, files, path, options, findings)
+    if options.site == FOLDERS:
+        cases = _in_top_folders(found, cases)
     cases = _attach_contours([replace(f, case=c) for f, c in zip(found, cases, strict=True)], loose, options, findings)
     if options.spacing:
         findings.warnings += check_spacing([case for case in cases if case.view == "short-axis"], options.spacing)
@@ -135,17 +141,44 @@ def _list(path: Path, masks: Path | None, findings: Findings) -> list[File]:
     return files
 
 
-def _read_tables(files: Sequence[File], labels: Path | None, findings: Findings) -> dict[File, list[SheetRow]]:
-    given = [File(labels.resolve().as_posix())] if labels else []
+def _read_tables(
+    files: Sequence[File], root: Path, options: ReadingOptions, findings: Findings
+) -> dict[File, list[SheetRow]]:
+    given = [File(options.labels.resolve().as_posix())] if options.labels else []
     tables = {}
-    for file in files:
-        if file.name.casefold() == MANIFEST_NAME and file not in given:
-            rows = read_manifest(file, findings.warnings)
+    for file in (file for file in files if file not in given):
+        name, at_top = file.name.casefold(), file.folder == root.as_posix()
+        if name == MANIFEST_NAME:
+            rows = read_manifest(file, findings.warnings, options)
             if rows is None:
                 reason = "It is no manifest that can be read, with the columns path, patient and label."
                 findings.set_aside.append(Skipped(str(file), reason))
             tables[file] = rows or []
-    return tables | {file: read_sheet(file, findings.warnings) for file in given}
+        elif name in SHEET_NAMES and not given and (options.needed_columns if at_top else options.site):
+            rows = read_sheet(file, findings.warnings, options)
+            tables[file] = rows if at_top else [replace(row, folder=file.folder) for row in rows]
+    return tables | {file: read_sheet(file, findings.warnings, options) for file in given}
+
+
+def _check_columns(tables: Mapping[File, Sequence[SheetRow]], options: ReadingOptions, findings: Findings) -> None:
+    present = {name for rows in tables.values() for row in rows for name, _ in row.cells}
+    if absent := [name for name in options.needed_columns if name not in present]:
+        by_folder = f" For hospitals that each have a folder, set `data.site={FOLDERS}`." * (options.site in absent)
+        raise DataError(
+            f"No sheet has the column `{'`, `'.join(absent)}`. Give one that has it beside `patient`, as `--labels` or "
+            f"`data.labels`.{by_folder}" + "".join(f"\n  {warning}" for warning in findings.warnings[:REASONS_SHOWN])
+        )
+
+
+def _in_top_folders(found: Sequence[Found], cases: Sequence[Case]) -> list[Case]:
+    """A folder that only wraps the others does not count."""
+    places = [item.paths[0].rpartition("/")[0] for item in found]
+    wrapper = common_folder(places)
+    tops = (place.removeprefix(wrapper).strip("/").partition("/")[0] for place in places)
+    return [
+        replace(case, cells=(*case.cells, (FOLDERS, top.removesuffix(".zip"))))
+        for case, top in zip(cases, tops, strict=True)
+    ]
 
 
 def _label(
@@ -162,14 +195,16 @@ def _label(
     if not nifti.SUFFIX.search(root.name):
         findings.warnings += sheets.unmatched(cases, paths)
     top = [file for file in files if file.folder == root.as_posix() and file.name.casefold() in SHEET_NAMES]
-    if top and not options.labels and not any(case.label for case in cases):
+    if top and not (options.labels or options.needed_columns) and not any(case.label for case in cases):
         with suppress(DataError):
-            sheets = Sheets(read_sheet(top[0], findings.warnings))
+            sheets = Sheets(read_sheet(top[0], findings.warnings, options))
             cases = sheets.apply([replace(item, case=case) for item, case in zip(found, cases, strict=True)])
             findings.warnings += [f"Labels were taken from {top[0].name}."] * any(case.label for case in cases)
             findings.warnings += sheets.unmatched(cases, paths)
             findings.set_aside[:] = [item for item in findings.set_aside if item.path != str(top[0])]
-    if by_folder := not options.labels and not any(case.label for case in cases):
+    # A sheet that is given for other columns may leave the labels to the folders.
+    sheet_labels = options.outcome or (options.labels and not options.needed_columns)
+    if by_folder := not sheet_labels and not any(case.label for case in cases):
         cases = label_by_folder(found, cases, root.as_posix(), findings.warnings)
     spellings = usual_spellings([case.label for case in cases if case.label])
     if by_folder and spellings:

@@ -5,10 +5,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from flwr_cardio.data.readers.findings import Found
 from flwr_cardio.data.readers.tree import common_folder, group_by, lineage
-from flwr_cardio.data.study import Case, Covariates
+from flwr_cardio.data.study import PERSONAL, Case, Covariates
+from flwr_cardio.data.tables.schema import fold
 from flwr_cardio.data.tables.sheet import SheetRow
 from flwr_cardio.errors import DataError, listing
 
@@ -69,7 +71,7 @@ class Sheets:
         padded = group_by({name for own in names for name in own if name.isdecimal()}, lambda name: name.lstrip("0"))
         labelled = any(row.label for row in self._rows)
         cases, keys = [], []
-        for item, own in zip(found, names, strict=True):
+        for item, own, above in zip(found, names, folders, strict=True):
             listed = list(dict.fromkeys(row for path in item.paths for row in self.rows_at(path)))
             case, people = item.case, sorted({row.patient for row in listed} - {""})
             if people:
@@ -77,6 +79,7 @@ class Sheets:
             own[0] = case.patient
             keyed = next((rows for name in own if (rows := self._rows_of(name, known))), [])
             keyed = keyed or self._rows_without_zeros([n for n in own[:2] if padded.get(n.lstrip("0")) == [n]])
+            keyed = _at_own_hospital(keyed, above)
             self._used.update(listed, keyed)
             if labelled and case.label and not any(row.label for row in (*listed, *keyed)):
                 warning = f"The sheet gives it no label. Info.cfg says {case.label}, but the two are never mixed."
@@ -129,6 +132,13 @@ def _names_of(item: Found, folders: Sequence[str], known: set[str]) -> list[str]
     return [item.case.patient, *(alias for alias in aliases if alias not in known)]
 
 
+def _at_own_hospital(rows: Sequence[SheetRow], folders: Sequence[str]) -> list[SheetRow]:
+    """Where hospitals use the same IDs, a study's rows are those that name a folder above it, or lie in one."""
+    names = {fold(folder.rpartition("/")[2].removesuffix(".zip")) for folder in folders}
+    rows = [row for row in rows if not row.folder or row.folder in folders]
+    return [row for row in rows if names & (row.texts - {fold(row.patient), fold(row.label)})] or rows
+
+
 def _one_patient_a_row(cases: Sequence[Case], keys: Sequence[str]) -> list[Case]:
     """Studies that one row describes are one person, whatever their headers call them."""
     patients = group_by({(key, case.patient) for key, case in zip(keys, cases, strict=True)}, lambda pair: pair[0])
@@ -147,7 +157,7 @@ def check_classes(cases: Sequence[Case]) -> None:
     if len(classes) > (MAX_GRADES // 2 if scattered else MAX_GRADES) and numeric:
         raise DataError(
             f"The label is a number with {len(classes)} different values, so it is a measurement and not a diagnosis. "
-            "To predict a number, use regression on a table (`task=table table.targets=COLUMN`). To classify cines, "
+            "To predict the number, name its column as `data.target`. To classify cines, "
             "group the values into a few classes in the sheet."
         )
     if len(classes) > MAX_GRADES and scattered:
@@ -204,14 +214,23 @@ def _with_rows(case: Case, rows: Sequence[SheetRow], *, contradictory: bool) -> 
         case = _warned(case, f"Contradictory cuff pressure in {listing([str(r) for r in cuffs.values()])} was ignored.")
     elif cuffs:
         case = replace(case, cuff=next(iter(cuffs)))
+    cells = []
+    for name, written in group_by(
+        ((*cell, row) for row in rows for cell in row.cells if cell[1]), itemgetter(0)
+    ).items():
+        texts = {fold(text): (text, row) for _, text, row in written}
+        if len(texts) > 1:
+            case = _warned(case, f"Contradictory {name} in {listing([str(r) for _, r in texts.values()])} was ignored.")
+        else:
+            cells.append((name, written[0][1]))
     stated = {}
-    for name in vars(case.covariates):
+    for name in PERSONAL:
         values = {value: row for row in rows if (value := getattr(row.covariates, name)) is not None}
         if len(values) > 1:
             case = _warned(case, f"Contradictory {name} in {listing([str(r) for r in values.values()])} was ignored.")
         elif values:
             (stated[name],) = values
-    return replace(case, covariates=Covariates(**stated).filled_from(case.covariates))
+    return replace(case, cells=tuple(cells), covariates=Covariates(**stated).filled_from(case.covariates))
 
 
 def _warned(case: Case, warning: str) -> Case:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flwr_cardio.data.study import Structure
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.settings import DataSettings
+from flwr_cardio.settings import FOLDERS, DataSettings
 
 LabelMap = tuple[tuple[int, Structure], ...]
 """Pairs of a mask's value and its meaning."""
@@ -26,6 +26,16 @@ class ReadingOptions:
     label_map: LabelMap = ()
     spacing: VoxelSize | None = None
     """Row, column and slice spacing in mm, for pictures and for NIfTI files that state none."""
+    outcome: str = ""
+    """The sheet's column of labels, where its heading is none of the usual ones."""
+    columns: tuple[str, ...] = ()
+    """Further columns of the sheet, whose cells each case is to have."""
+    site: str = ""
+    """The column that names each study's hospital, or `folders`. It too becomes a cell."""
+
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.outcome, *self.columns, self.site) if name not in ("", FOLDERS))
 
     @classmethod
     def parse(

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from flwr_cardio.data.cohort.hospitals import usual_names
 from flwr_cardio.data.cohort.splits import draw_folds
 from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.data.study import Case, Skipped
 from flwr_cardio.data.tables import synthetic
-from flwr_cardio.data.tables.folder import read_hospitals
+from flwr_cardio.data.tables.folder import is_table_name, read_hospitals
 from flwr_cardio.data.tables.inference import complete
 from flwr_cardio.data.tables.reader import BLANKS, Table, blanks_among
 from flwr_cardio.data.tables.rows import EncodedRow, as_codes, as_numbers, encode, is_blank, refuse, renamed
@@ -56,6 +57,14 @@ class TableCohort:
             return self.written_ids
         return {patient: firsts[content] for patient, content in contents.items()}
 
+    def homes(self) -> dict[str, str]:
+        """Each patient's hospital, by its usual spelling. A file's name loses its ending, unless another needs it."""
+        names = usual_names(list(self.hospitals.values()))
+        if not self.schema.site:
+            stems = {name: name.removesuffix(Path(name).suffix) if is_table_name(name) else name for name in names}
+            names = stems if len(set(stems.values())) == len(stems) else {name: name for name in names}
+        return {patient: names[written] for patient, written in self.hospitals.items()}
+
     def site_data(self, settings: Settings, agreed: Schema | None = None) -> SiteData:
         """The model gets the `agreed` schema, even where this site's rows showed a column of patient IDs."""
         schema, folds, facts = agreed or self.schema, self.given_folds, {}
@@ -71,10 +80,11 @@ class TableCohort:
 def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort:
     """With a schema that a consortium `agreed` on, the rows are one hospital's, and may all be of one class."""
     if settings.data.path:
-        schema = agreed or declared_schema(settings.table)
+        schema = agreed or declared_schema(settings)
         tables, warnings = read_hospitals(Path(settings.data.path), schema)
     else:
-        schema, warnings = synthetic.schema_for(declared_schema(settings.table).targets), []
+        schema, warnings = synthetic.schema_for(declared_schema(settings).targets), []
+        schema = schema.model_copy(update={"positive": settings.data.positive})
         tables = [("synthetic", Table("synthetic", synthetic.synthetic_table(settings.table.rows, settings.seed)))]
     # The first file's spelling of a heading holds for all.
     usual = {fold(name): name for _, table in reversed(tables) for name in table.cells.columns}
@@ -89,8 +99,8 @@ def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort
         cohort.warnings.append(
             f"`table.log` does not apply to the schema's ranges of {listing(plain)}. Write `log: true` beside each."
         )
-    if cohort.schema.split and settings.folds > 1:
-        raise SettingsError("A split column fixes the test rows. Leave out either it or `folds`.")
+    if cohort.schema.split and (settings.folds > 1 or settings.split == "sites"):
+        raise SettingsError("A split column fixes the test rows. Leave out either it, or `folds` and `split`.")
     for hospital, table in tables:
         whole = _whole_rows(table, schema)
         cut = table.cells.index.difference(whole.index)
@@ -119,7 +129,7 @@ def _with_roles_filled(cohort: TableCohort, table: pd.DataFrame, file: str) -> p
             raise DataError(f"{file} has no column `{name}`. Add it, or move the file out of the folder.")
         blanks = BLANKS
         if name == schema.label and schema.threshold is None:
-            blanks = BLANKS - set(map(fold, schema.classes))
+            blanks = BLANKS - set(map(fold, schema.class_of))
         elif name == schema.site and not cohort.private:
             blanks = blanks_among(table[name].unique())
         blank = is_blank(table[name], blanks)
@@ -142,10 +152,11 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> 
         if count
     ]
     ids = [f"{file}, row {row}" for row in table.index]
-    hospitals = table[schema.site].map(fold).tolist() if schema.site else [hospital] * len(table)
+    hospitals = table[schema.site].tolist() if schema.site else [hospital] * len(table)
+    places = list(map(fold, hospitals)) if schema.site else hospitals
     written = table[schema.patient].map(fold).tolist() if schema.patient else ids
     # Hospitals often each number their patients from 1.
-    patients = [f"{own} at {place}" for own, place in zip(written, hospitals, strict=True)] if schema.patient else ids
+    patients = [f"{own} at {place}" for own, place in zip(written, places, strict=True)] if schema.patient else ids
     cohort.written_ids.update(zip(patients, written, strict=True))
     if schema.targets:
         targets, labels = _targets(table, schema, file, alone=alone)
@@ -163,12 +174,13 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> 
 
 def _labels(cells: "pd.Series[str]", schema: Schema, file: str, *, alone: bool) -> list[str]:
     if schema.threshold is None:
-        codes = as_codes(cells, schema.classes)
-        refuse(cells, codes < 0, file, f"one of {', '.join(schema.classes)}")
-    else:
-        values = as_numbers(cells, alone=alone)
-        refuse(cells, np.isnan(values), file, "a number")
-        codes = (values > schema.threshold).astype(np.intp)
+        labels, classes = list(schema.class_of), list(schema.class_of.values())
+        codes = as_codes(cells, labels)
+        refuse(cells, codes < 0, file, f"one of {', '.join(labels)}")
+        return [classes[code] for code in codes.tolist()]
+    values = as_numbers(cells, alone=alone)
+    refuse(cells, np.isnan(values), file, "a number")
+    codes = (values > schema.threshold).astype(np.intp)
     return [schema.classes[code] for code in codes.tolist()]
 
 

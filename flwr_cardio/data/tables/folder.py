@@ -52,6 +52,10 @@ def read_hospitals(path: Path, schema: Schema) -> tuple[list[tuple[str, Table]],
     return tables, warnings + empty
 
 
+def is_table_name(name: str) -> bool:
+    return name.casefold().endswith((*SUFFIXES, *OTHER_SUFFIXES))
+
+
 def _files(folder: Path) -> list[Path]:
     """Without hidden files, and the locks that Excel leaves."""
     entries = (entry for entry in sorted(folder.rglob("*")) if entry.is_symlink() or not entry.is_dir())
@@ -62,7 +66,7 @@ def _try_reading(file: Path, schema: Schema) -> Book | str:
     """Or why it is no table."""
     if file.is_dir():
         return "Links to folders are not followed."
-    if file.suffix.casefold() not in (*SUFFIXES, *OTHER_SUFFIXES):
+    if not is_table_name(file.name):
         return "Only CSV, text and Excel files are tables."
     try:
         book = read_rows(file, schema)

@@ -40,7 +40,9 @@ def complete(schema: Schema, table: pd.DataFrame, *, private: bool, log: bool) -
             "`classes` or each target's `range`, and the `range` or `categories` of each input under `columns`."
         )
     if schema.targets:
-        targets = {name: own if own.range else _target(table[name], log=log) for name, own in schema.targets.items()}
+        targets = {
+            name: own if own.range else infer_target(table[name], log=log) for name, own in schema.targets.items()
+        }
         schema = schema.model_copy(update={"targets": targets})
     else:
         schema = schema.model_copy(update={"classes": _classes(schema, table[schema.label])})
@@ -48,8 +50,9 @@ def complete(schema: Schema, table: pd.DataFrame, *, private: bool, log: bool) -
     if not schema.columns:
         inputs = [name for name in table.columns if name not in (*left_out, *schema.roles)]
         quasi = schema.quasi or tuple(name for kind, name in find_columns(inputs).items() if kind in QUASI_KINDS)
-        columns = {name: _column(table[name], banded=name in quasi, log=log) for name in inputs}
+        columns = {name: infer_column(table[name], banded=name in quasi, log=log) for name in inputs}
         schema = schema.model_copy(update={"columns": columns, "quasi": quasi})
+    schema = schema.with_positive()
     _check(schema)
     return schema, [f"`{name}` is no input, since {reason}." for name, reason in left_out.items()]
 
@@ -160,10 +163,10 @@ def _repeats_answer(schema: Schema, table: pd.DataFrame, name: str) -> bool:
     return np.array_equal(pd.factorize(table[name][known])[0], pd.factorize(classes)[0])
 
 
-def _target(cells: "pd.Series[str]", *, log: bool) -> NumberRange:
+def infer_target(cells: "pd.Series[str]", *, log: bool) -> NumberRange:
     if is_blank(cells).all() or not _is_numeric(cells):
-        raise DataError(f"The target `{cells.name}` holds no numbers. To predict classes, give it as `table.label`.")
-    column = _column(cells, banded=False, log=log)
+        raise DataError(f"The target `{cells.name}` holds no numbers. To predict classes, give it as `data.outcome`.")
+    column = infer_column(cells, banded=False, log=log)
     return NumberRange(range=column.range, log=column.log)
 
 
@@ -172,7 +175,7 @@ def _is_numeric(cells: "pd.Series[str]") -> bool:
     return bool(2 * np.isfinite(numbers).sum() > len(numbers))
 
 
-def _column(cells: "pd.Series[str]", *, banded: bool, log: bool) -> Column:
+def infer_column(cells: "pd.Series[str]", *, banded: bool, log: bool) -> Column:
     if not _is_numeric(cells):
         return Column(categories=_categories(cells))
     values = _numbers(cells)

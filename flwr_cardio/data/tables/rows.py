@@ -10,15 +10,12 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Study
 from flwr_cardio.data.tables.reader import BLANKS, TOP_ROWS, Book, Table, read_book
-from flwr_cardio.data.tables.schema import Column, Schema, fold
+from flwr_cardio.data.tables.schema import HALF_RANGE, Column, Schema, fold
 from flwr_cardio.data.tables.values import read_numbers
 from flwr_cardio.errors import DataError
 
 Encoded = NDArray[np.float32]
 """(row, feature). Numbers lie within `HALF_RANGE` of 0, categories are one-hot, and what is not known is NaN."""
-
-# A range is taken to span about five standard deviations.
-HALF_RANGE = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +92,9 @@ def as_codes(cells: "pd.Series[str]", categories: Sequence[str]) -> NDArray[np.i
 def refuse(cells: "pd.Series[str]", odd: NDArray[np.bool_], file: str, expected: str) -> None:
     if odd.any():
         row = int(odd.argmax())
+        place = f"the row for {cells.index[row]}" if cells.index.name == "study" else f"row {cells.index[row]}"
         raise DataError(
-            f"`{cells.iloc[row]}` in row {cells.index[row]} of {file}, column `{cells.name}`, is not {expected}. "
+            f"`{cells.iloc[row]}` in {place} of {file}, column `{cells.name}`, is not {expected}. "
             "Correct the cell or the schema."
         )
 

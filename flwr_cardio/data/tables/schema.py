@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -12,10 +13,15 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.settings import CHECKS, TableSettings
+from flwr_cardio.settings import CHECKS, FOLDERS, TABLE_NAMES, Settings
 
 MAX_CATEGORIES = 100
+# A range is taken to span about five standard deviations.
+HALF_RANGE = 2.5
+# Into so many equal parts a quasi-identifier's range is cut.
+BANDS = 10
 LABEL_HEADINGS = ("label", "target", "outcome", "diagnosis", "class")
+_CODE = re.compile(r"[-+]?[\d.]*|[a-z]|[iv]{2,3}|yes|no|true|false|(at most|above) .*")
 
 
 def fold(text: str) -> str:
@@ -77,6 +83,10 @@ class Schema(_Declared):
     label: str = ""
     classes: tuple[str, ...] = ()
     """With `threshold`, the names of the values up to it and of those above."""
+    positive: str = ""
+    """The class to detect, of two."""
+    merged: tuple[str, ...] = ()
+    """The labels that together make up the first class, where there are several beside the positive one."""
     threshold: float | None = None
     weights: dict[str, float] = Field(default={})
     """How much a row of each class counts in training; 1 for a class that is not named."""
@@ -98,6 +108,39 @@ class Schema(_Declared):
         return [name for name in (self.label, *self.targets, self.patient, self.site, self.split) if name]
 
     @property
+    def outcome(self) -> str:
+        """The name of what is predicted."""
+        return self.label or ", ".join(self.targets) or "diagnosis"
+
+    @property
+    def class_of(self) -> dict[str, str]:
+        """Each label that the data may hold, with its class."""
+        return dict.fromkeys(self.merged, self.classes[0]) | {name: name for name in self.classes}
+
+    @property
+    def features(self) -> list[str]:
+        """A name for each value of an encoded row."""
+        return [
+            f"{name} = {category}" if category else name
+            for name, column in self.columns.items()
+            for category in column.categories or [""]
+        ]
+
+    def with_positive(self) -> "Schema":
+        """Once the classes are known. Where there are several others, they become one."""
+        if not self.positive:
+            return self
+        others = tuple(name for name in self.classes if fold(name) != fold(self.positive))
+        if len(others) == len(self.classes):
+            classes = ", ".join(self.classes)
+            raise SettingsError(
+                f"`{self.positive}` is no class of {self.outcome}. Set `data.positive` to one of {classes}."
+            )
+        positive = next(name for name in self.classes if name not in others)
+        merged = {"classes": (f"not {positive}", positive), "merged": others} if len(others) > 1 else {}
+        return self.model_copy(update={"positive": positive, **merged})
+
+    @property
     def without_logarithms(self) -> list[str]:
         """The numbers that could be taken as logarithms, and of which it does not say whether they are."""
         scales = {**self.columns, **self.targets}.items()
@@ -112,12 +155,24 @@ class Schema(_Declared):
         return spans
 
 
-def declared_schema(settings: TableSettings) -> Schema:
+def class_title(outcome: str, name: str) -> str:
+    """A class as pages and messages call it. A bare code, such as 1 or yes, says nothing without the outcome's name."""
+    code = name.removeprefix("not ")
+    if not _CODE.fullmatch(fold(code)):
+        return name
+    return f"{outcome} = {code}" if code == name else f"{outcome} other than {code}"
+
+
+def declared_schema(whole: Settings) -> Schema:
     """The schema file, if any, with the plain settings laid over it."""
+    given = {theirs: text for ours, theirs in TABLE_NAMES.items() if (text := getattr(whole.data, ours))}
+    settings = replace(whole.table, **given)
     lists = {"header": settings.columns, "quasi": settings.quasi}
     plain = {
-        **{role: getattr(settings, role) for role in ("label", "threshold", "patient", "site", "split")},
-        **{key: _names(text) for key, text in lists.items() if text},
+        **{role: getattr(settings, role) for role in ("label", "threshold", "patient", "split")},
+        **{key: listed_names(text) for key, text in lists.items()},
+        "site": "" if whole.data.site == FOLDERS else settings.site,
+        "positive": whole.data.positive,
     }
     try:
         written = _read(Path(settings.schema)) if settings.schema else {}
@@ -126,15 +181,18 @@ def declared_schema(settings: TableSettings) -> Schema:
         problems = " ".join(f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}." for e in error.errors())
         raise SettingsError(f"Correct the table's schema. {problems}") from error
     if settings.targets:
-        targets = {name: schema.targets.get(name, NumberRange()) for name in _names(settings.targets)}
+        ranges = {fold(name): own for name, own in schema.targets.items()}
+        targets = {name: ranges.get(fold(name), NumberRange()) for name in listed_names(settings.targets)}
         schema = schema.model_copy(update={"targets": targets})
-    if schema.targets and (schema.label or schema.classes or schema.weights or schema.threshold is not None):
+    if schema.targets and (
+        schema.label or schema.classes or schema.positive or schema.weights or schema.threshold is not None
+    ):
         raise SettingsError("Predict either numeric `targets` or a `label` with its classes. Leave one out.")
     return schema
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+def listed_names(text: str) -> list[str]:
+    return [name.strip() for name in text.strip("[]").split(",") if name.strip()]
 
 
 def _read(path: Path) -> dict[str, object]:
@@ -143,7 +201,7 @@ def _read(path: Path) -> dict[str, object]:
         # The base loader makes nothing but text, so the category `no` does not become false.
         written = json.loads(text) if path.suffix.casefold() == ".json" else yaml.load(text, yaml.BaseLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:
-        raise SettingsError(f"`table.schema` must be a YAML or JSON file in UTF-8: {error}") from error
+        raise SettingsError(f"The schema must be a YAML or JSON file in UTF-8: {error}") from error
     if not isinstance(written, dict):
         raise SettingsError(f"{path} is no schema. Give it the keys `label` and `columns`.")
     return written

@@ -18,7 +18,7 @@ from flwr_cardio.tasks.registry import declare
 from flwr_cardio.tasks.relevance import refuse_idle
 
 Ranges = Mapping[str, tuple[float, float]]
-STUDY_FIELDS = ("own_app", "classes", "table", "settings", "ranges")
+STUDY_FIELDS = ("own_app", "classes", "table", "sheet", "settings", "ranges")
 
 
 def write_plan(
@@ -58,7 +58,12 @@ def _same_study(last: Plan, sites: int) -> dict[str, Any]:
 def draft_study(values: Mapping[str, Any], classes: Sequence[str], ranges: Ranges, sites: int) -> dict[str, Any]:
     """The fields of a plan that trains one of our tasks."""
     check_keys([*values, *ranges])
-    for key in {*values, *ranges} & {*NOT_PLANNED, *SERVERS_OWN} - {"table.schema"}:
+    if values.get("split") == "sites":
+        raise SettingsError(
+            "`split=sites` is for simulation: the sums with and without a hospital would differ by its own figures. "
+            "Train without that hospital, and let it run `flwr-cardio evaluate` on the model."
+        )
+    for key in {*values, *ranges} & {*NOT_PLANNED, *SERVERS_OWN} - {"table.schema", "data.schema"}:
         whose = "for `consortium run`" if key in SERVERS_OWN else "a site's own business, or a simulation's"
         raise SettingsError(f"`{key}` is {whose}. Leave it out of the plan.")
     settings = parse_settings(values)
@@ -76,6 +81,7 @@ def draft_study(values: Mapping[str, Any], classes: Sequence[str], ranges: Range
         "quorum": settings.quorum,
         "classes": agreed.classes,
         "table": agreed.schema,
+        "sheet": agreed.sheet,
         "settings": plannable(settings),
     }
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from flwr_cardio.data.cohort.leaks import mark_images
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.diagnosis.explain.attribution import attribute
@@ -9,7 +11,7 @@ from flwr_cardio.diagnosis.explain.hearts import average_heart, typical_hearts
 from flwr_cardio.diagnosis.explain.probe import Probe
 from flwr_cardio.diagnosis.explain.saliency import Occluder, region_saliency
 from flwr_cardio.diagnosis.explain.similar import CohortStudy, Neighbourhood
-from flwr_cardio.imaging.features import cycle_features
+from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.segments import SEGMENTS
 from flwr_cardio.models.classifier import Classifier
@@ -33,9 +35,13 @@ class Explainer:
         inputs = self.model.inputs(cycle_features(heart.curves, covariates, phases))
         regions = region_saliency(self.model, self.occluder(heart, covariates), diagnosis)
         nearest = self._cohort.nearest(inputs, patient, mark_images(heart.study)) if self._cohort else []
+        # A covariate's categories are shown as one, so that the page does not tell which is the patient's.
+        covariate_spans = self._card.sheet.spans if self._card.sheet else {}
+        starts = [*range(len(FEATURES)), *(len(FEATURES) + span.start for span in covariate_spans.values())]
         return Explanations(
             label=label,
-            attribution=attribute(self.model, inputs, self.baseline, diagnosis),
+            inputs=[*FEATURES, *covariate_spans],
+            attribution=np.add.reduceat(attribute(self.model, inputs, self.baseline, diagnosis), starts, axis=1),
             segments=regions[: len(SEGMENTS)],
             rv=regions[len(SEGMENTS) :],
             average=self.average.cycle(phases),

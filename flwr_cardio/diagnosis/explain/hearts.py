@@ -14,7 +14,7 @@ from scipy.optimize import least_squares
 
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.diagnosis.explain.probe import Probe
-from flwr_cardio.imaging.features import cycle_features
+from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.measures import SECTORS, Floats
 
 # A ventricle also shortens as it empties, so its diameter falls more slowly than the square root of its volume.
@@ -81,7 +81,7 @@ class IdealHeart(NamedTuple):
 
 def average_heart(model: Probe, phases: int) -> IdealHeart:
     """The heart whose measures have the training patients' means, which are all that a model keeps of them."""
-    mean, gain = model.classifier.mean.numpy(), model.classifier.gain.numpy()
+    mean, gain = (own[: len(FEATURES)].numpy() for own in (model.classifier.mean, model.classifier.gain))
 
     def misfit(change: Floats) -> Floats:
         deviations = np.nan_to_num((IdealHeart().changed(change).features(phases).mean(axis=0) - mean) * gain)

@@ -18,8 +18,13 @@ class Probe:
         self.classifier = copy.deepcopy(classifier).cpu().eval().requires_grad_(False)
 
     def inputs(self, cycles: ArrayLike) -> Tensor:
-        """(..., phase, feature) as the network takes them: in standard deviations from the training mean."""
-        return self.classifier.standardise(torch.tensor(np.asarray(cycles), dtype=torch.float32))
+        """(..., phase, feature) as the network takes them: in standard deviations from the training mean.
+
+        Covariates of the sheet that `cycles` lacks, as an invented heart does, count as unknown.
+        """
+        known = torch.tensor(np.asarray(cycles), dtype=torch.float32)
+        lacking = len(self.classifier.mean) - known.shape[-1]
+        return self.classifier.standardise(torch.nn.functional.pad(known, (0, lacking), value=torch.nan))
 
     def logits(self, inputs: Tensor) -> Tensor:
         logits: Tensor = self.classifier.network(inputs)

@@ -43,8 +43,10 @@ class Explanations:
     """Evidence is in log-odds of `label`, and positive where it speaks for it."""
 
     label: str
+    inputs: Sequence[str]
+    """`FEATURES`, and then the sheet's covariates."""
     attribution: Floats
-    """(phase, feature)"""
+    """(phase, input)"""
     segments: Floats
     """By `SEGMENTS`; NaN where the study does not show one."""
     rv: Floats

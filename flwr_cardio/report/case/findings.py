@@ -112,8 +112,8 @@ def factors(heart: OutlinedHeart, explanations: Explanations) -> list[Factor]:
     scale = evidence_scale(float(np.quantile(abs(attribution[:, order[:MEASURES_LISTED]]), 0.95)) or 1)
     listed = []
     for index in order[:MEASURES_LISTED]:
-        feature, share, by_phase = FEATURES[index], float(shares[index]), attribution[:, index]
-        if name := PATIENT_FEATURES.get(feature):
+        feature, share, by_phase = explanations.inputs[index], float(shares[index]), attribution[:, index]
+        if name := PATIENT_FEATURES.get(feature) or (feature if index >= len(FEATURES) else None):
             listed.append(Factor(name, share, sentence=f"The patient's {name.lower()} counts too."))
             continue
         mine, usual, weights = own[feature], average[feature], by_phase * np.sign(share)

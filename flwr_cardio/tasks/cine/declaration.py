@@ -32,6 +32,7 @@ class Cine(Declaration):
             lambda s: s.segmenter in ("auto", "builtin", "kmeans") and not _may_use(s),
             "a segmenter that reads masks: `segmenter=unet` or `segmenter=contours`",
         ),
+        Rule("data.target", "task", lambda _: True, "`task=table`"),
         Rule("imaging.equalise", "task segmenter init", lambda s: not _may_use(s, "kmeans"), "`segmenter=kmeans`"),
     )
 
@@ -60,6 +61,7 @@ class Undeclared(Declaration):
     """For an entry point that names a bare `Task`: one stage, on cine studies."""
 
     reader = StudyReader()
+    rules = (Rule("data.target", "task", lambda _: True, "`task=cine` or `task=table`"),)
 
     def fold_stages(self) -> list[Stage]:
         settings = self.settings

@@ -56,6 +56,7 @@ class CineDiagnosis(MeasuringTask):
             hierarchy=self.hierarchy,
             model=settings.model,
             lstm=settings.lstm,
+            sheet=setup.sheet,
         )
         self._warm = init if init and settings.init_classifier and self._card.takes_weights_of(init.card) else None
 
@@ -69,7 +70,7 @@ class CineDiagnosis(MeasuringTask):
         usable, phases = self.measure(cases), self._card.imaging.phases
         cycles = [cycle_features(item.curves, item.case.covariates, phases) for item in usable]
         return Examples(
-            inputs=torch.tensor(np.reshape(cycles, (-1, phases, len(FEATURES))), dtype=torch.float32),
+            inputs=torch.tensor(np.reshape(cycles, (-1, phases, len(self._card.inputs))), dtype=torch.float32),
             targets=torch.tensor([self._card.classes.index(item.case.label) for item in usable], dtype=torch.int64),
         )
 
@@ -83,7 +84,9 @@ class CineDiagnosis(MeasuringTask):
         if description is not None:
             model.fit_scale(description, only_new=self._warm is not None)
         elif self.setup.settings.dp.epsilon and not self._warm:
-            model.set_scale(*np.transpose(list(TYPICAL_FEATURES.values())))
+            # The sheet's covariates are already scaled by their public ranges.
+            own = [(0, 1)] * (len(self._card.inputs) - len(FEATURES))
+            model.set_scale(*np.transpose([*TYPICAL_FEATURES.values(), *own]))
         return model
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ from flwr_cardio.tasks.declaration import Declaration, Rule, Screening, Stage
 from flwr_cardio.tasks.table.reader import TableReader
 
 FOR_STUDIES = (
-    "segmenter init imaging.* lstm.* referral.* unet.* data.patients data.labels data.masks data.label_map data.spacing"
+    "segmenter init imaging.* lstm.* referral.* unet.* data.patients data.labels data.masks data.label_map "
+    "data.spacing data.covariates"
 )
 FOR_OWN_TABLES = (
     "table.schema table.label table.threshold table.columns table.site table.patient table.split table.quasi"
@@ -26,8 +27,8 @@ class Table(Declaration):
         Rule("table.hidden table.layers table.activation", "task model", lambda s: s.model != "mlp", "`model=mlp`"),
         Rule(
             "table.loss",
-            "task table.targets table.schema",
-            lambda s: not (s.table.targets or s.table.schema),
+            "task table.targets table.schema data.target data.schema",
+            lambda s: not (s.table.targets or s.table.schema or s.data.target or s.data.schema),
             "numbers to predict, as `table.targets`",
         ),
         Rule(

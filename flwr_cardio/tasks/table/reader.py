@@ -23,9 +23,10 @@ class TableReader(Reader):
 
         cohort = open_tables(settings)
         refuse_idle(settings, _rules_for(cohort.schema))
-        whole, column = cohort.site_data(settings), cohort.schema.site
-        if len(set(cohort.hospitals.values())) > 1 and sites != 1:
-            return deal_by_hospital(whole, settings, sites, cohort.hospitals, f"`{column}`" if column else "file")
+        whole, homes, column = cohort.site_data(settings), cohort.homes(), cohort.schema.site
+        if len(set(homes.values())) > 1 and sites != 1:
+            origin = f"`{column}`" if column else "file"
+            return deal_by_hospital(whole, settings, sites, homes, cohort.written_ids, origin)
         return deal_by_chance(whole, settings, sites, cohort.keys(settings))
 
     def agree(self, settings: Settings, classes: Sequence[str]) -> Codebook:
@@ -34,7 +35,7 @@ class TableReader(Reader):
 
         from flwr_cardio.data.tables.inference import complete
 
-        schema = declared_schema(settings.table)
+        schema = declared_schema(settings)
         answers = all(own.range for own in schema.targets.values()) if schema.targets else schema.label
         if not (schema.columns and answers and (schema.targets or schema.classes or schema.threshold is not None)):
             raise SettingsError(
