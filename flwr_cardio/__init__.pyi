@@ -14,6 +14,7 @@ from .api.encrypt import decrypt as decrypt
 from .api.encrypt import encrypt as encrypt
 from .api.export import export as export
 from .api.inspect import inspect as inspect
+from .api.measure import measure as measure
 from .api.predict import predict as predict
 from .api.predict_table import predict_table as predict_table
 from .api.remote import connect as connect

@@ -23,11 +23,12 @@ from flwr_cardio.diagnosis.explain.similar import NEIGHBOURS, CohortStudy
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import cardiac_function
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
 from flwr_cardio.imaging.segments import SEGMENTS
 from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.progress import progress
-from flwr_cardio.report.case.content import Explanations, OutlinedHeart
+from flwr_cardio.report.case.content import Explanations
 from flwr_cardio.settings import DEFAULT_SITES, Settings
 from flwr_cardio.training.loop import use_one_thread
 from simulations.common import cross_validation, open_folds, print_table, with_interval

@@ -21,7 +21,7 @@ typer.core.HAS_RICH = False
 
 JOBS: dict[str, list[Callable[..., None]]] = {
     "Train": [simulate.simulate, consortium.app, site.app],
-    "Work with studies": [studies.inspect, studies.segment, predict.predict],
+    "Work with studies": [studies.inspect, studies.segment, studies.measure, predict.predict],
     "Anonymise data for others": [anonymize.deidentify, anonymize.deface, anonymize.anonymize],
     "Predict, store and send under encryption": [
         serve.serve,

@@ -10,6 +10,16 @@ from flwr_cardio.cli.options import AsJson, LabelMapText, Labels, MasksFolder, S
 from flwr_cardio.cli.output import exit_if_lost, print_json, print_notes, print_table
 from flwr_cardio.progress import log
 
+SegmentingModel = Annotated[Path | None, typer.Option(metavar="DIR", help="Segment as this model does.")]
+SHOWN_FIGURES = {
+    "lv_edv_ml": "LV EDV ml",
+    "lv_esv_ml": "LV ESV ml",
+    "lv_ef_percent": "LV EF %",
+    "lv_mass_g": "LV mass g",
+    "rv_edv_ml": "RV EDV ml",
+    "rv_ef_percent": "RV EF %",
+}
+
 
 def inspect(
     path: Studies,
@@ -45,15 +55,54 @@ def inspect(
 def segment(
     path: Studies,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write <id>.nii.gz for each study.")],
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="Segment as this model does.")] = None,
+    dicom: Annotated[bool, typer.Option("--dicom", help="Also write DICOM SEG, in the folder DIR/<id>.")] = False,
+    image: Annotated[bool, typer.Option("--image", help="Also write the images, as <id>_image.nii.gz.")] = False,
+    model: SegmentingModel = None,
     segmenter: Annotated[
         str, typer.Option(metavar="NAME", help="`builtin`, which is the default, `kmeans`, or another package's.")
     ] = "",
     labels: Labels = None,
     spacing: SpacingText = "",
 ) -> None:
-    """Outline both ventricles and the myocardium in every frame."""
+    """Outline both ventricles and the myocardium in every frame, as NIfTI or DICOM SEG."""
     options = flwr_cardio.ReadingOptions.parse(labels, spacing=spacing)
-    files = flwr_cardio.segment(path, out, model, options, segmenter=segmenter)
+    files = flwr_cardio.segment(path, out, model, options, segmenter=segmenter, dicom=dicom, image=image)
     print(*files, sep="\n")
     exit_if_lost(files.lost)
+
+
+def measure(
+    path: Studies,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write every figure, a row a study.")] = None,
+    dicom: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a DICOM structured report for each study.")
+    ] = None,
+    as_json: AsJson = False,
+    model: SegmentingModel = None,
+    segmenter: Annotated[
+        str, typer.Option(metavar="NAME", help="`builtin`, which is the default, `kmeans`, or `contours` for your own.")
+    ] = "",
+    masks: MasksFolder = None,
+    label_map: LabelMapText = "",
+    labels: Labels = None,
+    spacing: SpacingText = "",
+) -> None:
+    """Measure both ventricles, the mass and the 16 AHA segments, and check their quality. It needs no model."""
+    from flwr_cardio.report.page import number
+
+    options = flwr_cardio.ReadingOptions.parse(labels, masks, label_map, spacing)
+    studies = flwr_cardio.measure(path, out, model, options, segmenter=segmenter, dicom=dicom)
+    if as_json:
+        print_json(studies)
+    else:
+        print_table(
+            ["Study", *SHOWN_FIGURES.values(), "Quality"],
+            ([own.id, *(number(own.figures[name]) for name in SHOWN_FIGURES), own.quality] for own in studies),
+        )
+        for own in studies:
+            if reasons := own.notes[:1] if own.quality == "not outlined" else [p.reason for p in own.problems]:
+                print(f"{own.id}:", *reasons)
+    for title, place in (("Table", out), ("DICOM reports", dicom)):
+        if place:
+            log.info("%s: %s", title, place)
+    exit_if_lost(studies.lost)

@@ -165,7 +165,8 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Cuff:
-    """As written, such as `120/80` and `70`. It serves only the case report's pressure-volume loop."""
+    """As written, such as `120/80` and `70`. Either may be empty. They serve the cardiac output and the case
+    report's pressure-volume loop, and never reach a model."""
 
     pressure: str
     heart_rate: str = ""

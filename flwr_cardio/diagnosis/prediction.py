@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from flwr_cardio.data.cohort import (
     warn_of_studies,
 )
-from flwr_cardio.data.readers.contours import FOREIGN
 from flwr_cardio.data.readers.options import ReadingOptions
-from flwr_cardio.data.readers.views import ASSUMED
 from flwr_cardio.data.results import Results
+from flwr_cardio.diagnosis.measurements import DOUBTFUL_WARNINGS
 from flwr_cardio.diagnosis.studies import Examined, examine_studies
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import CardiacFunction
@@ -34,8 +33,6 @@ from flwr_cardio.progress import log
 from flwr_cardio.uncertainty.referral import Oddity, Verdict, judge, with_problems, without_answer
 
 KEPT_BACK = "Its measures are beyond the range that can be encrypted, so it was not sent. Check the contours."
-# Warnings of reading. Another view, or another patient's contours, can pass every check of quality control.
-REFERRING = (ASSUMED, FOREIGN)
 # The features from here on are the patient's own, and a case report must not hint at their values.
 FIRST_COVARIATE = FEATURES.index("age")
 
@@ -140,8 +137,8 @@ def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], *, of_c
     analysis, patient = study.analysis, study.case.covariates
     function = analysis.function(patient.body_surface_m2)
     problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=of_children)]
-    reasons = [*(problem.reason for problem in problems), *(text for text in study.warnings if text in REFERRING)]
-    reasons += study.case.doubts
+    doubts = [text for text in study.warnings if text in DOUBTFUL_WARNINGS]
+    reasons = [*(problem.reason for problem in problems), *doubts, *study.case.doubts]
     if verdict.label:
         verdict = with_problems(verdict, reasons, misleading=misleads(problems))
     return Prediction(

@@ -18,12 +18,12 @@ from flwr_cardio.errors import OutputError, listing, writing
 from flwr_cardio.files import is_replaceable, write_atomically
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.features import cycle_features
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
-from flwr_cardio.imaging.quality.checks import marked
 from flwr_cardio.models.folder import ModelCard, Preprocessing
 from flwr_cardio.models.networks import NETWORK_NAMES
 from flwr_cardio.models.segmenters import segmenter_title
-from flwr_cardio.report.case.content import CaseReport, OutlinedHeart
+from flwr_cardio.report.case.content import CaseReport
 from flwr_cardio.report.case.page import case_page, page_mark
 
 Diagnosed = tuple[Examined, Prediction]
@@ -74,9 +74,7 @@ class CaseWriter:
     def _report(self, study: Examined, prediction: Prediction) -> CaseReport:
         case, card, heart, explanations = study.case, self.card, None, None
         if isinstance(study, Measured):
-            body = case.covariates.body_surface_m2
-            function = marked(study.analysis.function(body), prediction.problems)
-            heart = OutlinedHeart(*study.analysis.outlined(case.source.read()), study.curves, function, body)
+            heart = OutlinedHeart.of(study)
             if self.explainer and prediction.label and prediction.has_diagnosis:
                 explanations = self.explainer.explain(heart, card.banded(case), prediction.label, case.patient)
         told = [UNTOLD if text in case.warnings and not self.show_ids else text for text in prediction.warnings]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,31 @@ from flwr_cardio.imaging.measures import MEASURES, WALLS
 
 # As a share of the stroke volume.
 NEAR_EXTREME = 0.15
+
+
+class Figure(NamedTuple):
+    title: str
+    unit: str
+
+
+FIGURES = {
+    **{
+        f"{side}_{name}": Figure(f"{side.upper()} {title}", unit)
+        for side in ("lv", "rv")
+        for name, title, unit in (
+            ("edv_ml", "end-diastolic volume", "ml"),
+            ("esv_ml", "end-systolic volume", "ml"),
+            ("sv_ml", "stroke volume", "ml"),
+            ("ef_percent", "ejection fraction", "%"),
+            ("output_l_min", "output", "l/min"),
+        )
+    },
+    "lv_mass_g": Figure("LV mass", "g"),
+}
+"""By the names of `measure`'s columns. Each but an ejection fraction is also indexed to the body's surface."""
+FIGURES |= {
+    f"{name}_m2": Figure(f"{own.title} index", f"{own.unit}/m²") for name, own in FIGURES.items() if own.unit != "%"
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +110,26 @@ def cardiac_function(
         wall_thickness_mm=[diastole[name] for name in MEASURES[WALLS]],
         wall_thickening=[_percent(systole[name] - diastole[name], diastole[name]) for name in MEASURES[WALLS]],
     )
+
+
+def figures(function: CardiacFunction, heart_rate: float | None = None) -> dict[str, float | None]:
+    """By `FIGURES`. None for what was not found or is withheld, and where the body's size or the rate is unknown."""
+    found: dict[str, float | None] = {
+        "lv_mass_g": function.mass_g or None,
+        "lv_mass_g_m2": function.mass_g_per_m2 or None,
+    }
+    for side, own in (("lv", function.lv), ("rv", function.rv)):
+        if not own.edv_ml:
+            continue
+        values = {"edv_ml": own.edv_ml, "esv_ml": own.esv_ml}
+        if own.ejection_fraction is not None:
+            found[f"{side}_ef_percent"] = own.ejection_fraction
+            values["sv_ml"] = own.stroke_ml
+            values |= {"output_l_min": own.stroke_ml * heart_rate / 1000} if heart_rate else {}
+        for name, value in values.items():
+            found[f"{side}_{name}"] = value
+            found[f"{side}_{name}_m2"] = own.edv_ml_per_m2 and value * own.edv_ml_per_m2 / own.edv_ml
+    return {name: found.get(name) for name in FIGURES}
 
 
 def _extremes(volumes: NDArray[np.float64], corrected: Sequence[int]) -> tuple[int, int]:

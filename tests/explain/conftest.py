@@ -12,10 +12,10 @@ from flwr_cardio.diagnosis.explain.explainer import Explainer
 from flwr_cardio.diagnosis.explain.similar import CohortStudy
 from flwr_cardio.imaging.features import cycle_features
 from flwr_cardio.imaging.function import cardiac_function
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import measure
 from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.models.scale import feature_moments
-from flwr_cardio.report.case.content import OutlinedHeart
 from flwr_cardio.settings import ImagingSettings, LstmSettings
 from flwr_cardio.training.loop import seeded, use_one_thread
 

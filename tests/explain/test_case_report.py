@@ -23,11 +23,12 @@ from flwr_cardio.errors import OutputError, SettingsError
 from flwr_cardio.imaging.analysis import only_frames
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.imaging.function import cardiac_function
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import MEASURES
 from flwr_cardio.imaging.preprocess import Preprocessor, Unoutlined
 from flwr_cardio.imaging.quality.problems import SHORT_STACK
 from flwr_cardio.report.case.cine import draw_cine
-from flwr_cardio.report.case.content import CaseReport, OutlinedHeart
+from flwr_cardio.report.case.content import CaseReport
 from flwr_cardio.report.case.findings import cycle_of, factors, tell_regions
 from flwr_cardio.report.case.page import case_page
 from flwr_cardio.uncertainty.referral import Uncertainty, Verdict

@@ -211,7 +211,9 @@ def _with_rows(case: Case, rows: Sequence[SheetRow], *, contradictory: bool) -> 
         case = replace(case, label=label)
     cuffs = {row.cuff: row for row in rows if row.cuff}
     if len(cuffs) > 1:
-        case = _warned(case, f"Contradictory cuff pressure in {listing([str(r) for r in cuffs.values()])} was ignored.")
+        case = _warned(
+            case, f"Contradictory cuff pressure or heart rate in {listing(list(map(str, cuffs.values())))} was ignored."
+        )
     elif cuffs:
         case = replace(case, cuff=next(iter(cuffs)))
     cells = []

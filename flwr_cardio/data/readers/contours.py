@@ -1,6 +1,7 @@
 """A hospital's own contours, as NIfTI or DICOM SEG, for any subset of a study's frames."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flwr_cardio.data.readers import nifti
-from flwr_cardio.data.readers.dicom.segmentation import read_segmentations, referenced_uids
+from flwr_cardio.data.readers.dicom.derived import image_root
+from flwr_cardio.data.readers.dicom.segmentation import (
+    ImageMap,
+    is_untouched_segmentation,
+    read_segmentations,
+    referenced_uids,
+)
 from flwr_cardio.data.readers.dicom.source import DicomSource
 from flwr_cardio.data.readers.findings import Found
 from flwr_cardio.data.readers.nifti.names import Phase, best_masks, name_of, parse_name
@@ -47,18 +54,28 @@ class MaskFiles:
 
     def read(self, source: Source, study: Study) -> dict[int, Masks]:
         """A frame with no contour in any slice counts as not annotated."""
-        masks = {}
-        if self.segmentations and isinstance(source, DicomSource):
-            masks = read_segmentations(self.segmentations, source, self.label_map)
+        volumes, segmentations = self._that_count()
+        masks = read_segmentations(segmentations, ImageMap.of(source, study), self.label_map) if segmentations else {}
         drawn: dict[int, Masks] = {}
-        for file in self.volumes:
+        for file in volumes:
             for frame, values in _frames(file, source, study):
                 if values.any():
                     if frame in masks or frame in drawn:
                         raise DataError(f"{file.name} and another file both outline frame {frame + 1}. Remove one.")
                     drawn[frame] = self._translate(values, file)
-        masks |= _with_ventricles_checked(drawn, self.volumes[0]) if drawn and not self.label_map else drawn
+        masks |= _with_ventricles_checked(drawn, volumes[0]) if drawn and not self.label_map else drawn
         return {frame: masks[frame] for frame in sorted(masks) if masks[frame].any()}
+
+    def _that_count(self) -> tuple[Sequence[File], Sequence[File]]:
+        """The volumes and the segmentations, without what `segment` wrote wherever an edited file lies beside it.
+
+        Its other frames would count as corrections too, and one of them could take the place of a corrected extreme.
+        """
+        edited = [file for file in self.segmentations if not is_untouched_segmentation(file)]
+        if edited:
+            return [file for file in self.volumes if not nifti.is_untouched(file)], edited
+        # Our own contours come back with a later export from an archive, and are no reference.
+        return self.volumes, () if self.volumes or self.optional else self.segmentations
 
     def _translate(self, values: NDArray[np.float32], file: File) -> Masks:
         meanings = {0: Structure.BACKGROUND, **dict(self.label_map or [(int(s), s) for s in Structure])}
@@ -112,6 +129,7 @@ class ContourIndex:
             try:
                 for uid in referenced_uids(file):
                     self._by_image.setdefault(uid, []).append(file)
+                    self._by_image.setdefault(uid.rsplit(".", 2)[0], []).append(file)
             except DataError as error:
                 self._unused.remove(file)
                 self.damaged.append(Skipped(str(file), str(error)))
@@ -121,7 +139,7 @@ class ContourIndex:
         if not folder.exists():
             raise DataError(f"{folder} does not exist. Give the folder that holds the masks.")
         files, unlisted = list_files(folder.resolve())
-        contents = scan(files)
+        contents = scan([file for file in files if not file.name.endswith(nifti.IMAGE_ENDING)])
         index = cls(contents.volumes, contents.segmentations, label_map)
         index.damaged += [*unlisted, *contents.damaged]
         return index
@@ -138,7 +156,7 @@ class ContourIndex:
 
     def _files_of(self, source: Source, named: list[File]) -> MaskFiles:
         source = without_contours(source)
-        uids = {uid for uid, _ in source.locations()} if self._by_image and isinstance(source, DicomSource) else ()
+        uids = _image_uids(source) if self._by_image else ()
         segmentations = sorted({file for uid in uids for file in self._by_image.get(uid, ())})
         self._unused -= {*named, *segmentations}
         images = {*source.files, *(file for _, file in source.phases.stills)} if isinstance(source, NiftiSource) else ()
@@ -152,6 +170,15 @@ class ContourIndex:
 
 def without_contours(source: Source) -> Source:
     return source.source if isinstance(source, Contoured) else source
+
+
+def _image_uids(source: Source) -> set[str]:
+    """Of a study in another format, the root of those that `segment` gives its images."""
+    if isinstance(source, DicomSource):
+        return {uid for uid, _ in source.locations()}
+    with suppress(DataError):
+        return {image_root(source.fingerprint())}
+    return set()
 
 
 def _aliases(item: Found) -> set[str]:

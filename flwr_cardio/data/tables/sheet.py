@@ -141,7 +141,7 @@ def _read_rows(sheet: Table, folder: str, warnings: list[str], options: ReadingO
         if path and not re.match(r"[A-Za-z]:/", path):
             path = posixpath.normpath(posixpath.join(folder, path))
         pressure = cells.get("pressure") or "/".join(cells[key] for key in ("systolic", "diastolic") if key in cells)
-        cuff = Cuff(pressure, cells.get("heart_rate", "")) if pressure else None
+        cuff = Cuff(pressure, rate) if (rate := cells.get("heart_rate", "")) or pressure else None
         path = unicodedata.normalize("NFC", path)
         # A file that ends in the middle of a line may end in the middle of a number.
         last = table.columns[-len(lacking) - 1] if (lacking := sheet.cut_short.get(number)) else ""

@@ -13,10 +13,11 @@ from flwr_cardio.diagnosis.explain.saliency import Occluder, region_saliency
 from flwr_cardio.diagnosis.explain.similar import CohortStudy, Neighbourhood
 from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.function import cardiac_function
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.segments import SEGMENTS
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.folder import ModelCard
-from flwr_cardio.report.case.content import Explanations, Neighbour, OutlinedHeart
+from flwr_cardio.report.case.content import Explanations, Neighbour
 
 
 class Explainer:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import MEASURES, Floats
-from flwr_cardio.report.case.content import Explanations, OutlinedHeart
+from flwr_cardio.report.case.content import Explanations
 from flwr_cardio.report.case.findings import cycle_of, readings
 from flwr_cardio.report.plots import COLOURS, INK, LINE_POINTS, Pen, Picture, draw_line, new_chart, nth_pen, svg_uri
 

@@ -13,10 +13,10 @@ from skimage.measure import find_contours
 
 from flwr_cardio.anonymisation.dicom.lettering import has_lettering
 from flwr_cardio.data.study import Images, Masks, Structure
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.segments import LEVELS, SEGMENTS
 from flwr_cardio.report.case.bullseye import sector_path
-from flwr_cardio.report.case.content import OutlinedHeart
 from flwr_cardio.report.overlays import OUTLINES
 from flwr_cardio.report.views import WHITE_PERCENTILE
 

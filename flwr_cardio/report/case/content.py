@@ -2,29 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-from flwr_cardio.data.study import Cuff, Masks, Study
+from flwr_cardio.data.study import Cuff
 from flwr_cardio.imaging.function import CardiacFunction
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.quality.problems import Problem, misleads
-from flwr_cardio.imaging.segments import Anatomy, find_anatomy
 from flwr_cardio.uncertainty.referral import Verdict
-
-
-@dataclass(frozen=True, eq=False)
-class OutlinedHeart:
-    study: Study
-    masks: Masks
-    """(frame, slice, row, column)"""
-    curves: Floats
-    """(frame, measure)"""
-    function: CardiacFunction
-    body_surface_m2: float | None
-
-    @cached_property
-    def anatomy(self) -> Anatomy:
-        return find_anatomy(self.study, self.masks)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,11 @@ import numpy as np
 
 from flwr_cardio.imaging.cycle import end_diastole, end_systole, resample_cycle
 from flwr_cardio.imaging.features import FEATURES, TYPICAL_BODY_SURFACE_M2
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import MEASURES, WALLS, Floats
 from flwr_cardio.imaging.segments import SEGMENTS
 from flwr_cardio.report.case.colours import evidence_scale
-from flwr_cardio.report.case.content import Explanations, OutlinedHeart
+from flwr_cardio.report.case.content import Explanations
 from flwr_cardio.report.page import MISSING
 
 MEASURES_LISTED = 6

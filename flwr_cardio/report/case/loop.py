@@ -2,8 +2,8 @@
 
 from flwr_cardio.data.study import Cuff
 from flwr_cardio.errors import CardioError
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.physiology.circulation.personalise import Vitals, personalise
-from flwr_cardio.report.case.content import OutlinedHeart
 from flwr_cardio.report.circulation import estimates_table, loop_chart
 
 INDICES = ("cardiac_output", "lv_stroke_work", "lv_peak_pressure", "lv_edp")

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.segments import LEVELS, SEGMENTS
 from flwr_cardio.report.case.bullseye import bullseye
 from flwr_cardio.report.case.charts import sparklines, typical_charts, volume_chart
 from flwr_cardio.report.case.cine import draw_cine
 from flwr_cardio.report.case.colours import OPPOSES, SUPPORTS, ColourScale, evidence_scale
-from flwr_cardio.report.case.content import CaseReport, Explanations, OutlinedHeart
+from flwr_cardio.report.case.content import CaseReport, Explanations
 from flwr_cardio.report.case.findings import SLIGHT_EVIDENCE, factors, main_objection, main_reasons, tell_regions
 from flwr_cardio.report.case.loop import pressure_volume
 from flwr_cardio.report.overlays import OUTLINES
@@ -42,7 +43,7 @@ def case_page(report: CaseReport) -> str:
         colours={"supports": SUPPORTS, "opposes": OPPOSES},
         cine=heart and draw_cine(heart, hide_lettering=report.identifier is None),
         function=heart and _function(heart),
-        pv=heart and report.cuff and pressure_volume(heart, report.cuff),
+        pv=heart and report.cuff and report.cuff.pressure and pressure_volume(heart, report.cuff),
         why=heart and explanations and _why(heart, explanations),
     )
 

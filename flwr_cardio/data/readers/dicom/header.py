@@ -54,6 +54,7 @@ class Series(NamedTuple):
     number: float
     acquisition: float
     description: str
+    sop_class: str
 
 
 class ImagePlane(NamedTuple):
@@ -227,6 +228,7 @@ def _series(elements: Elements) -> Series:
         number=elements.number("SeriesNumber") or 0,
         acquisition=elements.number("AcquisitionNumber") or 0,
         description=elements.text("SeriesDescription") or elements.text("ProtocolName"),
+        sop_class=elements.text("SOPClassUID") or elements.text("MediaStorageSOPClassUID") or uid.MRImageStorage,
     )
 
 

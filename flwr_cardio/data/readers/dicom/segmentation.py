@@ -3,17 +3,24 @@
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
 
 import numpy as np
 import pydicom
 
+from flwr_cardio.data.readers.dicom.derived import derived_grids, image_uid, sealing_uid
 from flwr_cardio.data.readers.dicom.elements import reading
 from flwr_cardio.data.readers.dicom.source import DicomSource
-from flwr_cardio.data.readers.grid import PARALLEL, resample
+from flwr_cardio.data.readers.grid import PARALLEL, SAME_SLICE_MM, Grid, are_parallel, resample
 from flwr_cardio.data.readers.options import LabelMap
 from flwr_cardio.data.readers.tree import File, group_by
-from flwr_cardio.data.study import Masks, Structure, check_voxel_count
+from flwr_cardio.data.study import Masks, Source, Structure, Study, check_voxel_count
 from flwr_cardio.errors import DataError
+
+Places = dict[int, tuple[int, int]]
 
 # The first that matches a segment's name counts.
 NAMES = (
@@ -35,12 +42,39 @@ def referenced_uids(file: File) -> set[str]:
         return {uid for item in dataset.PerFrameFunctionalGroupsSequence for uid, _ in _references(item)}
 
 
-def read_segmentations(files: Sequence[File], source: DicomSource, label_map: LabelMap) -> dict[int, Masks]:
+def is_untouched_segmentation(file: File) -> bool:
+    """Whether it is as `segment` wrote it."""
+    with suppress(DataError), reading(file, with_pydicom=True):
+        dataset = pydicom.dcmread(io.BytesIO(file.read()), force=True)
+        return bool(dataset.SOPInstanceUID == sealing_uid(dataset))
+    return False
+
+
+@dataclass(frozen=True)
+class ImageMap:
+    """Which DICOM images a study is made of, or is shown as."""
+
+    locations: Mapping[tuple[str, int], tuple[int, int]]
+    """The frame and slice of each image, by its instance UID and its number in its file."""
+    own_grids: Sequence[Grid]
+    """Of each slice's images."""
+    grids: Sequence[Grid]
+    """Of each slice in the study. One that an operator turned or widened differs from its images'."""
+
+    @classmethod
+    def of(cls, source: Source, study: Study) -> Self:
+        if isinstance(source, DicomSource):
+            return cls(source.locations(), [own[0].grid for own in source.slices], source.grids)
+        origin, grids = source.fingerprint(), derived_grids(study)
+        places = product(range(len(study.images)), range(len(grids)))
+        return cls({(image_uid(origin, *place), 0): place for place in places}, grids, grids)
+
+
+def read_segmentations(files: Sequence[File], images: ImageMap, label_map: LabelMap) -> dict[int, Masks]:
     """Where segments overlap, the cavity lies on top of the myocardium, as an epicardial contour needs."""
     import highdicom  # It takes a second to import.
 
-    locations = source.locations()
-    shape = (len(source.slices), *source.grids[0].shape)
+    shape = (len(images.grids), *images.grids[0].shape)
     masks: dict[int, Masks] = {}
     for file in files:
         with reading(file, with_pydicom=True):
@@ -49,20 +83,23 @@ def read_segmentations(files: Sequence[File], source: DicomSource, label_map: La
             segmentation = highdicom.seg.Segmentation.from_dataset(dataset, copy=False)
             meanings = dict(label_map) or _meanings(segmentation, file)
             items = segmentation.PerFrameFunctionalGroupsSequence
-            for number, (frame, index) in _places(items, locations, file).items():
-                stored, grid = segmentation.get_stored_frame(number + 1), source.slices[index][0].grid
-                if stored.shape != grid.shape or not _lies_on(segmentation, items[number], source, index):
-                    raise DataError(f"{file.name} is not on the cine's grid. Save it on the images' own pixels.")
+            stated = [_stated_grid(segmentation, item) for item in items]
+            places = _with_unreferenced(_places(items, images.locations, file), items, stated, images.grids)
+            for number, (frame, index) in places.items():
+                stored = segmentation.get_stored_frame(number + 1)
+                grid = _grid_in_slice(stated[number], stored.shape, images.own_grids[index], images.grids[index])
+                if grid is None:
+                    raise DataError(f"{file.name} is not on the cine's slices. Save it on the images' own pixels.")
                 mask = masks.setdefault(frame, np.zeros(shape, np.uint8))[index]
                 for segment, inside in _segments(segmentation, items[number], stored):
-                    placed = resample(inside, grid, source.grids[index], nearest=True).astype(np.uint8)
+                    placed = resample(inside, grid, images.grids[index], nearest=True).astype(np.uint8)
                     np.maximum(mask, placed * np.uint8(meanings.get(segment, 0)), out=mask)
     return masks
 
 
 def _places(
     items: Sequence[pydicom.Dataset], locations: Mapping[tuple[str, int], tuple[int, int]], file: File
-) -> dict[int, tuple[int, int]]:
+) -> Places:
     """The frame and slice that each item outlines, by the item's index."""
     in_file = group_by(locations, lambda key: key[0])
     places, ambiguous = {}, False
@@ -96,13 +133,41 @@ def _group(dataset: pydicom.Dataset, item: pydicom.Dataset, keyword: str) -> pyd
     return found[0] if found else pydicom.Dataset()
 
 
-def _lies_on(dataset: pydicom.Dataset, item: pydicom.Dataset, source: DicomSource, index: int) -> bool:
-    plane = source.slices[index][0].plane
+def _stated_grid(dataset: pydicom.Dataset, item: pydicom.Dataset) -> Grid | None:
     orientation = _group(dataset, item, "PlaneOrientationSequence").get("ImageOrientationPatient")
     position = _group(dataset, item, "PlanePositionSequence").get("ImagePositionPatient")
-    if not (orientation and position and plane.orientation):
-        return True
-    return np.allclose(orientation, plane.orientation, atol=PARALLEL) and np.allclose(position, plane.position, atol=1)
+    pixel_mm = _group(dataset, item, "PixelMeasuresSequence").get("PixelSpacing")
+    if not (orientation and position and pixel_mm):
+        return None
+    across, down = np.reshape(np.array(orientation, float), (2, 3))
+    return Grid.of(position, pixel_mm[0] * down, pixel_mm[1] * across, (dataset.Rows, dataset.Columns))
+
+
+def _grid_in_slice(stated: Grid | None, shape: tuple[int, ...], own: Grid, common: Grid) -> Grid | None:
+    """The images' or the study's grid where the stated one is that but for rounding. Editors also crop and flip."""
+    if stated is None:
+        return own if shape == own.shape else None
+    for grid in (own, common):
+        same_steps = np.allclose(stated.steps, grid.steps, atol=2 * PARALLEL * grid.pixel_mm.max())
+        if shape == grid.shape and same_steps and np.allclose(stated.corner, grid.corner, atol=grid.pixel_mm.min() / 2):
+            return grid
+    return stated if _in_plane(stated, common) else None
+
+
+def _in_plane(grid: Grid, other: Grid) -> bool:
+    apart_mm = abs(float((grid.centre - other.centre) @ other.normal))
+    return are_parallel(grid.normal, other.normal) and apart_mm <= SAME_SLICE_MM
+
+
+def _with_unreferenced(
+    places: Places, items: Sequence[pydicom.Dataset], stated: Sequence[Grid | None], grids: Sequence[Grid]
+) -> Places:
+    """A slice whose image is missing in this phase is outlined without a reference, and found by its position."""
+    if len(frames := {frame for frame, _ in places.values()}) != 1:
+        return places
+    loose = {number: grid for number, grid in enumerate(stated) if grid and not any(_references(items[number]))}
+    found = {number: index for number, own in loose.items() for index, grid in enumerate(grids) if _in_plane(own, grid)}
+    return places | {number: (min(frames), index) for number, index in found.items()}
 
 
 def _segments(dataset: pydicom.Dataset, item: pydicom.Dataset, stored: Masks) -> list[tuple[int, Masks]]:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -27,6 +28,8 @@ from flwr_cardio.errors import DataError
 from flwr_cardio.files import write_atomically
 
 WRITER = "flwr-cardio"
+IMAGE_ENDING = "_image.nii.gz"
+"""Of a study's images among its masks."""
 # What the header's `aux_file` holds.
 ORIGIN_LENGTH = 23
 
@@ -80,11 +83,21 @@ def read_on_grid(file: File, study: Study) -> NDArray[np.float32]:
 def write_masks(path: Path, masks: Masks, study: Study, origin: str = "") -> None:
     """Save (frame, slice, row, column) masks on the study's own grid, in its source's axis order.
 
-    `origin` is a digest of the study, by which `is_untouched_mask` knows whose masks these are.
+    `origin` is a digest of the study, by which `is_untouched` knows whose masks these are.
     """
+    _write_on_grid(path, masks, "label", study, origin)
+
+
+def write_images(path: Path, study: Study, origin: str) -> None:
+    """Save the images as they were outlined, on the very grid of their masks, for an editor that reads NIfTI."""
+    fits = np.array_equal(whole := study.images.clip(-(2**15), 2**15 - 1).astype(np.int16), study.images)
+    _write_on_grid(path, whole if fits else study.images, "none", study, origin)
+
+
+def _write_on_grid(path: Path, values: NDArray[Any], intent: str, study: Study, origin: str) -> None:
     affine = spacing_affine(study.spacing) if study.affine is None else without_shear(study.affine, study.axes)
-    image = nibabel.Nifti1Image(masks.transpose(file_order(study.axes)), affine)
-    image.header.set_intent("label", name=WRITER)
+    image = nibabel.Nifti1Image(values.transpose(file_order(study.axes)), affine)
+    image.header.set_intent(intent, name=WRITER)
     image.header["descrip"] = _seal(image)
     image.header["aux_file"] = origin[:ORIGIN_LENGTH]
     _write(path, image)
@@ -103,9 +116,8 @@ def _write(path: Path, image: nibabel.Nifti1Image) -> None:
     write_atomically(path, gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 
 
-def is_untouched_mask(path: Path, origin: str | None = None) -> bool:
-    """Whether the file is as `write_masks` left it. Editors keep a header, so the voxels are checked against it."""
-    file = File(path.as_posix())
+def is_untouched(file: File, origin: str | None = None) -> bool:
+    """Whether the file is as `segment` wrote it. Editors keep a header, so the voxels are checked against it."""
     try:
         image = open_volume(file)
         if origin is not None and image.header["aux_file"] != origin[:ORIGIN_LENGTH].encode():

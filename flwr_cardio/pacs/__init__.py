@@ -1,0 +1,1 @@
+"""Back to the hospital's viewer: contours as DICOM SEG and measurements as a structured report."""
