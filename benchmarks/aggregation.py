@@ -20,6 +20,13 @@ PASSES = 5
 MAX_ERROR = 1e-5
 MAX_PEER_ERROR = 1e-3
 AMOUNTS = ("site_cpu", "server_cpu", "bytes_up", "bytes_down")
+# The prefix of a ratio's name, to the peer and our recipe.
+PAIRS = {
+    "": ("nvflare", "ckks"),
+    "secagg_": ("secaggplus", "masks"),
+    "secaggplus_": ("secaggplus", "ckks"),
+    "fedavg_": ("fedavg", "ckks"),
+}
 
 
 def run() -> dict[str, object]:
@@ -28,6 +35,7 @@ def run() -> dict[str, object]:
     whole, rows, few = Updates.draw(SITES, 1000, 1000), Updates.draw(SITES, 64, 133), Updates.draw(SITES, 1, 12)
     recipes = {
         "ckks": (whole, OnFlower(whole, "ckks")),
+        "masks": (whole, OnFlower(whole, "masks")),
         "nvflare": (whole, Flare(whole)),
         "secaggplus": (whole, partial(secaggplus, whole)),
         "fedavg": (whole, OnFlower(whole, None)),
@@ -50,17 +58,17 @@ def run() -> dict[str, object]:
         for name, (updates, _) in recipes.items()
     }
     for name, cost in costs.items():
-        if cost["error"] > (MAX_ERROR if name in ("ckks", "paillier") else MAX_PEER_ERROR):
+        if cost["error"] > (MAX_ERROR if name in ("ckks", "masks", "paillier") else MAX_PEER_ERROR):
             raise AssertionError(f"The mean under {name} is off by {cost['error']:g}.")
 
     def ratio(peer: str, ours: str, *keys: str) -> float:
         return sum(costs[peer][key] for key in keys) / sum(costs[ours][key] for key in keys)
 
     ratios = {}
-    for prefix, peer in {"": "nvflare", "secaggplus_": "secaggplus", "fedavg_": "fedavg"}.items():
-        ratios[f"{prefix}site_cpu"] = ratio(peer, "ckks", "site_cpu")
-        ratios[f"{prefix}server_cpu"] = ratio(peer, "ckks", "server_cpu")
-        ratios[f"{prefix}bytes"] = ratio(peer, "ckks", "bytes_up", "bytes_down")
+    for prefix, (peer, ours) in PAIRS.items():
+        ratios[f"{prefix}site_cpu"] = ratio(peer, ours, "site_cpu")
+        ratios[f"{prefix}server_cpu"] = ratio(peer, ours, "server_cpu")
+        ratios[f"{prefix}bytes"] = ratio(peer, ours, "bytes_up", "bytes_down")
     ratios["paillier_cpu"] = ratio("python_paillier", "paillier", "site_cpu")
     if "packed_heu" in costs:
         ratios["packed_heu_cpu"] = ratio("packed_heu", "paillier", "site_cpu")

@@ -1,76 +1,82 @@
-"""The CKKS sum at 25 times the values and at 20 times the sites. The server has a process of its own. Linux only."""
+"""A round of the real strategy and mod at 100 times the values, and at 20 times the sites. Linux only, and 12 GB."""
 
+import logging
 import multiprocessing
-import re
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
+import joblib
 
-from flwr_cardio.crypto.sum.ckks import Ckks
-from flwr_cardio.crypto.sum.fixed_point import sum_limit
-from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum, SiteKey
-from flwr_cardio.progress import progress
+from benchmarks.support.measure import memory_growth
+from benchmarks.support.rounds import OnFlower, Updates
+from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum
+from flwr_cardio.plugin.inbox import Inbox
+from flwr_cardio.plugin.protocol import Reply, disclose, size_of
+from flwr_cardio.progress import log
 
-SIZES = ((1, 5), (25, 5), (1, 100))
+SIZES = ((1, 100), (100, 3))
 """Millions of values, and sites."""
+MAX_ERROR = 1e-4
 
 
 def run() -> dict[str, object]:
-    costs = {f"{millions}M_values_{sites}_sites": _measure(millions, sites) for millions, sites in SIZES}
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    costs = {}
+    # The CPU time of worker processes would not be counted.
+    with joblib.parallel_config("sequential"):
+        for millions, sites in SIZES:
+            updates = Updates.draw(sites, 1000 * millions, 1000)
+            for encryption in ("masks", "ckks"):
+                log.info("%dM values at %d sites, under %s", millions, sites, encryption)
+                costs[f"{encryption}_{millions}M_values_{sites}_sites"] = _measure(updates, encryption)
     return {"ratios": {}, **costs}
 
 
-def _measure(millions: int, sites: int) -> dict[str, float]:
-    secret, random, bound = Ckks(sites).generate_keys().secret, np.random.default_rng(0), sum_limit(sites) // sites
-    expected, encrypting = np.zeros(millions * 10**6, np.int64), 0.0
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, str(site)) for site in range(sites)]
-        with progress(f"{millions}M values, site", sites) as advance:
-            for site, file in enumerate(files):
-                key = SiteKey(
-                    encryption="ckks",
-                    sites=sites,
-                    position=site,
-                    min_contributors=3,
-                    cipher_secret=secret,
-                    tag_secret=b"benchmark",
-                )
-                values = random.integers(-bound, bound, len(expected))
-                expected += values
-                start = time.process_time()
-                upload = key.seal(1, b"", values).to_bytes()
-                encrypting += time.process_time() - start
-                file.write_bytes(upload)
-                advance("")
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as server:
-            server_cpu, server_bytes, download = server.submit(_serve, files).result()
-    start = time.process_time()
-    opened = key.open(EncryptedVector.from_bytes(download))
-    site_cpu = time.process_time() - start + encrypting / sites
-    if not np.array_equal(opened, expected):
-        raise AssertionError("The sum is not exact.")
+def _measure(updates: Updates, encryption: str) -> dict[str, float]:
+    """Of the second round, which also opens the first one's sum."""
+    recipe, sites, millions = OnFlower(updates, encryption), len(updates.values), updates.values[0].size / 1e6
+    first, deliver, peaks, last = min(recipe.grid.contexts), recipe.grid.deliver, [], {}
+
+    def watch(message):
+        if message.metadata.dst_node_id != first:
+            return deliver(message)
+        state = recipe.grid.contexts[first].state
+        before = size_of(state) - Inbox(state).model.count_bytes() + size_of(message.content)
+        with memory_growth() as growth:
+            reply = deliver(message)
+        peaks.append(before + growth())
+        last["reply"] = reply
+        return reply
+
+    recipe()
+    recipe.grid.deliver = watch
+    cost = recipe()
+    if cost["error"] > MAX_ERROR:
+        raise AssertionError(f"The mean is off by {cost['error']:g}.")
+    (upload,) = disclose(last["reply"].content, Reply)[1]
+    with tempfile.NamedTemporaryFile() as file, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as server:
+        Path(file.name).write_bytes(upload)
+        server_bytes = server.submit(_add_copies, Path(file.name), encryption, sites).result()
     return {
-        "site_cpu_per_million": site_cpu / millions,
-        "server_cpu_per_million_and_site": server_cpu / millions / sites,
-        "server_memory_mb": server_bytes / 1e6,
+        "site_cpu_per_million": cost["site_cpu"] / millions,
+        "server_cpu_per_million_and_site": cost["server_cpu"] / millions / sites,
+        "upload_mb": len(upload) / 1e6,
+        "site_memory_in_uploads": max(peaks) / len(upload),
         "server_memory_in_uploads": server_bytes / len(upload),
+        "error": cost["error"],
     }
 
 
-def _serve(files: list[Path]) -> tuple[float, int, bytes]:
-    """CPU seconds, the growth of peak memory, and the sum."""
-    before, start, running = _memory("VmRSS"), time.process_time(), None
-    for file in files:
-        upload = EncryptedVector.from_bytes(file.read_bytes())
-        running = running or RunningSum("ckks", len(files), b"", like=upload)
-        running.add(upload)
-    del upload
-    download = running.to_bytes()
-    return time.process_time() - start, _memory("VmHWM") - before, download
-
-
-def _memory(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+def _add_copies(file: Path, encryption: str, sites: int) -> int:
+    """The growth of a fresh process's memory while it reads and adds that many uploads, and writes their sum."""
+    with memory_growth() as growth:
+        running = None
+        for site in range(sites):
+            upload = EncryptedVector.from_bytes(file.read_bytes())
+            running = running or RunningSum(encryption, sites, b"", like=upload)
+            header = upload.header.model_copy(update={"contributors": (site,)})
+            running.add(EncryptedVector(header, upload.manifest, upload.ciphertext))
+            del upload
+        running.to_bytes()
+    return growth()

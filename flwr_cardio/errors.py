@@ -155,6 +155,18 @@ class PolicyError(CardioError):
     public = "The run asks for less protection than the site allows."
 
 
+class SmallCohortError(PolicyError):
+    """A sum would hold too few sites to hide this one's part in it."""
+
+    public = "Fewer sites were asked for the sum than this site demands. Start the others."
+
+
+class RestoredStateError(PolicyError):
+    """A deployed site's state is older than what it has already sent."""
+
+    public = "The site's state was restored from a backup, so it could use a mask twice. Start a new run."
+
+
 class BudgetError(PolicyError):
     """A release would overspend the site's privacy budget, or cannot be recorded."""
 

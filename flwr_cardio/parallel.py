@@ -1,10 +1,12 @@
-"""Work on many studies at once."""
+"""Work on many studies, or on the parts of a large array, at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from flwr_cardio.progress import progress
@@ -14,6 +16,8 @@ Result = TypeVar("Result")
 
 # Starting a worker process takes about as long as this many studies.
 ITEMS_PER_WORKER = 6
+# Of an array, for each thread's task. A smaller one is not worth a thread.
+PART_BYTES = 2**23
 
 
 def map_on_all_cores(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
@@ -34,6 +38,16 @@ def map_in_batches(
 ) -> Iterator[Result]:
     """For items that take less time each than sending one to a worker."""
     return map_on_all_cores(function, [items[start : start + size] for start in range(0, len(items), size)], title)
+
+
+def in_threads(function: Callable[[slice], Result], array: NDArray[Any]) -> list[Result]:
+    """For each part of the array's rows, in order. `function` should release the GIL, as NumPy and AES do."""
+    rows = PART_BYTES // max(1, array[:1].nbytes)
+    parts = [slice(start, start + rows) for start in range(0, len(array), rows)]
+    if len(parts) < 2:
+        return list(map(function, parts))
+    with ThreadPoolExecutor(joblib.cpu_count()) as pool:
+        return list(pool.map(function, parts))
 
 
 @cache

@@ -240,7 +240,10 @@ class Settings:
     seed: int = Field(
         default=0, ge=0, lt=2**32, description="Fixes the phantom, the splits and training; never the keys."
     )
-    encryption: Encryption = Field(default="ckks", description="`none` is a baseline that only simulated sites accept.")
+    encryption: Encryption = Field(
+        default="ckks",
+        description="`masks` is fastest. `none` is a baseline that only simulated sites accept.",
+    )
     paillier_bits: int = Field(
         default=KEY_BITS, ge=MIN_KEY_BITS, le=MAX_KEY_BITS, description="Size of a Paillier key."
     )

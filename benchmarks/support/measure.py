@@ -1,7 +1,10 @@
 """What benchmarks share."""
 
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
 
 
@@ -14,3 +17,16 @@ def in_turn(contestants: Mapping[str, Callable[[], object]], repeats: int) -> di
             work()
             seconds[name].append(time.process_time() - start)
     return {name: median(own[1:]) for name, own in seconds.items()}
+
+
+@contextmanager
+def memory_growth() -> Iterator[Callable[[], int]]:
+    """Yields a function that gives the bytes by which this process's peak memory has risen since. Linux only."""
+
+    def memory(field: str) -> int:
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    # Writing 5 there resets the peak.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory("VmRSS")
+    yield lambda: memory("VmHWM") - before

@@ -38,11 +38,15 @@ class Updates:
     @classmethod
     def draw(cls, sites: int, rows: int, columns: int) -> "Updates":
         random = np.random.default_rng(0)
-        values = random.standard_normal((sites, rows, columns), np.float32) / 10
+        values = random.standard_normal((sites, rows, columns), np.float32)
+        values /= 10
         return cls(values, random.integers(100, 1000, sites).tolist())
 
     def error(self, mean: NDArray[np.floating]) -> float:
-        return float(np.abs(np.ravel(mean) - np.average(self.values, 0, self.examples).ravel()).max())
+        """Row by row, since a large update's errors in double precision would not fit in memory."""
+        rows = zip(np.reshape(mean, self.values[0].shape), self.values.swapaxes(0, 1), strict=True)
+        weights = np.array(self.examples) / sum(self.examples)
+        return float(max(np.abs(row - weights @ own).max() for row, own in rows))
 
     def shares(self) -> NDArray[np.float64]:
         """Flat, and weighted so that their sum is the mean."""
@@ -100,12 +104,12 @@ class OnFlower:
             metrics = MetricRecord({"num-examples": updates.examples[site]})
             return Message(RecordDict({"arrays": records[site], "metrics": metrics}), reply_to=message)
 
-        self._grid = _MeteredGrid(app, len(records), {})
+        self.grid = _MeteredGrid(app, len(records), {})
 
     def __call__(self) -> Cost:
-        with self._grid.metering() as cost:
-            messages = self._strategy.configure_train(1, self._model, ConfigRecord(), self._grid)
-            replies = self._grid.send_and_receive(messages)
+        with self.grid.metering() as cost:
+            messages = self._strategy.configure_train(1, self._model, ConfigRecord(), self.grid)
+            replies = self.grid.send_and_receive(messages)
             self._model = self._strategy.aggregate_train(1, replies)[0] or self._model
         cost["error"] = self._updates.error(self._received["0"].numpy())
         return cost

@@ -19,7 +19,7 @@ def print_plan(plan: "Plan") -> None:
 
 def _lines(plan: "Plan") -> Iterator[tuple[str, str]]:
     values, width = plan.settings, max(len(member.name) for member in plan.members)
-    warning = ", WHICH IS ALSO A MEMBER AND CAN READ EVERY UPDATE" if plan.coordinator_is_member else ""
+    warning = ", which is also a member and so sees the model" if plan.coordinator_is_member else ""
     yield "Server", f"{plan.address}, run by {plan.coordinator}{warning}"
     for number, member in enumerate(plan.members):
         yield "" if number else "Members", f"{member.name:<{width}}  {member.fingerprint}"
@@ -30,6 +30,7 @@ def _lines(plan: "Plan") -> Iterator[tuple[str, str]]:
         yield from _study(plan)
     scheme = "encrypted" if plan.own_app else f"encrypted ({values['encryption']})"
     yield "Leaves", f"{scheme} uploads, opened by members only as sums of at least {plan.quorum} sites"
+    yield from (("" if n else "Collusion", line) for n, line in enumerate(_collusion(plan)))
     yield "Server sees", "who took part, sizes and timing" + (", and the final pooled scores" * plan.releases_totals)
     defaults = {} if plan.own_app else Settings().flatten() | {key: values[key] for key in SHOWN_APART}
     changed = " ".join(f"{key}={value}" for key, value in values.items() if defaults.get(key) != value)
@@ -37,6 +38,18 @@ def _lines(plan: "Plan") -> Iterator[tuple[str, str]]:
     if plan.ranges:
         yield "May vary", ", ".join(f"{key} from {low:g} to {high:g}" for key, (low, high) in plan.ranges.items())
     yield "Fingerprint", plan.fingerprint
+
+
+def _collusion(plan: "Plan") -> Iterator[str]:
+    colluders = f"{plan.coordinator} alone" if plan.coordinator_is_member else "the server and one member together"
+    others = len(plan.members) - 1
+    if plan.allows_absent_sites:
+        yield f"{colluders} CAN READ THIS SITE'S UPDATE, by pretending that the site is absent:"
+        yield f"the quorum is {plan.quorum} of {len(plan.members)}, and two sums with and without it can be subtracted"
+    elif others == 1:
+        yield "each site CAN READ THE OTHER'S UPDATE, by subtracting its own from the sum"
+    else:
+        yield f"{colluders} can learn the sum of the other {others} sites, but no single update"
 
 
 def _study(plan: "Plan") -> Iterator[tuple[str, str]]:

@@ -49,7 +49,14 @@ def init(
     ] = False,
     accept_member_coordinator: Annotated[
         bool,
-        typer.Option("--accept-member-coordinator", help="Accept a member as coordinator, which can read updates."),
+        typer.Option("--accept-member-coordinator", help="Accept a member as coordinator even with a quorum below 4."),
+    ] = False,
+    allow_absent_sites: Annotated[
+        bool,
+        typer.Option(
+            "--allow-absent-sites",
+            help="Accept a quorum below the roster. The server and a member can then read this site's update.",
+        ),
     ] = False,
 ) -> None:
     """Make the site's keys, its policy.toml, and the request.json to send to the coordinator."""
@@ -59,7 +66,11 @@ def init(
     with suppress(ValueError):
         epsilon = float(budget)
     own = {"path": data, "labels": labels or "", "masks": masks or "", "label_map": label_map, "spacing": spacing}
-    accepted = {"release_totals": release_totals, "accept_member_coordinator": accept_member_coordinator}
+    accepted = {
+        "release_totals": release_totals,
+        "accept_member_coordinator": accept_member_coordinator,
+        "allow_absent_sites": allow_absent_sites,
+    }
     _announce(folder, site.init(folder, {"name": name, "budget": epsilon, "proxy": proxy, "data": own, **accepted}))
 
 
@@ -169,6 +180,22 @@ def audit(
     print(f"Pooled scores shown:  {sum('releases' in entry.get('readable', ()) for entry in sent)}")
     errors = Counter(entry["error"]["reason"] for entry in sent if "error" in entry)
     print(f"Refusals and errors:  {errors.total()}", *(f"  {n}x {reason}" for reason, n in errors.items()), sep="\n")
+
+
+@app.command()
+def recover(
+    folder: Folder,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's number, as `site status` shows it.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .safetensors file to write.")],
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A copy of the coordinator's runs/RUN, to take the model from.")
+    ] = None,
+) -> None:
+    """Save the last weights of a run that cannot be resumed."""
+    from flwr_cardio.api import site
+
+    site.recover(folder, run, out, checkpoint)
+    print(out)
 
 
 @app.command()

@@ -27,13 +27,13 @@ class PublicIdentity(WireModel):
         return hashlib.sha256(self.signing + self.sealing).hexdigest()
 
     def seal(self, secret: bytes, purpose: bytes) -> bytes:
-        return SUITE.encrypt(secret, X25519PublicKey.from_public_bytes(self.sealing), info=purpose)
+        return seal_to(self.sealing, secret, purpose)
 
     def verify(self, signature: bytes, statement: bytes) -> None:
         try:
             Ed25519PublicKey.from_public_bytes(self.signing).verify(signature, statement)
         except InvalidSignature as error:
-            raise IntegrityError("The key was not signed by the site that should have made it.") from error
+            raise IntegrityError("A key was not signed by the site that should have made it.") from error
 
 
 class Identity(WireModel):
@@ -50,14 +50,27 @@ class Identity(WireModel):
     def public(self) -> PublicIdentity:
         return PublicIdentity(
             signing=Ed25519PrivateKey.from_private_bytes(self.signing).public_key().public_bytes_raw(),
-            sealing=X25519PrivateKey.from_private_bytes(self.sealing).public_key().public_bytes_raw(),
+            sealing=public_key_of(self.sealing),
         )
 
     def sign(self, statement: bytes) -> bytes:
         return Ed25519PrivateKey.from_private_bytes(self.signing).sign(statement)
 
     def unseal(self, sealed: bytes, purpose: bytes) -> bytes:
-        try:
-            return SUITE.decrypt(sealed, X25519PrivateKey.from_private_bytes(self.sealing), info=purpose)
-        except InvalidTag as error:
-            raise IntegrityError("The key was not sealed to this site.") from error
+        return unseal_with(self.sealing, sealed, purpose)
+
+
+def public_key_of(private_key: bytes) -> bytes:
+    """Of X25519."""
+    return X25519PrivateKey.from_private_bytes(private_key).public_key().public_bytes_raw()
+
+
+def seal_to(public_key: bytes, secret: bytes, purpose: bytes) -> bytes:
+    return SUITE.encrypt(secret, X25519PublicKey.from_public_bytes(public_key), info=purpose)
+
+
+def unseal_with(private_key: bytes, sealed: bytes, purpose: bytes) -> bytes:
+    try:
+        return SUITE.decrypt(sealed, X25519PrivateKey.from_private_bytes(private_key), info=purpose)
+    except InvalidTag as error:
+        raise IntegrityError("The key was not sealed to this site.") from error

@@ -21,6 +21,8 @@ from flwr_cardio.tasks.registry import declare
 Address = Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):[1-9][0-9]{0,4}$")]
 
 RESUME = "resume"
+# A coordinator that is a member learns the sum of the other sites in each sum, so these must be enough to hide each.
+OTHERS_THAN_COORDINATOR = 3
 # They steer only the server's waiting, and where it starts.
 SERVERS_OWN = ("timeout", RESUME)
 SYNTHETIC_SIZES = ("data.patients", "table.rows")
@@ -96,6 +98,10 @@ class Plan(WireModel):
     def coordinator_is_member(self) -> bool:
         return is_member(self.coordinator, self.members)
 
+    @property
+    def allows_absent_sites(self) -> bool:
+        return self.quorum < len(self.members)
+
     def check(self) -> None:
         """Sites run this too, since the coordinator may have written the file by other means."""
         if self.version != __version__:
@@ -103,7 +109,7 @@ class Plan(WireModel):
                 f"The plan is for another version of flwr-cardio than {__version__}. Install that one, or have the "
                 "coordinator write the same study for this one with `consortium plan`."
             )
-        check_roster(self.members, self.coordinator)
+        check_roster(self.members)
         problems = [*self._faults(), *([] if self.own_app else self._faults_of_study())]
         for member in () if problems else self.members:
             problems += [f"For {member.name}, {objection}" for objection in self.objections(member.demands)]
@@ -113,8 +119,17 @@ class Plan(WireModel):
     def objections(self, demands: Demands) -> Iterator[str]:
         if self.quorum < demands.min_contributors:
             yield f"every sum needs at least {demands.min_contributors} sites, but the quorum is {self.quorum}."
-        if self.coordinator_is_member and not demands.accept_member_coordinator:
-            yield "the coordinator must not be a member."
+        if self.allows_absent_sites and not demands.allow_absent_sites:
+            yield (
+                f"every sum needs all {len(self.members)} sites, since a lower quorum lets the server and one member "
+                "isolate a site's update. Leave out `quorum`, or have the site set `allow_absent_sites`."
+            )
+        few_others = self.quorum - 1 < OTHERS_THAN_COORDINATOR
+        if self.coordinator_is_member and few_others and not demands.accept_member_coordinator:
+            yield (
+                f"a member may coordinate only if each sum holds {OTHERS_THAN_COORDINATOR} other sites, so the quorum "
+                f"must be at least {OTHERS_THAN_COORDINATOR + 1}. Add sites, or have a third party coordinate."
+            )
         if demands.budget is not None and not self.is_private:
             remedy = "which cannot be enforced in your own app" if self.own_app else "so set `dp.epsilon`"
             yield f"there is a privacy budget, {remedy}."
@@ -165,7 +180,7 @@ class Plan(WireModel):
         if self.format == 1 and settings.segmenter == "unet":
             yield RETIRED_UNET
         if settings.encryption == "none":
-            yield "Deployed sites take part only in encrypted runs. Set `encryption` to `ckks` or `paillier`."
+            yield "Deployed sites take part only in encrypted runs. Set `encryption` to `ckks`, `masks` or `paillier`."
         if settings.quorum != self.quorum or settings.data.split_seed < 0:
             yield "It must fix `quorum` and `data.split_seed`."
         if settings.dp.epsilon and not settings.dp.secure:

@@ -23,6 +23,8 @@ class Demands(WireModel):
     min_k: int
     release_totals: bool
     accept_member_coordinator: bool
+    # Left out unless it is set, so that requests of version 0.1.0 keep their signatures and fingerprints.
+    allow_absent_sites: bool = Field(default=False, exclude_if=lambda allowed: not allowed)
 
 
 class RosterEntry(WireModel):
@@ -52,17 +54,10 @@ class RosterEntry(WireModel):
         return fingerprint_of(self.to_bytes())
 
 
-def check_roster(members: Sequence[RosterEntry], coordinator: str) -> None:
+def check_roster(members: Sequence[RosterEntry]) -> None:
     for values in zip(*((m.name.casefold(), m.identity, m.node_key) for m in members), strict=True):
         if len(set(values)) < len(members):
             raise DeploymentError("Two members share a name or a key. Each site must run its own `site init`.")
-    unwilling = [member.name for member in members if not member.demands.accept_member_coordinator]
-    if unwilling and is_member(coordinator, members):
-        raise DeploymentError(
-            f"{coordinator} would both run the server and be a member, so it would hold the key and every upload, and "
-            f"could read each site's update. These sites' policies do not accept that: {', '.join(unwilling)}. Have a "
-            "third party coordinate, or have each of them set `accept_member_coordinator` and send a new request."
-        )
 
 
 def is_member(name: str, members: Sequence[RosterEntry]) -> bool:

@@ -23,7 +23,7 @@ from flwr_cardio.training.statistic import Statistic
 from flwr_cardio.training.task import Summary
 
 METRICS_FORMAT = 1
-ENCRYPTION_NAMES = {"ckks": "CKKS", "paillier": "Paillier", "none": "none (a baseline)"}
+ENCRYPTION_NAMES = {"ckks": "CKKS", "paillier": "Paillier", "masks": "masks alone", "none": "none (a baseline)"}
 HEADLINE = ("tested", "accuracy", "f1", "auc", "mape", "pearson")
 
 Costs = Sequence[Sequence[Mapping[str, Any]]]

@@ -42,7 +42,9 @@ def main(grid: Grid, context: Context) -> None:
     refuse_idle(settings := settings.for_sites(sites))
     log.info("%d sites agreed on a key; encryption: %s", sites, settings.encryption)
 
-    if not members.keepers <= Conductor(settings, members, RunProgress()).run().nodes:
+    finished = Conductor(settings, members, RunProgress()).run().nodes
+    members.end()
+    if not members.keepers <= finished:
         raise FederationError("The site that keeps the results failed to write them. Check it, and run again.")
     log.info("The first site wrote the model, report.html and metrics.json to %s", settings.out)
 

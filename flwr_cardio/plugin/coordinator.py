@@ -1,7 +1,6 @@
 """The server's side of the protocol: it numbers the sums, adds uploads, and brings each site what it has not seen."""
 
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from flwr_cardio.plugin.protocol import (
     PooledFigures,
     Reply,
     Request,
+    checksum_of,
     disclose,
     enclose,
     size_of,
@@ -64,6 +64,8 @@ class CoordinatorState:
     """Under `replay_missed`, those that some site may not have opened."""
     opened: dict[int, int] = field(default_factory=dict)
     """The last sum that a site is known to have opened; absent until it has the key."""
+    members_known: dict[int, int] = field(default_factory=dict)
+    """How many members' cards a site has seen."""
     idle: set[int] = field(default_factory=set)
     """The sites that have no examples for this model, and sit out its rounds."""
 
@@ -94,6 +96,8 @@ class Coordinator:
         self._orders: Counter[tuple[str, ...]] = Counter()
         """In which the sites of the latest census list their arrays."""
         self._asked: set[int] = set()
+        self._cohort: tuple[int, ...] = ()
+        """The positions of the nodes that are asked."""
         self._cost = Cost()
         self._started = 0.0
 
@@ -140,39 +144,21 @@ class Coordinator:
         self.sums = {number: self.sums[number] for number in state.needed}
         if self._checkpoint and action != "conclude":
             self._checkpoint(self)
-        return [self._message(node, message_type, records) for node in sorted(self._asked)]
+        return self._messages(message_type, state.action, records)
 
     def send(self, messages: Iterable[Message]) -> Iterable[Message]:
         return exchange(self.membership.grid, messages, self.membership.timeout, self.quorum)
 
     def add(self, replies: Iterable[Message]) -> EncryptedSum:
         """Finish the sum. A failed site or a malformed upload is left out, as long as the quorum holds."""
-        # One sum for each manifest, so that an odd upload that arrives first cannot shut out the rest.
-        sums: dict[tuple[int, bytes], RunningSum] = {}
-        problems: Counter[str] = Counter()
-        for message in self._answers(replies, problems):
-            try:
-                self._add_upload(message, sums)
-            except ProtocolError as error:
-                problems[str(error)] += 1
-
-        best = max(sums.values(), key=lambda running: len(running.contributors), default=None)
-        if len(sums) > 1:
-            problems["Sites sent arrays of different names, shapes or types."] += len(sums) - 1
-        positions = best.contributors if best else set()
-        reasons = _listed(problems)
-        turnout = f"{len(positions)} of {len(self._asked)} sites contributed"
-        missing = [f"Node {node}" for node, position in self.membership.positions.items() if position not in positions]
-        left_out = f" Left out: {', '.join(missing)}." if missing else ""
-        if best is None or len(positions) < self.quorum:
-            remedy = reasons or " The others did not reply in time. Check them, raise `timeout`, or lower `quorum`."
-            raise QuorumError(f"No quorum: {turnout}, and {self.quorum} must.{remedy}{left_out}")
-        if len(positions) < len(self._asked) and set(problems) != {AbsentError.public}:
-            log.warning("Only %s to sum %d.%s%s", turnout, self.state.number, reasons, left_out)
-        self._cost.absent_sites = max(self._cost.absent_sites, len(missing))
-
+        running = self._gather(replies)
+        while running.contributors != set(self._cohort):
+            # The masks that the missing sites shared with the rest do not cancel, so the rest mask anew.
+            self._asked = {node for node in self._asked if self.membership.positions[node] in running.contributors}
+            del running
+            running = self._gather(self.send(self._messages(MessageType.TRAIN, "remask", RecordDict())))
         started = time.perf_counter()
-        self.state.latest = self._store(best.to_bytes())
+        self.state.latest = self._store(running.to_bytes())
         self._cost.crypto_seconds += time.perf_counter() - started
         self._cost.seconds += time.perf_counter() - self._started
         return self.sums[self.state.latest]
@@ -219,23 +205,28 @@ class Coordinator:
         cost, self._cost = self._cost, Cost()
         return cost
 
-    def _message(self, node: int, message_type: str, records: RecordDict) -> Message:
-        state, position = self.state, self.membership.positions[node]
-        has_key, sends_model = position in state.opened, state.action in ("train", "release")
-        request = Request(
-            action=state.action,
-            terms=None if has_key else self.membership.agreement.terms,
-            grant=None if has_key else self.membership.agreement.grants[position],
-            number=state.number,
-            model=state.model,
-            edition=self.edition,
-            conventions=self._conventions,
-            order=max(self._orders, key=self._orders.__getitem__, default=()) if sends_model else (),
-        )
-        unseen = [each.data for number, each in self.sums.items() if number > state.opened.get(position, 0)]
-        content = RecordDict({**records, ENVELOPE: enclose(request, unseen)})
-        self._cost.bytes_down += size_of(content)
-        return Message(content, node, message_type, group_id=str(state.number))
+    def _messages(self, message_type: str, action: Action, records: RecordDict) -> list[Message]:
+        state, agreement, messages = self.state, self.membership.agreement, []
+        self._cohort = tuple(sorted(self.membership.positions[node] for node in self._asked))
+        order = max(self._orders, key=self._orders.__getitem__, default=()) if action in ("train", "release") else ()
+        for node in sorted(self._asked):
+            position = self.membership.positions[node]
+            request = Request(
+                action=action,
+                terms=None if state.members_known.get(position) == len(agreement.terms.members) else agreement.terms,
+                grant=None if position in state.opened else agreement.grants[position],
+                number=state.number,
+                cohort=self._cohort,
+                model=state.model,
+                edition=self.edition,
+                conventions=self._conventions,
+                order=order,
+            )
+            unseen = [each.data for number, each in self.sums.items() if number > state.opened.get(position, 0)]
+            content = RecordDict({**records, ENVELOPE: enclose(request, unseen)})
+            self._cost.bytes_down += size_of(content)
+            messages.append(Message(content, node, message_type, group_id=str(state.number)))
+        return messages
 
     def _store(self, data: bytes) -> int:
         vector, positions = EncryptedVector.from_bytes(data), self.membership.positions
@@ -243,6 +234,32 @@ class Coordinator:
         nodes = frozenset(node for node, position in positions.items() if position in vector.header.contributors)
         self.sums[number] = EncryptedSum(number, nodes, data, Manifest.from_bytes(vector.manifest))
         return number
+
+    def _gather(self, replies: Iterable[Message]) -> RunningSum:
+        # One sum for each manifest, so that an odd upload that arrives first cannot shut out the rest.
+        sums: dict[tuple[int, bytes], RunningSum] = {}
+        problems: Counter[str] = Counter()
+        for message in self._answers(replies, problems):
+            try:
+                self._add_upload(message, sums)
+            except ProtocolError as error:
+                problems[str(error)] += 1
+
+        best = max(sums.values(), key=lambda running: len(running.contributors), default=None)
+        if len(sums) > 1:
+            problems["Sites sent arrays of different names, shapes or types."] += len(sums) - 1
+        positions = best.contributors if best else set()
+        reasons = _listed(problems)
+        turnout = f"{len(positions)} of {len(self._asked)} sites contributed"
+        missing = [f"Node {node}" for node, position in self.membership.positions.items() if position not in positions]
+        left_out = f" Left out: {', '.join(missing)}." if missing else ""
+        if best is None or len(positions) < self.quorum:
+            remedy = reasons or " The others did not reply in time. Check them, raise `timeout`, or lower `quorum`."
+            raise QuorumError(f"No quorum: {turnout}, and {self.quorum} must.{remedy}{left_out}")
+        if len(positions) < len(self._asked) and set(problems) != {AbsentError.public}:
+            log.warning("Only %s to sum %d.%s%s", turnout, self.state.number, reasons, left_out)
+        self._cost.absent_sites = max(self._cost.absent_sites, len(missing))
+        return best
 
     def _answers(self, replies: Iterable[Message], problems: Counter[str]) -> Iterator[Message]:
         for message in replies:
@@ -260,11 +277,13 @@ class Coordinator:
         started = time.perf_counter()
         position = self.membership.positions.get(message.metadata.src_node_id)
         reply, uploads = disclose(message.content, Reply)
-        if len(uploads) != 1 or zlib.crc32(uploads[0]) != reply.checksum:
+        if len(uploads) != 1 or checksum_of(uploads[0]) != reply.checksum:
             raise ProtocolError("The upload is missing or damaged.")
         upload = EncryptedVector.from_bytes(uploads[0])
         if (upload.header.number, upload.header.contributors) != (self.state.number, (position,)):
             raise ProtocolError("The upload is for another round, or in another site's name.")
+        if reply.cohort != self._cohort:
+            raise ProtocolError("The upload is masked for another cohort.")
         manifest, agreement = (upload.header.length, upload.manifest), self.membership.agreement
         terms, public_key = agreement.terms, agreement.grants[0].public_key
         running = sums.get(manifest) or RunningSum(terms.encryption, terms.sites, public_key, like=upload)
@@ -276,7 +295,9 @@ class Coordinator:
         self._cost.crypto_seconds += time.perf_counter() - started
 
     def _note(self, message: Message, reply: Reply) -> None:
-        self.state.opened[self.membership.positions[message.metadata.src_node_id]] = self.state.number - 1
+        position = self.membership.positions[message.metadata.src_node_id]
+        self.state.opened[position] = self.state.number - 1
+        self.state.members_known[position] = len(self.membership.positions)
         self.releases.update({figures.number: figures for figures in reply.releases})
         self._cost.bytes_up += size_of(message.content)
         self._cost.crypto_seconds += reply.crypto_seconds

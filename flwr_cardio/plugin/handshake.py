@@ -99,6 +99,12 @@ class Membership:
             self._admit(self._strangers() - self._turned_away)
         return nodes
 
+    def end(self) -> None:
+        """Have every site that is connected delete the run's keys."""
+        replies, _ = self._ask(self._cards.keys() & set(self.grid.get_node_ids()), Request(action="end"))
+        if left := len(self._cards) - len(replies):
+            log.warning("Sites that did not confirm that they deleted the run's keys: %d.", left)
+
     def _admit(self, strangers: set[int]) -> None:
         seated = sorted(strangers)[: self._seats - len(self._cards)]
         problems = {node: f"Node {node} is one more than the sites expect." for node in strangers.difference(seated)}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypeVar
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, Error, RecordDict
 from pydantic import ConfigDict, Field
 
@@ -10,6 +11,7 @@ from flwr_cardio import __version__
 from flwr_cardio.crypto.sum.agreement import Card, Grant, Terms
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
 from flwr_cardio.crypto.sum.packing import MAX_VALUE_RANGE, MIN_VALUE_RANGE
+from flwr_cardio.crypto.sum.summation import MAX_SUMS
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import (
     CardioError,
@@ -32,7 +34,7 @@ SITE_FAILED = 101
 REFUSED = 102
 NO_EXAMPLES = 103
 
-Action = Literal["hello", "deal", "train", "hold", "release", "report", "conclude"]
+Action = Literal["hello", "deal", "train", "hold", "release", "report", "remask", "conclude", "end"]
 
 
 class Conventions(WireModel):
@@ -51,26 +53,30 @@ class Request(WireModel):
 
     hello     show a card
     deal      seal the run's key to every member, making it first if there is none
-    train     run the handler and seal its reply
-    hold      run the handler, keep its reply, and seal only its number of examples and its bounds: the census
-    release   seal the reply that was held, now scaled by the census
-    report    run the handler and seal its reply, less any model
+    train     run the handler and upload its reply
+    hold      run the handler, keep its reply, and upload only its number of examples and its bounds: the census
+    release   upload the reply that was held, now scaled by the census
+    report    run the handler and upload its reply, less any model
+    remask    upload the same again, masked for another cohort
     conclude  only open the sums, and save the model
+    end       delete the run's keys
     """
 
     version: str = __version__
     action: Action
     terms: Terms | None = None
     grant: Grant | None = None
-    number: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    number: Annotated[int, Field(ge=0, lt=MAX_SUMS)] = 0
     """Of the sum to contribute to."""
+    cohort: Annotated[tuple[int, ...], Field(max_length=MAX_SITES)] = ()
+    """The positions of all who are asked for that sum, in order. Their masks cancel only if all of them answer."""
     model: int = 0
     """The sum that holds the global model, or 0 before the first."""
     edition: Annotated[int, Field(ge=0)] = 0
     """Of the model to save at the end, or 0 to save none."""
     conventions: Conventions = Conventions()
     order: tuple[str, ...] = ()
-    """In which to seal the model's arrays, since each site may list them in its own."""
+    """In which to pack the model's arrays, since each site may list them in its own."""
 
 
 class PooledFigures(WireModel):
@@ -93,8 +99,10 @@ class Reply(WireModel):
     keeps_results: bool = False
     grants: tuple[Grant, ...] = ()
     releases: tuple[PooledFigures, ...] = ()
+    cohort: tuple[int, ...] = ()
+    """For which the upload is masked."""
     checksum: int = 0
-    """The upload's CRC-32. Damage that only the sites could notice would retire the key."""
+    """Of the upload. Damage that only the sites could notice would retire the key."""
     crypto_seconds: float = 0.0
     order: tuple[str, ...] = ()
     """Of the arrays that it holds."""
@@ -118,6 +126,12 @@ def disclose(content: RecordDict, kind: type[Words]) -> tuple[Words, list[bytes]
     if words.version != __version__:
         raise ProtocolError(f"The other side does not run flwr-cardio {__version__}. Install one version everywhere.")
     return words, sums
+
+
+def checksum_of(data: bytes) -> int:
+    """The sum of its 64-bit words. A CRC would take the server longer than adding masked uploads does."""
+    words = np.frombuffer(data, "<u8", len(data) // 8)
+    return (int(words.sum()) + int.from_bytes(data[words.nbytes :])) % 2**64
 
 
 def public_error(failure: BaseException) -> Error:

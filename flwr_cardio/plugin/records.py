@@ -1,10 +1,13 @@
 """A handler's records as a contribution to a sum, and back."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from numpy.typing import NDArray
 
 from flwr_cardio.crypto.sum.packing import Arrays, Contribution
 from flwr_cardio.errors import HandlerError
@@ -37,7 +40,7 @@ def read_reply(content: RecordDict, weight: str, *, with_model: bool) -> Contrib
         raise HandlerError("A train handler must reply with one ArrayRecord of NumPy arrays.")
     return Contribution(
         examples=examples,
-        model=to_arrays(models[0]) if models else {},
+        model={name: _view(array) for name, array in models[0].items()} if models else {},
         metrics={name: np.array(metrics[name], np.float64) for name in sorted(metrics)},
         totals=to_arrays(content.array_records[TOTALS]) if TOTALS in content.array_records else {},
         label=str(content.config_records[LABEL]["text"]) if LABEL in content.config_records else "",
@@ -52,3 +55,11 @@ def in_order(contribution: Contribution, order: Sequence[str]) -> Contribution:
         model={name: model[name] for name in (*order, *model) if name in model},
         totals={name: totals[name] for name in sorted(totals)},
     )
+
+
+def _view(array: Array) -> NDArray[Any]:
+    """As `array.numpy()`, which would copy a large model twice in each round. The bytes are those of a .npy file."""
+    file = io.BytesIO(array.data)
+    np.lib.format.read_magic(file)
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    return np.ndarray(shape, dtype, array.data, file.tell(), order="F" if fortran_order else "C")

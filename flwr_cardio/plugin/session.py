@@ -1,160 +1,162 @@
-"""A site's side of the protocol."""
+"""A site's side of the protocol: it opens the sums that it is sent, calls the handler, and masks what it uploads."""
 
+import hashlib
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from flwr.app import ConfigRecord, RecordDict
-from pydantic import ConfigDict
+from flwr.app import RecordDict
 
 from flwr_cardio.crypto.identity import Identity
-from flwr_cardio.crypto.sum.agreement import Card, Deck, accept_key, deal_key, make_key, new_card
+from flwr_cardio.crypto.sum.agreement import accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.sum.packing import BOUNDS, Census, Contribution, Manifest, census_entry, dither_of, pack, unpack
-from flwr_cardio.crypto.sum.summation import EncryptedVector, SiteKey
-from flwr_cardio.crypto.wire import WireModel
-from flwr_cardio.errors import EmptySiteError, NoExamplesError, ProtocolError, UnapprovedRunError
+from flwr_cardio.crypto.sum.summation import EncryptedVector, SiteKey, VectorHeader
+from flwr_cardio.errors import EmptySiteError, IntegrityError, NoExamplesError, ProtocolError, UnapprovedRunError
 from flwr_cardio.files import prepare_output
+from flwr_cardio.plugin import session_state
 from flwr_cardio.plugin.final_model import model_file, save_arrays
 from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.plugin.inbox import Inbox
-from flwr_cardio.plugin.protocol import ENVELOPE, Conventions, PooledFigures, Reply, Request, disclose, enclose
+from flwr_cardio.plugin.protocol import PooledFigures, Reply, Request, checksum_of
 from flwr_cardio.plugin.records import in_order, read_reply
 
-# Keys in the site's `context.state`, which Flower keeps at the site.
-SESSION = "flwr-cardio.memory"
-HELD = "flwr-cardio.held."
-SENT = "flwr-cardio.sent"
-
-
-class SessionState(WireModel):
-    """What a site keeps between messages, each of which may meet a new process."""
-
-    model_config = ConfigDict(frozen=False)
-
-    identity: Identity | None
-    """A simulated site's. A provisioned site's key must not lie beside its results, nor outlast a change of keys."""
-    card: Card
-    key: SiteKey | None = None
-    deck: Deck | None = None
-    conventions: Conventions | None = None
-    counted: tuple[int, tuple[float, ...]] | None = None
-    """The census that this site last joined, and its own bounds in it."""
-    census: Census | None = None
-    model: int = 0
-    has_released: bool = False
+Handler = Callable[[RecordDict], RecordDict]
 
 
 class Session:
     """A site's part in one run. Each message meets a new one, made from the state that Flower keeps at the site."""
 
-    def __init__(self, state: RecordDict, host: Host, folder: Path) -> None:
-        self._folder = folder
-        self._records, self._inbox = state, Inbox(state)
+    def __init__(self, records: RecordDict, host: Host, folder: Path) -> None:
+        self._records, self._inbox, self._folder = records, Inbox(records), folder
         self._policy, self._deployed = host.policy, host.mode is Mode.DEPLOYED
-        stored = state.config_records.get(SESSION)
-        self._state = SessionState.from_bytes(bytes(stored["json"])) if stored else None  # type: ignore[arg-type]
+        self._state = session_state.SessionState.load(records)
+        self._crypto_started = time.perf_counter()
+        """Moved on by the time that the handler takes."""
 
     def serve(
-        self, request: Request, sums: Sequence[bytes], content: RecordDict, handler: Callable[[RecordDict], RecordDict]
+        self, request: Request, sums: Sequence[bytes], content: RecordDict, handler: Handler
     ) -> tuple[Reply, list[bytes]]:
+        if request.action == "end":
+            session_state.delete_keys(self._records)
+            return Reply(), []
+        if self._state.closed == "retired":
+            raise IntegrityError("The key was retired after a sum failed authentication. Start a new run.")
+        if self._state.closed:
+            raise ProtocolError("The run has ended, and its keys are deleted. Start a new run.")
         try:
-            if self._state and self._state.key:
-                self._state.key.check_in_service()
-            if request.action == "hello":
-                return self._hello(), []
-            if self._state is None:
-                raise ProtocolError("This site has not shown its card, or has lost its state since.")
-            if request.action == "deal":
-                return self._deal(self._state, request), []
-            if self._state.key and request.number <= self._state.key.last_sealed and request.action != "conclude":
-                return self._repeat(self._state.key, request)
-            reply, uploads = self._contribute(self._state, request, sums, content, handler)
-            if uploads and self._deployed:
-                self._records[SENT] = enclose(reply, uploads)
-            return reply, uploads
+            if request.action in ("hello", "deal"):
+                return (self._hello() if request.action == "hello" else self._deal(request)), []
+            return self._take_part(request, sums, content, handler)
         finally:
-            # After a failure above all: a used pad and a retired key must not be forgotten.
-            if self._state:
-                self._records[SESSION] = ConfigRecord({"json": self._state.to_bytes()})
+            # After a failure above all: a used mask and a retired key must not be forgotten.
+            self._state.save(self._records)
+            if self._state.key and self._state.key.retired:
+                session_state.delete_keys(self._records, "retired")
 
     def _hello(self) -> Reply:
-        if self._state is None:
-            identity = self._policy.identity or Identity.generate()
-            card = new_card(identity, self._policy.study)
-            self._state = SessionState(identity=None if self._deployed else identity, card=card)
-        if self._state.key is not None:
+        state, policy = self._state, self._policy
+        if state.key:
             raise ProtocolError("This site already has the run's key. Use one strategy object for the whole run.")
-        policy = self._policy
+        if state.card is None:
+            identity = policy.identity or Identity.generate()
+            state.identity = None if self._deployed else identity
+            state.card, state.card_secrets = new_card(identity, policy.study)
         return Reply(
-            card=self._state.card,
+            card=state.card,
             expected_sites=policy.sites,
             min_contributors=policy.min_contributors,
             keeps_results=policy.keeps_results,
         )
 
-    def _deal(self, state: SessionState, request: Request) -> Reply:
-        if request.terms is None or request.terms.position_of(state.card) != 0:
+    def _deal(self, request: Request) -> Reply:
+        state, identity = self._state, self._policy.identity or self._state.identity
+        if not (identity and state.card and request.terms and request.terms.position_of(state.card) == 0):
             raise ProtocolError("Only the first member may make the key.")
         self._policy.check(request.terms)
-        state.deck = make_key(request.terms, state.deck)
-        return Reply(grants=deal_key(self._identity(state), state.deck))
+        state.dealt = make_key(request.terms, state.dealt)
+        return Reply(grants=deal_key(identity, state.dealt))
 
-    def _repeat(self, key: SiteKey, request: Request) -> tuple[Reply, list[bytes]]:
-        """After a lost reply or a restart. The same bytes again tell nothing new, and cost no privacy budget."""
-        if request.number != key.last_sealed or SENT not in self._records:
-            raise ProtocolError(f"This site has already contributed to sum {key.last_sealed}.")
-        return disclose(RecordDict({ENVELOPE: self._records[SENT]}), Reply)
-
-    def _contribute(
-        self,
-        state: SessionState,
-        request: Request,
-        sums: Sequence[bytes],
-        content: RecordDict,
-        handler: Callable[[RecordDict], RecordDict],
+    def _take_part(
+        self, request: Request, sums: Sequence[bytes], content: RecordDict, handler: Handler
     ) -> tuple[Reply, list[bytes]]:
-        started = time.perf_counter()
-        key = state.key = state.key or self._accept_key(state, request)
+        state, key = self._state, self._take_key(request)
+        self._check_conventions(request)
+        if request.action == "conclude":
+            releases = self._open_all(key, sums, request)
+            if request.edition and state.model:
+                save_arrays(self._inbox.model, self._folder / model_file(request.edition))
+            return Reply(releases=releases, crypto_seconds=self._crypto_seconds), []
+
+        key.check_cohort(request.cohort)
+        if request.number > key.last_sealed and request.action != "remask":
+            state.last_reply = None
+            self._records.pop(session_state.UNMASKED, None)
+            releases = self._open_all(key, sums, request)
+            order = self._encrypt(key, request, self._reply_of(request, content, handler))
+            state.last_reply = Reply(releases=releases, order=order)
+        # Asked again, the site neither trains nor draws noise anew: a sum gets one content, whatever the cohort.
+        if request.number != key.last_sealed or state.last_reply is None:
+            raise ProtocolError(f"This site has no upload for sum {request.number}.")
+        upload = key.mask(session_state.kept_unmasked(self._records), request.cohort).to_bytes()
+        words = {"cohort": request.cohort, "checksum": checksum_of(upload), "crypto_seconds": self._crypto_seconds}
+        return state.last_reply.model_copy(update=words), [upload]
+
+    @property
+    def _crypto_seconds(self) -> float:
+        return time.perf_counter() - self._crypto_started
+
+    def _take_key(self, request: Request) -> SiteKey:
+        """The run's key, which also learns the cards of members that joined late."""
+        state, terms = self._state, request.terms
+        if terms:
+            self._policy.check(terms)
+        if terms and state.key:
+            terms.verify(state.terms)
+            state.key.masking_keys = terms.masking_keys
+        elif terms and request.grant and state.card and state.card_secrets:
+            least = self._policy.min_contributors
+            state.key = accept_key(state.card, state.card_secrets, terms, request.grant, min_contributors=least)
+            state.card_secrets = None
+        if state.key is None:
+            raise ProtocolError("This site has not been given the run's key, or has lost its state since.")
+        state.terms = terms or state.terms
+        return state.key
+
+    def _check_conventions(self, request: Request) -> None:
         if self._policy.conventions and (request.conventions != self._policy.conventions or request.edition):
             raise UnapprovedRunError("The server's strategy has other arguments than the plan gives it.")
         # A server that could vary `value_range` would find this site's largest weight by watching which it refuses.
-        state.conventions = state.conventions or request.conventions
-        if request.conventions != state.conventions:
+        self._state.conventions = self._state.conventions or request.conventions
+        if request.conventions != self._state.conventions:
             raise ProtocolError("The server changed the strategy's arguments during the run.")
-        releases = [
-            release for total in sums if (release := self._open(state, key, EncryptedVector.from_bytes(total), request))
-        ]
-        crypto_seconds = time.perf_counter() - started
-        if request.model != state.model:
-            raise ProtocolError("The server names a global model other than the latest that this site has opened.")
-        if request.action == "conclude":
-            if request.edition and state.model:
-                save_arrays(self._inbox.model, self._folder / model_file(request.edition))
-            return Reply(releases=tuple(releases), crypto_seconds=crypto_seconds), []
 
-        if request.edition and not state.model:
-            prepare_output(self._folder)
-
+    def _reply_of(self, request: Request, content: RecordDict, handler: Handler) -> RecordDict:
         if request.action == "release":
-            if not (reply := self._take_held()):
+            if not (held := session_state.take_held(self._records)):
                 raise ProtocolError("This site holds no update to release.")
-        else:
-            reply = handler(self._inbox.deliver(content, request.conventions))
-            self._inbox.clear()
+            return held
+        if request.edition and not self._state.model:
+            prepare_output(self._folder)
         started = time.perf_counter()
-        contribution = self._read(reply, request)
+        reply = handler(self._inbox.deliver(content, request.conventions))
+        self._crypto_started += time.perf_counter() - started
+        self._inbox.clear()
+        return reply
+
+    def _encrypt(self, key: SiteKey, request: Request, reply: RecordDict) -> tuple[str, ...]:
+        """Keeps the upload, ready to be masked. In a census, returns the order of the model's arrays."""
+        state, contribution = self._state, self._read(reply, request)
         order = tuple(contribution.model) if request.action == "hold" else ()
         if request.action == "hold":
             contribution = census_entry(contribution, request.conventions.value_range)
             state.counted = request.number, tuple(contribution.totals[BOUNDS].tolist())
-            self._take_held()
-            self._records.update({HELD + name: record for name, record in reply.items()})
+            session_state.hold(self._records, reply)
         manifest, values = pack(contribution, key.sites, state.census)
-        upload = key.seal(request.number, manifest.to_bytes(), values).to_bytes()
-        crypto_seconds += time.perf_counter() - started
-        words = Reply(releases=tuple(releases), checksum=zlib.crc32(upload), crypto_seconds=crypto_seconds, order=order)
-        return words, [upload]
+        # Colluders can forge a sum. By giving the rest another model or other bounds, they could isolate a site.
+        bounds = state.census.total if state.census and manifest.census else ()
+        basis = state.model_digest + repr(bounds).encode()
+        session_state.keep_unmasked(self._records, key.encrypt(request.number, manifest.to_bytes(), values, basis))
+        return order
 
     def _read(self, reply: RecordDict, request: Request) -> Contribution:
         contribution = read_reply(reply, request.conventions.weight, with_model=request.action != "report")
@@ -165,58 +167,52 @@ class Session:
             raise EmptySiteError(EmptySiteError.public)
         return in_order(contribution, request.order)
 
-    def _accept_key(self, state: SessionState, request: Request) -> SiteKey:
-        if request.terms is None or request.grant is None:
-            raise ProtocolError("This site has not been given the run's key.")
-        self._policy.check(request.terms)
-        identity, least = self._identity(state), self._policy.min_contributors
-        return accept_key(identity, state.card, request.terms, request.grant, min_contributors=least)
+    def _open_all(self, key: SiteKey, sums: Sequence[bytes], request: Request) -> tuple[PooledFigures, ...]:
+        """Returns what the policy lets the server see of them."""
+        releases = []
+        for total in map(EncryptedVector.from_bytes, sums):
+            # The server sends a sum again when the reply to it was lost. It is never decrypted twice.
+            if total.header.number <= key.last_opened:
+                continue
+            opened = self._open(key, total)
+            if BOUNDS in opened.totals:
+                self._note_census(key, total.header, opened, request)
+                continue
+            self._inbox.put(opened, keep_earlier=request.conventions.replay_missed)
+            releases += self._released(key, total.header, opened, request)
+        if request.model != self._state.model:
+            raise ProtocolError("The server names a global model other than the latest that this site has opened.")
+        return tuple(releases)
 
-    def _identity(self, state: SessionState) -> Identity:
-        identity = self._policy.identity or state.identity
-        assert identity is not None
-        return identity
-
-    def _open(
-        self, state: SessionState, key: SiteKey, total: EncryptedVector, request: Request
-    ) -> PooledFigures | None:
-        header = total.header
-        # The server sends a sum again when the reply to it was lost. It is never decrypted twice.
-        if header.number <= key.last_opened:
-            return None
-        values = key.open(total)
-        manifest = Manifest.from_bytes(total.manifest)
+    def _open(self, key: SiteKey, total: EncryptedVector) -> Contribution:
+        values, header, manifest = key.open(total), total.header, Manifest.from_bytes(total.manifest)
         opened = unpack(manifest, values, key.sites, len(header.contributors))
         if not opened.examples and (BOUNDS in opened.totals or manifest.has_model):
             raise NoExamplesError(NoExamplesError.public)
-        if BOUNDS in opened.totals:
-            if state.counted and state.counted[0] == header.number and key.position in header.contributors:
-                own, bounds = state.counted[1], tuple(opened.totals[BOUNDS].tolist())
-                # Offsets cancel only among all who were counted, and a fixed range's census outlasts its round.
-                dither = 0.0 if request.conventions.value_range else dither_of(key.position, header.contributors)
-                state.census = Census(
-                    number=header.number, contributors=header.contributors, own=own, total=bounds, dither=dither
-                )
-            return None
-        state.model = header.number if opened.model else state.model
-        self._inbox.put(opened, keep_earlier=request.conventions.replay_missed)
+        if opened.model:
+            digest = hashlib.sha256(b"%d:%b" % (len(header.contributors), hashlib.sha256(total.manifest).digest()))
+            digest.update(values.data)
+            self._state.model, self._state.model_digest = header.number, digest.digest()
+        return opened
+
+    def _note_census(self, key: SiteKey, header: VectorHeader, opened: Contribution, request: Request) -> None:
+        counted, cohort = self._state.counted, header.contributors
+        if counted and counted[0] == header.number and key.position in cohort:
+            # Offsets cancel only among all who were counted, and a fixed range's census outlasts its round.
+            dither = 0.0 if request.conventions.value_range else dither_of(key.position, cohort)
+            own, total = counted[1], tuple(opened.totals[BOUNDS].tolist())
+            self._state.census = Census(number=header.number, contributors=cohort, own=own, total=total, dither=dither)
+
+    def _released(
+        self, key: SiteKey, header: VectorHeader, opened: Contribution, request: Request
+    ) -> list[PooledFigures]:
+        metrics = {name: array.tolist() for name, array in opened.metrics.items()}
         if self._policy.releases == "all":
-            return _release(header.number, opened)
+            totals = {name: array.astype(float).ravel().tolist() for name, array in opened.totals.items()}
+            return [PooledFigures(number=header.number, metrics=metrics, totals=totals)]
         # The figures of two different sets of sites could be subtracted.
-        is_final = request.action == "conclude" and len(header.contributors) == key.sites and not state.has_released
-        if self._policy.releases == "final" and is_final and opened.metrics:
-            state.has_released = True
-            return _release(header.number, Contribution(metrics=opened.metrics))
-        return None
-
-    def _take_held(self) -> RecordDict:
-        names = [name for name in self._records if name.startswith(HELD)]
-        return RecordDict({name.removeprefix(HELD): self._records.pop(name) for name in names})
-
-
-def _release(number: int, opened: Contribution) -> PooledFigures:
-    return PooledFigures(
-        number=number,
-        metrics={name: array.tolist() for name, array in opened.metrics.items()},
-        totals={name: array.astype(float).ravel().tolist() for name, array in opened.totals.items()},
-    )
+        is_final = request.action == "conclude" and len(header.contributors) == key.sites
+        if self._policy.releases == "final" and is_final and metrics and not self._state.has_released:
+            self._state.has_released = True
+            return [PooledFigures(number=header.number, metrics=metrics, totals={})]
+        return []

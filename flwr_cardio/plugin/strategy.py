@@ -31,7 +31,8 @@ class EncryptedFedAvg(FedAvg):
     It takes FedAvg's arguments, except the two functions that aggregate metrics, and these:
 
     Args:
-        encryption: The scheme. `none` is a baseline that only simulated sites accept.
+        encryption: `ckks`, `paillier`, or `masks` alone, which is fastest. Each masks every upload, and all give the
+            same model. `none` is a baseline with no secrecy, which only simulated sites accept.
         paillier_bits: The size of a Paillier key.
         quorum: The fewest sites with which a round may go on, if that is to be more than the sites demand.
         value_range: A bound on the values of the model's weight matrices. By default each matrix gets a bound of its

@@ -197,7 +197,8 @@ class Fleet:
         try:
             self._client.GetRun(run_pb2.GetRunRequest(node=self._node, run_id=run_id))
         except httpx.HTTPStatusError as error:
-            if error.response.status_code == httpx.codes.BAD_GATEWAY:
+            # A site deletes keys on the strength of this, so a server's own failure must not pass for an answer.
+            if error.response.is_server_error:
                 raise
             return False
         return True

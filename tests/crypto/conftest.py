@@ -11,19 +11,22 @@ class Consortium:
 
     def __init__(self, encryption, sites, min_contributors=3):
         self.identities = [Identity.generate() for _ in range(sites)]
-        self.terms = Terms(encryption=encryption, members=tuple(map(new_card, self.identities)), key_bits=2048)
-        self.deck = make_key(self.terms)
-        self.grants = deal_key(self.identities[0], self.deck)
+        cards, self.secrets = zip(*map(new_card, self.identities), strict=True)
+        self.terms = Terms(encryption=encryption, members=cards, key_bits=2048)
+        self.dealt = make_key(self.terms)
+        self.grants = deal_key(self.identities[0], self.dealt)
         self.keys = [
-            accept_key(identity, card, self.terms, grant, min_contributors=min_contributors)
-            for identity, card, grant in zip(self.identities, self.terms.members, self.grants, strict=True)
+            accept_key(card, own, self.terms, grant, min_contributors=min_contributors)
+            for card, own, grant in zip(cards, self.secrets, self.grants, strict=True)
         ]
 
     def running_sum(self, like):
         return RunningSum(self.terms.encryption, len(self.keys), self.grants[0].public_key, like)
 
-    def seal(self, vectors, number=1, manifest=b"test"):
-        return [key.seal(number, manifest, vector) for key, vector in zip(self.keys, vectors, strict=False)]
+    def upload(self, vectors, number=1, manifest=b"test"):
+        """The uploads of the first sites, masked for one another."""
+        cohort = tuple(range(len(vectors)))
+        return [key.mask(key.encrypt(number, manifest, v), cohort) for key, v in zip(self.keys, vectors, strict=False)]
 
     def add(self, uploads):
         running = self.running_sum(uploads[0])

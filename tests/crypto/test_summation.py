@@ -27,7 +27,7 @@ def with_header(sealed, **changes):
 
 def test_sum_is_exact_after_a_trip_over_the_wire(consortium, encryption):
     group, values = consortium(encryption, 5), vectors(5, 300)
-    total = group.add([EncryptedVector.from_bytes(upload.to_bytes()) for upload in group.seal(values)])
+    total = group.add([EncryptedVector.from_bytes(upload.to_bytes()) for upload in group.upload(values)])
     for key in group.keys:
         assert np.array_equal(
             SiteKey.from_bytes(key.to_bytes()).open(EncryptedVector.from_bytes(total.to_bytes())), sum(values)
@@ -37,7 +37,7 @@ def test_sum_is_exact_after_a_trip_over_the_wire(consortium, encryption):
 @pytest.mark.parametrize("length", [1, 4096, 4097, VALUES_PER_CIPHERTEXT, VALUES_PER_CIPHERTEXT + 1, 51_200])
 def test_ckks_takes_any_length(consortium, length):
     group, values = consortium("ckks", 3), vectors(3, length)
-    assert np.array_equal(group.keys[0].open(group.add(group.seal(values))), sum(values))
+    assert np.array_equal(group.keys[0].open(group.add(group.upload(values))), sum(values))
 
 
 @pytest.mark.parametrize("sites", [1, 8, 9, 128, 129])
@@ -69,7 +69,7 @@ def test_ckks_keys_and_ciphertexts_are_fresh():
 def test_inner_product_agrees_with_python_integers():
     length = authentication.BLOCK + 5
     values = np.full(length, sum_limit(1))
-    positions = [0, 1, authentication.BLOCK - 1, length - 1]
+    positions = [0, 1, authentication.BLOCK, length - 1]
 
     def product(vector):
         return authentication.compute_tag(b"secret", 1, b"", [], vector)
@@ -77,7 +77,8 @@ def test_inner_product_agrees_with_python_integers():
     key = [product(np.eye(1, length, position, dtype=np.int64)[0]) for position in positions]
     sparse = np.zeros_like(values)
     sparse[positions] = [-4_000_000, 17, 4_000_000, -1]
-    assert max(key) >= 2**44
+    assert max(key) >= 2**56
+    assert len(set(key)) == len(key)
     assert product(sparse) == sum(k * int(v) for k, v in zip(key, sparse[positions], strict=True)) % (2**61 - 1)
     assert product(values) == product(np.ones_like(values)) * sum_limit(1) % (2**61 - 1)
 
@@ -119,7 +120,7 @@ def from_another_round(group, uploads):
 
 def from_another_run(group, uploads):
     other = type(group)(group.terms.encryption, 4)
-    return other.add(other.seal(vectors(4)))
+    return other.add(other.upload(vectors(4)))
 
 
 def under_another_key(group, uploads):
@@ -163,28 +164,31 @@ def passing_one_site_off_as_another(group, uploads):
 )
 def test_a_false_sum_is_refused_and_retires_the_key(consortium, encryption, tamper):
     group = consortium(encryption, 4)
-    uploads = group.seal(vectors(4))
+    uploads = group.upload(vectors(4))
     key = group.keys[1]
     with pytest.raises(IntegrityError):
         key.open(tamper(group, uploads))
     with pytest.raises(IntegrityError, match="retired"):
         key.open(group.add(uploads))
     with pytest.raises(IntegrityError, match="retired"):
-        key.seal(5, b"test", vectors(4)[0])
+        key.encrypt(5, b"test", vectors(4)[0])
 
 
 def test_a_change_in_any_one_value_is_refused(consortium, encryption):
     group, values = consortium(encryption, 3), vectors(3, 100)
-    total, key = group.add(group.seal(values)), group.keys[0]
+    total, key = group.add(group.upload(values)), group.keys[0]
     for nudge in np.eye(100, dtype=np.int64):
-        altered = replace(total, ciphertext=SCHEMES[encryption](3).encrypt(key.cipher_secret, sum(values) + nudge))
+        scheme, adder = SCHEMES[encryption](3), group.running_sum(total)._adder
+        adder.add(total.ciphertext)
+        adder.add(scheme.encrypt(key.cipher_secret, nudge))
+        altered = replace(total, ciphertext=b"".join(adder.total()))
         with pytest.raises(IntegrityError, match="altered"):
             key.model_copy().open(altered)
 
 
 def test_a_site_opens_one_sum_a_round(consortium, encryption):
     group = consortium(encryption, 4)
-    uploads = group.seal(vectors(4))
+    uploads = group.upload(vectors(4))
     group.keys[0].open(group.add(uploads))
     with pytest.raises(IntegrityError, match="was opened"):
         group.keys[0].open(group.add(uploads[:3]))
@@ -192,22 +196,22 @@ def test_a_site_opens_one_sum_a_round(consortium, encryption):
 
 def test_a_site_uses_each_pad_once(consortium):
     key = consortium("ckks", 3).keys[0]
-    key.seal(1, b"test", vectors(3)[0])
+    key.encrypt(1, b"test", vectors(3)[0])
     with pytest.raises(ProtocolError, match="already contributed"):
-        key.seal(1, b"test", vectors(3)[1])
+        key.encrypt(1, b"test", vectors(3)[1])
 
 
 def test_overflow_is_never_silent(consortium, encryption):
     group = consortium(encryption, 3)
     with pytest.raises(RangeError):
-        group.keys[0].seal(1, b"test", np.array([sum_limit(3) + 1]))
+        group.keys[0].encrypt(1, b"test", np.array([sum_limit(3) + 1]))
     with pytest.raises(IntegrityError):
-        group.keys[0].open(group.add(group.seal(np.full((3, 5), sum_limit(3)))))
+        group.keys[0].open(group.add(group.upload(np.full((3, 5), sum_limit(3)))))
 
 
 def test_a_malformed_upload_leaves_the_sum_as_it_was(consortium, encryption):
     group, values = consortium(encryption, 4), vectors(4)
-    uploads = group.seal(values)
+    uploads = group.upload(values)
     running = group.running_sum(uploads[0])
     running.add(uploads[0])
     for bad in (replace(uploads[3], ciphertext=uploads[3].ciphertext[1:]), uploads[0], relabelled(group, uploads[3:])):
@@ -215,13 +219,14 @@ def test_a_malformed_upload_leaves_the_sum_as_it_was(consortium, encryption):
             running.add(bad)
     running.add(uploads[1])
     running.add(uploads[2])
-    assert np.array_equal(group.keys[3].open(EncryptedVector.from_bytes(running.to_bytes())), sum(values[:3]))
+    running.add(uploads[3])
+    assert np.array_equal(group.keys[3].open(EncryptedVector.from_bytes(running.to_bytes())), sum(values))
 
 
 @pytest.fixture(scope="module", params=SCHEMES)
 def honest(consortium, request):
     group = consortium(request.param, 3)
-    return group, group.seal(vectors(3))
+    return group, group.upload(vectors(3))
 
 
 def damage(data, wire):
@@ -267,7 +272,7 @@ def test_a_damaged_upload_never_gives_a_wrong_sum(honest, data):
 @pytest.mark.parametrize("encryption", ["ckks", "paillier"])
 def test_a_value_in_a_spare_slot_is_refused(consortium, encryption):
     group, values = consortium(encryption, 3), vectors(3)
-    total, key = group.add(group.seal(values)), group.keys[0]
+    total, key = group.add(group.upload(values)), group.keys[0]
     longer = SCHEMES[encryption](3).encrypt(key.cipher_secret, np.append(sum(values), 1))
     with pytest.raises(IntegrityError):
         key.open(replace(total, ciphertext=longer))
@@ -275,7 +280,7 @@ def test_a_value_in_a_spare_slot_is_refused(consortium, encryption):
 
 def test_the_server_writes_its_sum_without_a_second_copy(consortium):
     group = consortium("ckks", 3)
-    (upload,) = group.seal(vectors(3, 20 * VALUES_PER_CIPHERTEXT)[:1])
+    upload, *_ = group.upload(vectors(3, 20 * VALUES_PER_CIPHERTEXT))
     running = group.running_sum(upload)
     running.add(upload)
     tracemalloc.start()

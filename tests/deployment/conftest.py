@@ -14,7 +14,9 @@ from flwr_cardio.deployment.coordinator.proxy import find_caddy
 from flwr_cardio.deployment.coordinator.server_app import conduct, recorded_runs
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
+from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import DeploymentError
+from flwr_cardio.plugin.session_state import SessionState
 from flwr_cardio.runtime.local_engine import LocalGrid
 from tools.support.consortium import NAMES, SCHEMA, write_table
 from tools.support.hosts import why_no_hosts
@@ -113,6 +115,10 @@ class Study:
     def uploads(self, name):
         entries = site.audit(self.sites[name].path).entries
         return [upload for entry in entries for upload in entry.get("ciphertexts", ())]
+
+    def session(self, name):
+        """The mod's state in the site's latest run."""
+        return SessionState.load(SiteRun(self.sites[name].runs, recorded_runs(self.hub)[-1].name).load())
 
     @staticmethod
     def round_of(message):

@@ -47,7 +47,7 @@ def started(offline, caddy, tmp_path_factory):
     with Consortium(root) as consortium:
         for seed, name in enumerate(NAMES):
             write_table(root / f"{name}.csv", seed)
-            consortium.join(name, root / f"{name}.csv")
+            consortium.join(name, root / f"{name}.csv", "--allow-absent-sites")
         consortium.agree(*study(consortium))
         yield consortium.start()
 

@@ -24,6 +24,7 @@ from flwr_cardio.errors import (
     PolicyError,
     ProtocolError,
     RosterError,
+    SmallCohortError,
     UnapprovedAppError,
     UnapprovedRunError,
     UnreadableDataError,
@@ -53,8 +54,8 @@ def test_every_site_gets_the_same_good_model_and_the_server_nothing(study):
     assert study.model(record)
     assert record.scores is None
     assert not any(disclose(reply.content, Reply)[0].releases for reply in replies)
-    # Hello, deal, describe, the first round's census, evaluate and finish: otherwise one message a round.
-    assert len(replies) == 3 * (10 + 5) + 1
+    # Hello, deal, describe, the first round's census, evaluate, finish and end: otherwise one message a round.
+    assert len(replies) == 3 * (10 + 6) + 1
 
     runs = [site.status(folder.path).runs[0] for folder in study.sites.values()]
     assert [run["local"]["tested"] for run in runs] == [12] * 3
@@ -135,7 +136,7 @@ def test_a_site_without_an_approval_refuses(study):
         (lambda terms: {"free_seats": 1}, RosterError),
         (lambda terms: {"members": terms.members[:2], "free_seats": 1}, PolicyError),
         (
-            lambda terms: {"members": (*terms.members[:2], new_card(Identity.generate(), terms.members[0].study))},
+            lambda terms: {"members": (*terms.members[:2], new_card(Identity.generate(), terms.members[0].study)[0])},
             RosterError,
         ),
     ],
@@ -156,7 +157,7 @@ def test_a_key_that_the_server_made_is_refused(study, listed, kind):
     def own_key(request):
         first, *others = request.terms.members
         terms = request.terms.model_copy(
-            update={"members": (new_card(server, first.study) if listed else first, *others)}
+            update={"members": (new_card(server, first.study)[0] if listed else first, *others)}
         )
         return {"terms": terms, "grant": deal_key(server, make_key(terms))[1]}
 
@@ -173,15 +174,42 @@ def test_the_range_of_values_is_the_plans(study):
         study.agree().run(meddle=rewriting(narrow))
 
 
-def test_a_sum_below_the_quorum_retires_the_key_for_good(study, monkeypatch):
+def test_no_site_masks_again_for_a_cohort_below_the_quorum(study, monkeypatch):
     def without_west(name, message, deliver):
         return study.lost(message) if (name, study.round_of(message)) == ("west", 2) else deliver(message)
 
     monkeypatch.setattr("flwr_cardio.plugin.coordinator.Coordinator.quorum", 2)
-    with refused(IntegrityError):
+    with refused(SmallCohortError):
         study.agree().run(meddle=without_west)
+    sums = [upload["sum"] for upload in study.uploads("north")]
+    assert len(sums) == len(set(sums))
+
+
+def test_an_altered_sum_retires_and_deletes_the_key_for_good(study):
+    def alter(name, message, deliver):
+        if study.round_of(message) == 2:
+            request, (*sums, last) = disclose(message.content, Request)
+            message.content[ENVELOPE] = enclose(request, [*sums, last[:-100] + bytes(100)])
+        return deliver(message)
+
+    with refused(IntegrityError):
+        study.agree().run(meddle=alter)
     with refused(IntegrityError):
         study.resume()
+    assert "retired" in {study.session(name).closed for name in study.sites}
+
+
+def test_a_card_of_another_run_is_refused(study):
+    def earlier_card(name, message, deliver):
+        reply = deliver(message)
+        if name == "west" and disclose(message.content, Request)[0].action == "hello":
+            reply.content = cards.setdefault(name, reply.content)
+        return reply
+
+    cards = {}
+    study.agree({"rounds": 1}).run(meddle=earlier_card)
+    with refused(UnapprovedRunError):
+        study.run(meddle=earlier_card)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +261,7 @@ def test_scores_of_part_of_the_roster_are_never_released(new_study):
             study.lost(message) if (name, message.metadata.message_type) == ("east", "evaluate") else deliver(message)
         )
 
-    study = new_study(4, release_totals=True).agree({"quorum": 3})
+    study = new_study(4, release_totals=True, allow_absent_sites=True).agree({"quorum": 3})
     assert study.run(meddle=without_east).scores is None
 
 

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from flwr_cardio.api import consortium, site
 from flwr_cardio.api.site_check import check
 from flwr_cardio.cli.main import app
+from flwr_cardio.cli.plans import print_plan
 from flwr_cardio.deployment import documents
 from flwr_cardio.errors import CardioError, DeploymentError, PolicyError, RosterError, UnapprovedAppError
 
@@ -71,18 +72,36 @@ def test_a_misspelt_policy_key_is_not_ignored(study):
 
 
 @pytest.mark.parametrize(("name", "flag"), [("Coordinator", False), ("east", True)])
-def test_a_coordinator_may_be_a_member_only_if_every_policy_accepts_it(study, name, flag):
-    request = study.make_site(name, accept_member_coordinator=True)
-    for other in ("north", "south", "west"):
-        with pytest.raises(DeploymentError, match=f"do not accept that: {other}"):
-            consortium.add(study.hub.path, [request], coordinator=flag)
-        edit_policy(study.sites[other], "accept_member_coordinator = false", "accept_member_coordinator = true")
-        site.request(study.sites[other].path)
-        consortium.add(study.hub.path, [study.sites[other].request_file], replace=True)
-    consortium.add(study.hub.path, [request], coordinator=flag)
-    assert study.agree().hub.plan().coordinator_is_member
-    with pytest.raises(DeploymentError, match="do not accept that: late"):
-        study.join("late")
+def test_a_member_may_coordinate_if_three_other_sites_are_in_each_sum(study, capsys, name, flag):
+    consortium.add(study.hub.path, [study.make_site(name)], coordinator=flag)
+    print_plan(study.agree({"encryption": "masks"}).hub.plan())
+    assert f"{study.hub.plan().coordinator} alone can learn the sum of the other 3 sites" in capsys.readouterr().out
+    assert len(study.run().finished_at) == 4
+    consortium.remove(study.hub.path, "west")
+    with pytest.raises(DeploymentError, match="quorum must be at least 4"):
+        study.plan()
+    for other in ("north", "south", name):
+        allow(study, other, "accept_member_coordinator")
+    assert study.plan().coordinator_is_member
+
+
+def test_a_quorum_below_the_roster_needs_every_sites_consent(new_study, capsys):
+    study = new_study(4)
+    for name in study.sites:
+        with pytest.raises(DeploymentError, match=f"For {name}, every sum needs all 4 sites"):
+            study.plan({"quorum": 3})
+        allow(study, name, "allow_absent_sites")
+    print_plan(study.plan({"quorum": 3}))
+    assert "one member together CAN READ THIS SITE'S UPDATE" in capsys.readouterr().out
+    edit_policy(study.sites["north"], "allow_absent_sites = true", "")
+    with pytest.raises(PolicyError, match="allow_absent_sites"):
+        study.approve("north")
+
+
+def allow(study, name, key):
+    edit_policy(study.sites[name], f"{key} = false", f"{key} = true")
+    site.request(study.sites[name].path)
+    consortium.add(study.hub.path, [study.sites[name].request_file], replace=True)
 
 
 def test_sites_can_be_added_rekeyed_and_removed(study):

@@ -3,14 +3,17 @@
 import errno
 import os
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from flwr_cardio import load_arrays
 from flwr_cardio.api import site
 from flwr_cardio.api.site_check import check
+from flwr_cardio.deployment.coordinator.server_app import recorded_runs
 from flwr_cardio.deployment.site.own_data import own_data
 from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import (
@@ -21,6 +24,7 @@ from flwr_cardio.errors import (
     EmptySiteError,
     FederationError,
     QuorumError,
+    RestoredStateError,
     StorageError,
 )
 from flwr_cardio.federation.site import Site
@@ -62,7 +66,8 @@ def test_a_run_that_stops_at_every_step_ends_with_the_same_model(study):
             break
         except PowerCut:
             stops += 1
-    assert stops == before - 1
+    # The last stop falls among the messages that end the run.
+    assert stops == before
     assert study.model(record) == expected
     uploads = study.uploads("north")[before:]
     assert len(uploads) > len({upload["sha256"] for upload in uploads}) == before
@@ -100,13 +105,15 @@ def test_a_quorum_goes_on_and_the_absent_site_still_gets_the_model(new_study, aw
         network.offline = {"west"} if len(sent) in away else set()
         return deliver(message)
 
-    study, sent = new_study(4).agree({"quorum": 3, "folds": 2, "rounds": 3}), []
+    study, sent = new_study(4, allow_absent_sites=True).agree({"quorum": 3, "folds": 2, "rounds": 3}), []
     network = study.network(meddle=count)
     network.offline = {"west"} if 0 in away else set()
     record = network.conduct()
     assert ("west" in record.finished_at) == (98 not in away)
     model = study.model(record)
+    assert bool(study.session("north").key) == (98 in away)
     record = study.resume()
+    assert {study.session(name).closed for name in study.sites} == {"ended"}
     assert study.model(record) == model
     assert len(record.finished_at) == 4
     assert not study.sites["west"].log_file.exists()
@@ -126,7 +133,7 @@ def test_a_run_that_lost_its_quorum_between_rounds_resumes_with_everyone(study):
 @pytest.mark.parametrize("quorum", [3, 4])
 def test_a_site_without_examples_does_not_count_but_gets_the_model(new_study, monkeypatch, quorum):
     """As a site without masks has none for the segmenter."""
-    study, train = new_study(4).agree({"quorum": quorum}), Site.train
+    study, train = new_study(4, allow_absent_sites=True).agree({"quorum": quorum}), Site.train
     monkeypatch.setattr(Site, "train", lambda own, *rest: replace(train(own, *rest), examples=own.index))
     if quorum == 4:
         with pytest.raises(QuorumError, match=EmptySiteError.public):
@@ -134,8 +141,8 @@ def test_a_site_without_examples_does_not_count_but_gets_the_model(new_study, mo
         return
     record = study.run()
     assert (len(record.finished_at), bool(study.model(record))) == (4, True)
-    # Describe, evaluate and finish. The others add a census and one upload a round.
-    assert (len(study.uploads("east")), len(study.uploads("north"))) == (3, 3 + 1 + 4)
+    # Describe, evaluate and finish. The others add a census, which they mask twice, and one upload a round.
+    assert (len(study.uploads("east")), len(study.uploads("north"))) == (3, 3 + 2 + 4)
 
 
 def test_a_site_with_no_one_to_test_on_does_not_count_but_gets_the_model(new_study, monkeypatch):
@@ -147,7 +154,7 @@ def test_a_site_with_no_one_to_test_on_does_not_count_but_gets_the_model(new_stu
 
     for module in ("deployment.site.gate", "deployment.site.checks"):
         monkeypatch.setattr(f"flwr_cardio.{module}.own_data", untested_at_east)
-    study = new_study(4, release_totals=True).agree({"quorum": 3, "rounds": 2})
+    study = new_study(4, release_totals=True, allow_absent_sites=True).agree({"quorum": 3, "rounds": 2})
     record = study.run()
     assert (len(record.finished_at), bool(study.model(record)), record.scores) == (4, True, None)
     assert [upload["arrays"] for upload in study.uploads("east")] == [{}]
@@ -226,7 +233,7 @@ def test_under_dp_each_release_is_charged_once_whatever_stops(new_study, monkeyp
         study.approve("north")
 
 
-def test_a_site_restored_from_a_backup_pays_again_for_new_noise(new_study):
+def test_a_site_restored_from_a_backup_draws_no_new_noise_under_a_used_mask(new_study):
     study = new_study(budget=9.0).agree({"dp.epsilon": 2})
     north, backup = study.sites["north"], {}
 
@@ -241,8 +248,25 @@ def test_a_site_restored_from_a_backup_pays_again_for_new_noise(new_study):
         study.run(meddle=back_up_then_cut)
     for file, content in backup.items():
         file.write_bytes(content)
-    study.resume()
-    assert charges(north).count("table, hold-out, round 2") == 2
+    with pytest.raises(QuorumError, check=lambda error: RestoredStateError.public in str(error)):
+        study.resume()
+    assert charges(north).count("table, hold-out, round 2") == 1
+
+
+def test_the_keys_of_a_run_that_never_ends_expire_but_its_model_stays(study, monkeypatch):
+    with pytest.raises(PowerCut):
+        study.agree().run(meddle=cut_after(20))
+    north, (run,), now = study.sites["north"], recorded_runs(study.hub), time.time()
+    site.recover(north.path, run.name, study.root / "ahead", study.hub.runs / run.name)
+    for days, kept in ((29, True), (31, False)):
+        monkeypatch.setattr(time, "time", lambda days=days: now + days * 86_400)
+        study.restart("north")
+        study.gates["north"].delete_expired_keys()
+        assert bool(study.session("north").key) == kept
+    site.recover(north.path, run.name, study.root / "own")
+    ahead, own = (load_arrays(study.root / name) for name in ("ahead", "own"))
+    assert list(ahead) == list(own)
+    assert not any(name.startswith("flwr-cardio") for name in own)
 
 
 @pytest.mark.parametrize(
@@ -264,7 +288,7 @@ def test_an_optional_stage_runs_only_if_enough_sites_have_examples(new_study, mo
     prepare = Site._prepare
     monkeypatch.setattr(Site, "_prepare", without_examples_at_some)
     monkeypatch.setattr(Table, "stages", stages)
-    study = new_study(4).agree({"quorum": quorum})
+    study = new_study(4, allow_absent_sites=True).agree({"quorum": quorum})
     record = study.run()
     assert (len(record.finished_at), bool(study.model(record))) == (4, True)
     in_round_1 = [

@@ -138,10 +138,10 @@ def test_sites_may_list_their_arrays_in_any_order(encrypted, tmp_path, shuffle, 
 
 
 def test_every_scheme_gives_the_same_file(encrypted, tmp_path):
-    for encryption in ("ckks", "paillier", "none"):
+    for encryption in ("ckks", "paillier", "masks", "none"):
         encrypted().start(EncryptedFedAvg(encryption=encryption, paillier_bits=2048, **KEYS), rounds=2)
     models = [[array.data for array in load_arrays(file).values()] for file in tmp_path.glob("*/model.safetensors")]
-    assert models == [models[0]] * 3
+    assert models == [models[0]] * 4
 
 
 def test_a_node_that_connects_late_joins_with_the_latest_model(encrypted, tmp_path):

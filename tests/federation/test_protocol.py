@@ -185,7 +185,7 @@ def test_the_handshake_can_wait_for_everyone_but_not_for_ever():
 
 @pytest.mark.parametrize(("encryption", "sites"), [("none", 3), ("ckks", 2)])
 def test_the_default_policy_wants_encryption_and_three_sites(encryption, sites):
-    terms = Terms(encryption=encryption, members=tuple(new_card(Identity.generate()) for _ in range(sites)))
+    terms = Terms(encryption=encryption, members=tuple(new_card(Identity.generate())[0] for _ in range(sites)))
     with pytest.raises(PolicyError):
         Policy(sites).check(terms)
 

@@ -120,7 +120,7 @@ def test_a_site_that_strays_from_the_model_ends_the_run(run, monkeypatch):
 
 def test_every_scheme_gives_the_same_bits_beyond_the_range(run, tmp_path):
     models = []
-    for encryption in ("ckks", "none"):
+    for encryption in ("ckks", "masks"):
         run({"encryption": encryption, "value_range": 0.01})
         models.append({name: array.numpy() for name, array in TableModel.load(tmp_path).state_dict().items()})
     np.testing.assert_equal(*models)

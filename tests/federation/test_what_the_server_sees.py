@@ -10,7 +10,7 @@ from flwr_cardio.crypto.sum.summation import EncryptedVector
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.federation.site import Site
 from flwr_cardio.plugin.protocol import ENVELOPE, Reply, disclose
-from flwr_cardio.plugin.session import SESSION, SessionState
+from flwr_cardio.plugin.session_state import SessionState
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 
 
@@ -19,13 +19,15 @@ class RecordedRun(LocalGrid):
 
     def __init__(self, settings, monkeypatch):
         super().__init__(client_app.app, settings.sites, settings.flatten())
-        self.requests, self.replies, self.updates = [], [], []
+        self.requests, self.replies, self.updates, self.sessions = [], [], [], {}
         train = Site.train
         monkeypatch.setattr(Site, "train", lambda *args: self.updates.append(train(*args)) or self.updates[-1])
         run_locally(server_app.app, self)
         self.wire = b"".join(self._bytes(message) for message in self.requests + self.replies)
 
     def deliver(self, message):
+        node = message.metadata.dst_node_id
+        self.sessions[node] = SessionState.load(self.contexts[node].state)
         self.requests.append(message)
         self.replies.append(super().deliver(message))
         return self.replies[-1]
@@ -50,15 +52,15 @@ def run(small_run, monkeypatch):
 
 
 def test_no_key(run):
-    for context in run.contexts.values():
-        memory = SessionState.from_bytes(context.state[SESSION]["json"])
-        key = memory.key.cipher_secret
-        for secret in (key[5000:5030], memory.key.tag_secret, memory.identity.signing, memory.identity.sealing):
+    for node, memory in run.sessions.items():
+        assert SessionState.load(run.contexts[node].state) == SessionState(closed="ended")
+        key, identity = memory.key, memory.identity
+        for secret in (key.cipher_secret[5000:5030], key.tag_secret, key.masking_secret, identity.signing):
             assert secret not in run.wire
             assert secret.hex().encode() not in run.wire
             assert not any(base64.urlsafe_b64encode(secret[n : n + 24]) in run.wire for n in range(3))
     # The search would find a key in the form that messages use.
-    assert base64.urlsafe_b64encode(memory.card.nonce[:24]) in run.wire
+    assert base64.urlsafe_b64encode(memory.card.masking[:24]) in run.wire
 
 
 def test_no_weights(run):

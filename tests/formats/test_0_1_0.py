@@ -16,22 +16,17 @@ from flwr_cardio.api.encrypt import decrypt
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.crypto.studies.key_files import read_private_key, read_public_key
-from flwr_cardio.crypto.sum.packing import Manifest, unpack
-from flwr_cardio.crypto.sum.summation import EncryptedVector, SiteKey
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import RosterEntry
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_settings
-from flwr_cardio.deployment.site.runs import SiteRun
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import fingerprint
 from flwr_cardio.models.folder import Preprocessing
 from flwr_cardio.models.table import TableModel
-from flwr_cardio.plugin.inbox import Inbox
 from flwr_cardio.plugin.records import to_arrays
-from flwr_cardio.plugin.session import SESSION
 from flwr_cardio.privacy.ledger import Ledger
 
 STORED = Path(__file__).with_name("0.1.0")
@@ -150,12 +145,9 @@ def test_a_coordinator_keeps_its_roster_plan_and_runs(stored):
     ]
 
 
-def test_the_sites_key_opens_the_coordinators_checkpoint():
-    run = EXPECTED["runs"][-1]
-    checkpoint, state = STORED / "hub/runs" / run, SiteRun(STORED / "north/runs", run).load()
-    number = json.loads((checkpoint / "checkpoint.json").read_text())["model"]
-    total = EncryptedVector.from_bytes((checkpoint / f"{number}.sum").read_bytes())
-    key = SiteKey.from_bytes(json.dumps(json.loads(state[SESSION]["json"])["key"] | {"last_opened": 0}).encode())
-    opened = unpack(Manifest.from_bytes(total.manifest), key.open(total), sites=3, contributors=3)
-    for model in (opened.model, to_arrays(Inbox(state).model)):
-        assert {name: array.tolist() for name, array in model.items()} == EXPECTED["checkpoint"]
+@pytest.mark.parametrize("from_checkpoint", [False, True])
+def test_an_unfinished_run_gives_up_its_last_model(stored, from_checkpoint):
+    run, file = EXPECTED["runs"][-1], stored / "last.safetensors"
+    site.recover(stored / "north", run, file, stored / "hub/runs" / run if from_checkpoint else None)
+    weights = {name: values for name, values in EXPECTED["checkpoint"].items() if name != "flwr-cardio.place"}
+    assert {name: array.tolist() for name, array in to_arrays(load_arrays(file)).items()} == weights

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from flwr_cardio.deployment import systemd
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import RosterEntry
-from flwr_cardio.deployment.site import provisioning
+from flwr_cardio.deployment.site import provisioning, recovery
 from flwr_cardio.deployment.site.audit import Audit, AuditLog
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
@@ -93,6 +93,21 @@ def audit(path: Path, head: str = "") -> Audit:
     `head` is that hash from an earlier call, kept elsewhere. It also shows a log that was rewritten whole.
     """
     return AuditLog(SiteFolder.open(path).audit_file).verify(head)
+
+
+def recover(path: Path, run: str, out: Path, checkpoint: Path | None = None) -> None:
+    """Save the last summed weights of a run that cannot be resumed, as a file that `load_arrays` reads.
+
+    Args:
+        path: The site's folder.
+        run: The run's number.
+        out: A new .safetensors file.
+        checkpoint: A copy of the coordinator's folder for that run, whose model may be a round ahead of the site's.
+
+    Raises:
+        DeploymentError: There is no such model, or the run's key that the checkpoint needs was deleted.
+    """
+    recovery.recover(SiteFolder.open(path), run, out, checkpoint)
 
 
 def unit(path: Path) -> str:

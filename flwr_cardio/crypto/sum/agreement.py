@@ -1,8 +1,8 @@
-"""How sites come to share a run's key while the server only relays.
+"""How sites come to share a run's key, and to know each other's masking keys, while the server only relays.
 
-Each site shows a card. The first member, the dealer, makes the key, seals it to every card and signs each copy together
-with the terms. A card holds a fresh nonce, so a key from an earlier run cannot be replayed. The terms may keep
-seats free, and the dealer may later seal the same key to sites that take them.
+Each site shows a card: two X25519 keys made for this run, signed by its identity. The first member, the dealer, makes
+the run's key, seals it to every card and signs each copy together with the terms. Identities only ever sign, so one
+that is stolen later opens nothing. The terms may keep seats free, for sites to which the dealer deals the key later.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import Field
 
 from flwr_cardio.crypto import framing
-from flwr_cardio.crypto.identity import Bytes32, Identity, PublicIdentity
+from flwr_cardio.crypto.identity import Bytes32, Identity, PublicIdentity, public_key_of, seal_to, unseal_with
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
 from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
 from flwr_cardio.crypto.sum.schemes import SCHEMES, Encryption
@@ -23,9 +23,25 @@ from flwr_cardio.errors import IntegrityError
 
 class Card(WireModel):
     identity: PublicIdentity
-    nonce: Bytes32
-    study: Annotated[str, Field(max_length=200)] = ""
-    """What its site takes the run to be. The dealer signs all cards, so members can see that they agree."""
+    sealing: Bytes32
+    """The public key to which the dealer seals the run's key."""
+    masking: Bytes32
+    """The public key from which each other member derives the masks that it shares with this one."""
+    study: Annotated[str, Field(max_length=200)]
+    """What its site takes the run to be, so that members can see that they agree."""
+    signature: bytes = b""
+
+    @property
+    def statement(self) -> bytes:
+        parts = self.identity.signing, self.sealing, self.masking, self.study.encode()
+        return framing.join([b"flwr-cardio card 1", *parts])
+
+
+class CardSecrets(WireModel):
+    """The private halves of a card's keys."""
+
+    sealing: Bytes32
+    masking: Bytes32
 
 
 class Terms(WireModel):
@@ -39,17 +55,28 @@ class Terms(WireModel):
         """The most that a sum can hold, which is fixed with the key."""
         return len(self.members) + self.free_seats
 
-    def extends(self, earlier: "Terms") -> bool:
-        """A position's pads must stay one site's alone, so members are only ever appended."""
-        same = (self.encryption, self.key_bits, self.sites) == (earlier.encryption, earlier.key_bits, earlier.sites)
-        return same and self.members[: len(earlier.members)] == earlier.members
+    @property
+    def masking_keys(self) -> tuple[bytes, ...]:
+        return tuple(member.masking for member in self.members)
 
-    def position_of(self, card: Card) -> int:
+    def verify(self, earlier: "Terms | None" = None) -> None:
+        """A position's pads and masks must stay one site's alone, so members are only ever appended to `earlier`."""
+        known = earlier.members if earlier else ()
+        if earlier and (self._fixed, self.members[: len(known)]) != (earlier._fixed, known):
+            raise IntegrityError("The run's key was already dealt on other terms.")
         if len({member.identity for member in self.members}) != len(self.members):
             raise IntegrityError("One site is listed twice among the run's members.")
+        for member in self.members[len(known) :]:
+            member.identity.verify(member.signature, member.statement)
+
+    def position_of(self, card: Card) -> int:
         if card not in self.members:
             raise IntegrityError("The key was made for another run, or for other sites.")
         return self.members.index(card)
+
+    @property
+    def _fixed(self) -> tuple[str, int, int]:
+        return self.encryption, self.key_bits, self.sites
 
 
 class Grant(WireModel):
@@ -60,7 +87,7 @@ class Grant(WireModel):
     signature: bytes
 
 
-class Deck(WireModel):
+class DealtKey(WireModel):
     """The key as its dealer keeps it, and the terms on which it was last dealt."""
 
     terms: Terms
@@ -68,30 +95,32 @@ class Deck(WireModel):
     secret: bytes = Field(repr=False)
 
 
-def new_card(identity: Identity, study: str = "") -> Card:
-    return Card(identity=identity.public, nonce=secrets.token_bytes(32), study=study)
+def new_card(identity: Identity, study: str = "") -> tuple[Card, CardSecrets]:
+    own = CardSecrets(sealing=secrets.token_bytes(32), masking=secrets.token_bytes(32))
+    sealing, masking = public_key_of(own.sealing), public_key_of(own.masking)
+    card = Card(identity=identity.public, sealing=sealing, masking=masking, study=study)
+    return card.model_copy(update={"signature": identity.sign(card.statement)}), own
 
 
-def make_key(terms: Terms, earlier: Deck | None = None) -> Deck:
+def make_key(terms: Terms, earlier: DealtKey | None = None) -> DealtKey:
+    terms.verify(earlier.terms if earlier else None)
     if earlier:
-        if not terms.extends(earlier.terms):
-            raise IntegrityError("The run's key was already dealt on other terms.")
         return earlier.model_copy(update={"terms": terms})
     keys = SCHEMES[terms.encryption](terms.sites).generate_keys(terms.key_bits)
-    return Deck(terms=terms, public_key=keys.public, secret=framing.join([keys.secret, secrets.token_bytes(32)]))
+    return DealtKey(terms=terms, public_key=keys.public, secret=framing.join([keys.secret, secrets.token_bytes(32)]))
 
 
-def deal_key(dealer: Identity, deck: Deck) -> tuple[Grant, ...]:
-    purpose = _purpose(deck.terms, deck.public_key)
-    copies = [member.identity.seal(deck.secret, purpose) for member in deck.terms.members]
-    return tuple(Grant(public_key=deck.public_key, sealed=c, signature=dealer.sign(purpose + c)) for c in copies)
+def deal_key(dealer: Identity, key: DealtKey) -> tuple[Grant, ...]:
+    purpose = _purpose(key.terms, key.public_key)
+    copies = [seal_to(member.sealing, key.secret, purpose) for member in key.terms.members]
+    return tuple(Grant(public_key=key.public_key, sealed=c, signature=dealer.sign(purpose + c)) for c in copies)
 
 
-def accept_key(identity: Identity, card: Card, terms: Terms, grant: Grant, *, min_contributors: int) -> SiteKey:
-    position = terms.position_of(card)
-    purpose = _purpose(terms, grant.public_key)
+def accept_key(card: Card, own: CardSecrets, terms: Terms, grant: Grant, *, min_contributors: int) -> SiteKey:
+    terms.verify()
+    position, purpose = terms.position_of(card), _purpose(terms, grant.public_key)
     terms.members[0].identity.verify(grant.signature, purpose + grant.sealed)
-    cipher_secret, tag_secret = map(bytes, framing.split(identity.unseal(grant.sealed, purpose), 2))
+    cipher_secret, tag_secret = map(bytes, framing.split(unseal_with(own.sealing, grant.sealed, purpose), 2))
     return SiteKey(
         encryption=terms.encryption,
         sites=terms.sites,
@@ -99,8 +128,10 @@ def accept_key(identity: Identity, card: Card, terms: Terms, grant: Grant, *, mi
         min_contributors=min_contributors,
         cipher_secret=cipher_secret,
         tag_secret=tag_secret,
+        masking_secret=own.masking,
+        masking_keys=terms.masking_keys,
     )
 
 
 def _purpose(terms: Terms, public_key: bytes) -> bytes:
-    return hashlib.sha256(framing.join([b"flwr-cardio key 1", terms.to_bytes(), public_key])).digest()
+    return hashlib.sha256(framing.join([b"flwr-cardio key 2", terms.to_bytes(), public_key])).digest()

@@ -1,44 +1,57 @@
 """A linear message authentication code, whose tags add as the values do.
 
-    tag = <key, values> + sum of the contributors' pads    (mod 2^61 - 1)
+    tag = sum over blocks b of r[b] * <k, values of block b> + sum of the contributors' pads    (mod 2^61 - 1)
 
-Each element of the key is uniform over 48 bits, and each pad is used once, so tags reveal nothing of the key. A sum
-that differs from the true one in any value, or claims other contributors, passes with probability about 2^-48.
+Each element of k is uniform over 48 bits, each r[b] is a uniform residue, and each pad is used once, so tags reveal
+nothing of either. A change in any block leaves its inner product as it was with probability at most 2^-48, and
+otherwise moves the tag by a uniform amount. A false sum therefore passes with probability at most 2^-48 + 2^-61.
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import NDArray
 
-from flwr_cardio.crypto import framing
-from flwr_cardio.crypto.sum.fixed_point import Integers
+from flwr_cardio.crypto.framing import chunks
+from flwr_cardio.crypto.sum.fixed_point import Summands
+from flwr_cardio.crypto.sum.keystream import Keystream, derive
+from flwr_cardio.parallel import in_threads
 
+VERSION = 2
 MODULUS = 2**61 - 1
-# A key element is three 16-bit words. A word times a value is under 2^38, so a block's products fit 64 bits.
+# An element of k is three 16-bit words. A word times a value is under 2^38, so a block's products add up exactly in
+# double precision, in any order.
 KEY_WORDS = 3
 WORD_BITS = 16
 BLOCK = 2**14
+FACTOR_BYTES = 24
 
 
-def compute_tag(secret: bytes, number: int, manifest: bytes, contributors: Iterable[int], values: Integers) -> int:
-    """The tag of sum `number` of the run whose secret this is. `manifest` says what the values mean."""
-    pads = (int.from_bytes(_derive(secret, b"pad", number, b"%d:%b" % (site, manifest))) for site in contributors)
-    return (_inner_product(_derive(secret, b"key", number, manifest), values) + sum(pads)) % MODULUS
+def compute_tag(
+    secret: bytes, number: int, subject: bytes, contributors: Iterable[int], values: Summands, version: int = VERSION
+) -> int:
+    """The tag of sum `number` of the run whose secret this is. `subject` says what the values mean."""
+
+    def derived(purpose: bytes, detail: bytes = subject) -> bytes:
+        return derive(secret, b"flwr-cardio sum %d" % version, purpose, b"%d" % number, detail)
+
+    pads = sum(int.from_bytes(derived(b"pad", b"%d:%b" % (site, subject))) for site in contributors)
+    stream = Keystream(derived(b"key"))
+    if version == 1:
+        # The checkpoints of release 0.1.0 have a new k for each block, and no r.
+        products = [_inner_product(_next_key(stream, len(block)), block) for block in chunks(values, BLOCK)]
+        return (sum(products) + pads) % MODULUS
+    of_block = partial(_inner_product, _next_key(stream, min(BLOCK, len(values))))
+    parts = in_threads(lambda part: list(map(of_block, chunks(values[part], BLOCK))), values)
+    terms = (product * int.from_bytes(stream.read(FACTOR_BYTES, np.uint8).data) for part in parts for product in part)
+    return (sum(terms) + pads) % MODULUS
 
 
-def _derive(secret: bytes, purpose: bytes, number: int, detail: bytes) -> bytes:
-    info = framing.join([b"flwr-cardio sum 1", purpose, b"%d" % number, detail])
-    return HKDF(hashes.SHA256(), length=32, salt=None, info=info).derive(secret)
+def _next_key(stream: Keystream, length: int) -> NDArray[np.float64]:
+    return stream.read(KEY_WORDS * length, "<u2").reshape(KEY_WORDS, length).astype(np.float64)
 
 
-def _inner_product(seed: bytes, values: Integers) -> int:
-    stream = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
-    product = 0
-    for block in framing.chunks(values, BLOCK):
-        words = np.frombuffer(stream.update(bytes(2 * KEY_WORDS * len(block))), "<u2").reshape(KEY_WORDS, -1)
-        for position, partial in enumerate((words.astype(np.int64) @ block).tolist()):
-            product += partial << (WORD_BITS * position)
-    return product
+def _inner_product(key: NDArray[np.float64], block: Summands) -> int:
+    partials = key[:, : len(block)] @ block.astype(np.float64)
+    return sum(int(each) << (WORD_BITS * place) for place, each in enumerate(partials.tolist()))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flwr_cardio.crypto.sum import fixed_point
-from flwr_cardio.crypto.sum.fixed_point import Integers, Reals
+from flwr_cardio.crypto.sum.fixed_point import Reals, Summands
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import HandlerError, ProtocolError, RangeError
 
@@ -91,6 +91,14 @@ class Manifest(WireModel):
     def has_model(self) -> bool:
         return any(entry.part == "model" for entry in self.entries)
 
+    def lengths(self, sites: int) -> list[int]:
+        """Of the vector's pieces: first the number of examples with the narrow arrays' bounds, then each entry."""
+        digits, narrow = fixed_point.wide_digits(sites), sum(entry.narrow for entry in self.entries)
+        return [(1 + narrow) * digits, *(entry.reals * (1 if entry.narrow else digits) for entry in self.entries)]
+
+    def split(self, values: Summands, sites: int) -> list[Summands]:
+        return np.split(values, np.cumsum(self.lengths(sites)[:-1], dtype=int))
+
 
 def is_narrow(array: NDArray[Any]) -> bool:
     """Whether this array of a model needs a bound."""
@@ -120,7 +128,7 @@ def dither_of(position: int, contributors: tuple[int, ...]) -> float:
     return (contributors.index(position) + 0.5) / len(contributors) - 0.5
 
 
-def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple[Manifest, Integers]:
+def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple[Manifest, Summands]:
     _check_examples(contribution)
     arrays = list(_entries(contribution))
     narrow = [entry.name for entry, _ in arrays if entry.narrow]
@@ -132,38 +140,41 @@ def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple
     shares = dict(zip(sorted(narrow), zip(own, total, strict=True), strict=False))
     # The bounds travel too, for sites that were not in the census.
     counts = np.array([contribution.examples, *(shares[name][1] for name in narrow)], np.float64)
-    pieces = [fixed_point.to_wide(counts, sites)]
-    for entry, array in arrays:
-        values = _weigh(entry, array, contribution.examples)
-        try:
-            pieces.append(
-                _pack_narrow(values, sites, dither, *shares[entry.name])
-                if entry.narrow
-                else fixed_point.to_wide(values, sites)
-            )
-        except RangeError as error:
-            raise _out_of_range(entry) from error
     counted = (census.number, census.contributors) if census else None
     manifest = Manifest(entries=tuple(entry for entry, _ in arrays), census=counted, label=contribution.label)
-    return manifest, np.concatenate(pieces)
+    values = np.zeros(sum(manifest.lengths(sites)), np.int32)
+    head, *pieces = manifest.split(values, sites)
+    head[:] = fixed_point.to_wide(counts, sites)
+    for (entry, array), piece in zip(arrays, pieces, strict=True):
+        try:
+            if entry.narrow:
+                _pack_narrow(array.ravel(), piece, contribution.examples, sites, dither, *shares[entry.name])
+            else:
+                piece[:] = fixed_point.to_wide(_weigh(entry, array, contribution.examples), sites)
+        except RangeError as error:
+            raise _out_of_range(entry) from error
+    return manifest, values
 
 
-def unpack(manifest: Manifest, values: Integers, sites: int, contributors: int) -> Contribution:
+def unpack(manifest: Manifest, values: Summands, sites: int, contributors: int) -> Contribution:
     """Read an authenticated sum. Where no contributor had examples there are no means, only totals."""
-    digits, narrow = fixed_point.wide_digits(sites), sum(entry.narrow for entry in manifest.entries)
-    sizes = [(1 + narrow) * digits, *(entry.reals * (1 if entry.narrow else digits) for entry in manifest.entries)]
-    counts, *pieces = np.split(values, np.cumsum(sizes[:-1], dtype=int))
+    counts, *pieces = manifest.split(values, sites)
     examples, *bounds = fixed_point.from_wide(counts, sites).tolist()
     steps = (fixed_point.narrow_step(bound / contributors, sites) for bound in bounds)
 
     parts: dict[Part, dict[str, NDArray[Any]]] = {"model": {}, "metrics": {}, "totals": {}}
     for entry, piece in zip(manifest.entries, pieces, strict=True):
         divisor = 1 if entry.part == "totals" else examples
-        if divisor:
-            reals = piece * (next(steps) / divisor) if entry.narrow else fixed_point.from_wide(piece, sites) / divisor
+        if not divisor:
+            continue
+        if entry.narrow:
+            means = fixed_point.from_narrow(piece, next(steps) / divisor, np.dtype(entry.dtype))
+        else:
+            reals = fixed_point.from_wide(piece, sites) / divisor
             if entry.part == "metrics":
                 reals = np.where(reals[entry.size :], np.nan, reals[: entry.size])
-            parts[entry.part][entry.name] = _cast(reals, np.dtype(entry.dtype)).reshape(entry.shape)
+            means = _cast(reals, np.dtype(entry.dtype))
+        parts[entry.part][entry.name] = means.reshape(entry.shape)
     return Contribution(examples, parts["model"], parts["metrics"], parts["totals"], manifest.label)
 
 
@@ -211,9 +222,14 @@ def _entries(contribution: Contribution) -> Iterator[tuple[Entry, NDArray[Any]]]
             yield Entry(part=part, name=name, shape=array.shape, dtype=dtype.name), array
 
 
-def _pack_narrow(weighted: Reals, sites: int, dither: float, own: float, total: float) -> Integers:
+def _pack_narrow(
+    values: NDArray[Any], out: Summands, weight: float, sites: int, dither: float, own: float, total: float
+) -> None:
     if not total:
         raise RangeError("No site had examples when they were counted.")
     # The allowances of any set of counted sites add up to at most the limit, so no sum can overflow.
     allowance = math.floor(fixed_point.sum_limit(sites) * own / total)
-    return fixed_point.to_narrow(weighted, fixed_point.narrow_step(total, sites), allowance, dither if allowance else 0)
+    # A site without examples has no mean to give, and may well report NaN.
+    if weight:
+        step, dither = fixed_point.narrow_step(total, sites), dither if allowance else 0
+        fixed_point.to_narrow(values, out, weight=weight, step=step, allowance=allowance, dither=dither)

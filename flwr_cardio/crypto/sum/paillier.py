@@ -18,7 +18,8 @@ from gmpy2 import mpz
 
 from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.framing import Buffer, chunks
-from flwr_cardio.crypto.sum.fixed_point import Integers, sum_bits
+from flwr_cardio.crypto.sum.fixed_point import Summands, sum_bits
+from flwr_cardio.crypto.sum.masks import Mask
 from flwr_cardio.crypto.sum.scheme import KEY_BITS, MIN_KEY_BITS, KeyPair, without_padding
 from flwr_cardio.errors import PolicyError, ProtocolError
 from flwr_cardio.parallel import map_on_all_cores
@@ -42,14 +43,20 @@ class Paillier:
         h = -(mpz(secrets.randbelow(int(n))) ** 2) % n
         return KeyPair(framing.join(map(to_bytes, (p, q, h))), to_bytes(n))
 
-    def encrypt(self, secret: bytes, values: Integers) -> bytes:
+    def encrypt(self, secret: bytes, values: Summands) -> bytes:
         step = CIPHERTEXTS_PER_TASK * private_key(secret).slots(self._bits)
         return b"".join(map_on_all_cores(partial(_encrypt, secret, self._bits), chunks(values, step), "Encrypting"))
+
+    def mask(self, secret: bytes, ciphertext: Buffer, mask: Mask) -> bytes:
+        """Adds to each plaintext modulo n."""
+        key = private_key(secret)
+        pairs = zip(key.numbers(ciphertext), mask.residues(int(key.n)), strict=False)
+        return key.write([number * (1 + residue * key.n) % key.square for number, residue in pairs])
 
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(PublicKey(mpz.from_bytes(public)), self._bits, length)
 
-    def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Integers:
+    def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Summands:
         return _decrypt_once(secret, self._bits, bytes(ciphertext), length).copy()
 
 
@@ -180,22 +187,22 @@ def _ones(count: int, bits: int) -> Big:
     return gmpy2.pack([1] * count, bits)
 
 
-def _encrypt(secret: bytes, bits: int, values: Integers) -> bytes:
+def _encrypt(secret: bytes, bits: int, values: Summands) -> bytes:
     key = private_key(secret)
     messages = (pack(row, bits, -(1 << (bits - 1))) for row in chunks(values.tolist(), key.slots(bits)))
     return key.write([key.encrypt(message) for message in messages])
 
 
 @lru_cache(maxsize=1)
-def _decrypt_once(secret: bytes, bits: int, ciphertext: bytes, length: int) -> Integers:
+def _decrypt_once(secret: bytes, bits: int, ciphertext: bytes, length: int) -> Summands:
     """Simulated sites share a process, and all open the same sum."""
     tasks = chunks(private_key(secret).read(ciphertext, bits, length), CIPHERTEXTS_PER_TASK)
     slots = np.concatenate(list(map_on_all_cores(partial(_decrypt, secret, bits), tasks, "Decrypting")))
     return without_padding(slots, length)
 
 
-def _decrypt(secret: bytes, bits: int, numbers: Sequence[Big]) -> Integers:
-    return np.array([private_key(secret).decrypt_slots(number, bits) for number in numbers], np.int64).ravel()
+def _decrypt(secret: bytes, bits: int, numbers: Sequence[Big]) -> Summands:
+    return np.array([private_key(secret).decrypt_slots(number, bits) for number in numbers], np.int32).ravel()
 
 
 def _power_table(n: Big, h: Big, modulus: Big) -> Iterator[list[Big]]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from flwr_cardio.crypto.framing import Buffer
-from flwr_cardio.crypto.sum.fixed_point import Integers
+from flwr_cardio.crypto.sum.fixed_point import Summands
+from flwr_cardio.crypto.sum.masks import Mask
 from flwr_cardio.errors import ProtocolError
 
 # Of a Paillier modulus. 3072 bits match the 128-bit security of our CKKS parameters, and 2048 give about 112.
@@ -39,15 +40,18 @@ class Scheme(Protocol):
     def generate_keys(self, key_bits: int = KEY_BITS) -> KeyPair:
         """A scheme whose keys have one size ignores `key_bits`."""
 
-    def encrypt(self, secret: bytes, values: Integers) -> bytes: ...
+    def encrypt(self, secret: bytes, values: Summands) -> Buffer: ...
+
+    def mask(self, secret: bytes, ciphertext: Buffer, mask: Mask) -> Buffer:
+        """Adds the mask in the group in which the server adds, so that opposite masks cancel exactly."""
 
     def adder(self, public: bytes, length: int) -> Adder: ...
 
-    def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Integers:
+    def decrypt(self, secret: bytes, ciphertext: Buffer, length: int) -> Summands:
         """The result is not yet authenticated. Raises ProtocolError for a malformed ciphertext."""
 
 
-def without_padding(slots: Integers, length: int) -> Integers:
+def without_padding(slots: Summands, length: int) -> Summands:
     """No tag covers the spare slots. Were they ignored, the server could test one site's values there unnoticed."""
     if slots[length:].any():
         raise ProtocolError("The ciphertext holds more than its values.")

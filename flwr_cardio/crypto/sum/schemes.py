@@ -5,8 +5,8 @@ from typing import Literal
 from flwr_cardio.crypto.sum.ckks import Ckks
 from flwr_cardio.crypto.sum.paillier import Paillier
 from flwr_cardio.crypto.sum.scheme import Scheme
-from flwr_cardio.crypto.sum.unencrypted import Unencrypted
+from flwr_cardio.crypto.sum.words import MasksAlone, Unencrypted
 
-Encryption = Literal["ckks", "paillier", "none"]
+Encryption = Literal["ckks", "paillier", "masks", "none"]
 
-SCHEMES: dict[Encryption, type[Scheme]] = {"ckks": Ckks, "paillier": Paillier, "none": Unencrypted}
+SCHEMES: dict[Encryption, type[Scheme]] = {"ckks": Ckks, "paillier": Paillier, "masks": MasksAlone, "none": Unencrypted}

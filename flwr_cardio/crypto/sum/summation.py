@@ -1,7 +1,8 @@
-"""The authenticated encrypted sum: sites seal and open, the server adds."""
+"""The authenticated encrypted sum: sites encrypt, mask and open, and the server adds."""
 
 import hashlib
 import hmac
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -9,19 +10,24 @@ from pydantic import ConfigDict, Field
 
 from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.sum.authentication import MODULUS, compute_tag
-from flwr_cardio.crypto.sum.fixed_point import MAX_SITES, Integers, sum_limit
+from flwr_cardio.crypto.sum.fixed_point import MAX_SITES, Summands, sum_limit
+from flwr_cardio.crypto.sum.keystream import derive
+from flwr_cardio.crypto.sum.masks import Mask, pairwise_mask
+from flwr_cardio.crypto.sum.scheme import Scheme
 from flwr_cardio.crypto.sum.schemes import SCHEMES, Encryption
 from flwr_cardio.crypto.wire import WireModel
-from flwr_cardio.errors import IntegrityError, ProtocolError, RangeError
+from flwr_cardio.errors import IntegrityError, ProtocolError, RangeError, SmallCohortError
 
 MAX_LENGTH = 2**30
+MAX_SUMS = 2**32
 
 
 class VectorHeader(WireModel):
     """What the server can read of a sum."""
 
-    version: Literal[1] = 1
-    number: Annotated[int, Field(gt=0, lt=2**32)]
+    version: Literal[1, 2] = 2
+    """Of the tag. Each version has keys of its own."""
+    number: Annotated[int, Field(gt=0, lt=MAX_SUMS)]
     """Counts the sums of one run."""
     length: Annotated[int, Field(gt=0, le=MAX_LENGTH)]
     contributors: Annotated[tuple[int, ...], Field(min_length=1, max_length=MAX_SITES)]
@@ -39,12 +45,19 @@ class EncryptedVector:
     ciphertext: framing.Buffer
 
     def to_bytes(self) -> bytes:
-        return framing.join([self.header.to_bytes(), self.manifest, self.ciphertext])
+        return _join(self.header, self.manifest, self.ciphertext)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         header, manifest, ciphertext = framing.split(data, 3)
         return cls(VectorHeader.from_bytes(bytes(header)), bytes(manifest), ciphertext)
+
+
+@dataclass(frozen=True)
+class Unmasked:
+    """A site's upload before it is masked. It never leaves the site, since any member could open it."""
+
+    vector: EncryptedVector
 
 
 class SiteKey(WireModel):
@@ -58,26 +71,56 @@ class SiteKey(WireModel):
     min_contributors: int
     cipher_secret: bytes = Field(repr=False)
     tag_secret: bytes = Field(repr=False)
+    masking_secret: bytes = Field(repr=False)
+    masking_keys: tuple[bytes, ...]
+    """The members' public keys, by position."""
     last_sealed: int = 0
+    """The last sum for which this site encrypted anything."""
+    purpose: bytes = Field(default=b"", repr=False)
+    """A digest of all that the masks of that sum are bound to, but for the cohort."""
     last_opened: int = 0
     retired: bool = False
 
-    def seal(self, number: int, manifest: bytes, values: Integers) -> EncryptedVector:
+    def encrypt(self, number: int, manifest: bytes, values: Summands, basis: bytes = b"") -> Unmasked:
+        """`basis` is what the values were computed from. Masks cancel only among sites that name the same."""
         self.check_in_service()
-        # Two tags under one pad would let the server forge.
+        # Two contents under one mask would show their difference. Two tags under one pad would let the server forge.
         if number <= self.last_sealed:
             raise ProtocolError(f"This site has already contributed to sum {self.last_sealed}.")
         if not self._in_range(values):
             raise RangeError("A value is too large to be summed without overflow.")
-        self.last_sealed = number
+        run = b"%b:%d" % (self.encryption.encode(), self.sites), self.cipher_secret, self.tag_secret
+        purpose = framing.join([*run, b"%d" % number, _digest(manifest, len(values)), basis])
+        self.last_sealed, self.purpose = number, hashlib.sha256(purpose).digest()
         contributors = (self.position,)
-        tag = self._tag(number, manifest, contributors, values)
+        tag = compute_tag(self.tag_secret, number, _digest(manifest, len(values)), contributors, values)
         header = VectorHeader(number=number, length=len(values), contributors=contributors, tag=tag)
+        return Unmasked(EncryptedVector(header, manifest, self._scheme.encrypt(self.cipher_secret, values)))
+
+    def check_cohort(self, cohort: tuple[int, ...]) -> None:
+        members = set(cohort) & set(range(len(self.masking_keys)))
+        if list(cohort) != sorted(members) or self.position not in members:
+            raise ProtocolError("The cohort leaves this site out, or is not a list of the run's members.")
+        if len(cohort) < self.min_contributors:
+            raise SmallCohortError(f"The cohort has {len(cohort)} sites; this site needs {self.min_contributors}.")
+
+    def mask(self, unmasked: Unmasked, cohort: tuple[int, ...]) -> EncryptedVector:
+        """The upload for that cohort. The same cohort always gives the same bytes, and another one new masks."""
+        self.check_in_service()
+        self.check_cohort(cohort)
+        header, manifest = unmasked.vector.header, unmasked.vector.manifest
+        if header.number != self.last_sealed:
+            raise ProtocolError(f"This site has gone on to sum {self.last_sealed}.")
+        keys = {position: self.masking_keys[position] for position in cohort}
+        mask = pairwise_mask(self.masking_secret, self.position, keys, self.purpose)
+        if self.encryption == "masks" and self.position == cohort[0]:
+            mask = mask.with_stream(1, self._group_key(header, manifest, cohort))
+        ciphertext = self._scheme.mask(self.cipher_secret, unmasked.vector.ciphertext, mask)
         return EncryptedVector(
-            header, manifest, SCHEMES[self.encryption](self.sites).encrypt(self.cipher_secret, values)
+            header.model_copy(update={"tag": (header.tag + mask.tag) % MODULUS}), manifest, ciphertext
         )
 
-    def open(self, total: EncryptedVector) -> Integers:
+    def open(self, total: EncryptedVector) -> Summands:
         """Decrypt and authenticate. Whether a sum passes says something about the key, so one failure retires it."""
         self.check_in_service()
         self.retired = True
@@ -91,22 +134,35 @@ class SiteKey(WireModel):
         if len(members) < self.min_contributors:
             raise IntegrityError(f"The sum has {len(members)} contributors; this site needs {self.min_contributors}.")
         try:
-            values = SCHEMES[self.encryption](self.sites).decrypt(self.cipher_secret, total.ciphertext, header.length)
+            values = self._decrypt(total)
         except ProtocolError as error:
             raise IntegrityError("The sum's ciphertext is malformed.") from error
-        expected = self._tag(header.number, total.manifest, header.contributors, values)
+        digest = _digest(total.manifest, len(values))
+        expected = compute_tag(self.tag_secret, header.number, digest, header.contributors, values, header.version)
         if not (hmac.compare_digest(expected.to_bytes(8), header.tag.to_bytes(8)) & self._in_range(values)):
             raise IntegrityError("The sum was altered, or belongs to another round, run or key.")
         self.retired = False
         self.last_opened = header.number
         return values
 
-    def _tag(self, number: int, manifest: bytes, contributors: tuple[int, ...], values: Integers) -> int:
-        # With the length bound in, zeros cannot be added to or cut from the end.
-        digest = hashlib.sha256(b"%d:%b" % (len(values), manifest)).digest()
-        return compute_tag(self.tag_secret, number, digest, contributors, values)
+    @property
+    def _scheme(self) -> Scheme:
+        return SCHEMES[self.encryption](self.sites)
 
-    def _in_range(self, values: Integers) -> bool:
+    def _decrypt(self, total: EncryptedVector) -> Summands:
+        header, ciphertext = total.header, total.ciphertext
+        if self.encryption == "masks":
+            unmask = Mask().with_stream(-1, self._group_key(header, total.manifest, header.contributors))
+            ciphertext = self._scheme.mask(self.cipher_secret, ciphertext, unmask)
+        return self._scheme.decrypt(self.cipher_secret, ciphertext, header.length)
+
+    def _group_key(self, header: VectorHeader, manifest: bytes, cohort: tuple[int, ...]) -> bytes:
+        """Under masks alone, of the mask that stays on the sum: one member adds it, and every site takes it off."""
+        members = hashlib.sha256(",".join(map(str, cohort)).encode()).digest()
+        context = b"%d" % header.number, _digest(manifest, header.length), members
+        return derive(self.cipher_secret, b"flwr-cardio group mask 1", *context)
+
+    def _in_range(self, values: Summands) -> bool:
         limit = sum_limit(self.sites)
         return bool((-limit <= values.min()) & (values.max() <= limit))
 
@@ -119,7 +175,7 @@ class RunningSum:
     """The server's side: adds uploads one at a time, with no secret."""
 
     def __init__(self, encryption: Encryption, sites: int, public_key: bytes, like: EncryptedVector) -> None:
-        self._number, self._length, self._subject = like.header.number, like.header.length, like.manifest
+        self._number, self._length, self._manifest = like.header.number, like.header.length, like.manifest
         self._adder = SCHEMES[encryption](sites).adder(public_key, self._length)
         self._tag = 0
         self.contributors: set[int] = set()
@@ -127,7 +183,7 @@ class RunningSum:
     def add(self, upload: EncryptedVector) -> None:
         """Raises ProtocolError for an upload that does not belong, and then leaves the sum as it was."""
         header = upload.header
-        if (header.number, header.length, upload.manifest) != (self._number, self._length, self._subject):
+        if (header.number, header.length, upload.manifest) != (self._number, self._length, self._manifest):
             raise ProtocolError("The upload is for another round, or holds other arrays than the rest.")
         if self.contributors & set(header.contributors):
             raise ProtocolError("The site has already contributed to this sum.")
@@ -139,4 +195,15 @@ class RunningSum:
         """As `EncryptedVector.to_bytes`, without a second copy of the ciphertext."""
         contributors = tuple(sorted(self.contributors))
         header = VectorHeader(number=self._number, length=self._length, contributors=contributors, tag=self._tag)
-        return framing.join([header.to_bytes(), self._subject, self._adder.total()])
+        return _join(header, self._manifest, self._adder.total())
+
+
+def _digest(manifest: bytes, length: int) -> bytes:
+    """With the length bound in, zeros cannot be added to or cut from the end."""
+    return hashlib.sha256(b"%d:%b" % (length, manifest)).digest()
+
+
+def _join(header: VectorHeader, manifest: bytes, ciphertext: framing.Buffer | Iterator[framing.Buffer]) -> bytes:
+    """Spaces after the header align the ciphertext's words, which NumPy then adds several times as fast."""
+    text = header.to_bytes()
+    return framing.join([text + b" " * (-(len(text) + len(manifest)) % 8), manifest, ciphertext])

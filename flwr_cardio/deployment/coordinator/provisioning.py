@@ -54,7 +54,7 @@ def remove(folder: ConsortiumFolder, name: str) -> None:
 
 
 def _amend(folder: ConsortiumFolder, coordinator: str, members: Sequence[RosterEntry]) -> None:
-    check_roster(members, coordinator)
+    check_roster(members)
     ordered = tuple(sorted(members, key=lambda member: member.name.casefold()))
     roster = folder.roster().model_copy(update={"coordinator": coordinator, "members": ordered})
     documents.write(folder.roster_file, roster)

@@ -74,6 +74,9 @@ def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:
         record = ServerRecord(name=name, started=datetime.now(UTC).isoformat(), plan=plan.fingerprint, config=config)
         documents.write(run / RECORD, record)
 
+    if len(record.finished_at) == len(plan.members):
+        members.end()
+        return
     progress = saved.progress if saved else RunProgress()
     conductor = Conductor(settings, members, progress, partial(write_checkpoint, run, progress))
     if saved:
@@ -85,3 +88,6 @@ def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:
     finished = {*record.finished_at, *(site for site, node in nodes.items() if node in last.nodes)}
     outcome = {"finished_at": tuple(sorted(finished)), "scores": release.metrics if release else record.scores}
     documents.write(run / RECORD, record.model_copy(update=outcome))
+    # Until every site has the model, the keys must stay, or `--resume` could not bring it to the rest.
+    if len(finished) == len(plan.members):
+        members.end()

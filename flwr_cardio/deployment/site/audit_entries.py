@@ -29,6 +29,8 @@ def received(message: Message, context: Context, app: str) -> dict[str, Any]:
     except ProtocolError:
         return details | {"action": "not understood", "settings": _short(context.run_config)}
     details |= {"action": request.action, "sum": request.number, "sums": list(map(_digest, sums))}
+    if request.cohort:
+        details |= {"cohort": request.cohort}
     if request.terms:
         details |= {"encryption": request.terms.encryption}
         details |= {"members": [card.identity.fingerprint for card in request.terms.members]}
@@ -51,9 +53,9 @@ def sent(reply: Message, context: Context) -> dict[str, Any]:
 
 
 def _upload(data: bytes) -> dict[str, Any]:
-    sealed = EncryptedVector.from_bytes(data)
-    arrays = {entry.name: entry.shape for entry in Manifest.from_bytes(sealed.manifest).entries}
-    return {"sum": sealed.header.number, **_digest(data), "arrays": arrays}
+    upload = EncryptedVector.from_bytes(data)
+    arrays = {entry.name: entry.shape for entry in Manifest.from_bytes(upload.manifest).entries}
+    return {"sum": upload.header.number, **_digest(data), "arrays": arrays}
 
 
 def _digest(data: bytes) -> dict[str, Any]:

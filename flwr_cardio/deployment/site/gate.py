@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
@@ -32,6 +33,9 @@ from flwr_cardio.settings import Value
 if TYPE_CHECKING:
     from flwr_cardio.federation.site import Site
 
+# Between two looks for keys that have expired.
+SWEEP_SECONDS = 600
+
 
 class Gate:
     """Keeps only the prepared examples and the loaded app in memory. All else is read from disk for each message."""
@@ -43,6 +47,7 @@ class Gate:
         """What it was made from, the site, and the digest of its data."""
         self._own_app: tuple[str, ClientApp] | None = None
         """The hash of the consortium's own app, and the app."""
+        self._next_sweep = 0.0
 
     def answer(self, message: Message, context: Context, app: str) -> Message:
         """`app` is the hash of the bundle that the server runs."""
@@ -66,6 +71,18 @@ class Gate:
         """Gives back the examples' memory."""
         self._site = None
 
+    def delete_expired_keys(self) -> None:
+        """Cheap enough to call at every poll."""
+        if time.monotonic() < self._next_sweep:
+            return
+        self._next_sweep = time.monotonic() + SWEEP_SECONDS
+        for file in self._folder.runs.glob("[0-9]*/run.json"):
+            try:
+                SiteRun(self._folder.runs, file.parent.name).delete_expired_keys()
+            # One damaged run must stop neither the others' turn nor the site.
+            except Exception as failure:
+                self._record(failure)
+
     def _serve(self, message: Message, context: Context, app: str) -> Message:
         plan = self._folder.approved()
         if app != plan.app:
@@ -75,15 +92,15 @@ class Gate:
         run = SiteRun(self._folder.runs, str(context.run_id)) if plan.own_app else self._run_of(context)
         run.pin(plan.fingerprint, choices)
 
-        state, index = run.load(), self._folder.position(plan)
+        state, index = run.take_up(), self._folder.position(plan)
         node: UserConfig = {"partition-id": index, "num-partitions": len(plan.members), **own_paths(self._folder)}
         own = Context(int(run.name), context.node_id, node, state, {**plan.settings, **choices})
-        host = Host(Mode.DEPLOYED, self._policy(plan, choices), index, run.folder)
+        host = Host(Mode.DEPLOYED, self._policy(plan, choices, run.name), index, run.folder)
         with hosting(host) as failures, client_app.serving(partial(self._site_for, plan, choices, run, own)):
             reply = self._app_of(plan)(message, own)
         for failure in failures:
             self._record(failure)
-        run.save(state)
+        run.put_away(state)
         if plan.is_private and (ledger := self._folder.ledger(run.name)):
             ledger.settle()
         if failures:
@@ -118,7 +135,7 @@ class Gate:
             self._own_app = plan.app, import_app(self._folder.own_app(plan), self._folder.service / "app")
         return self._own_app[1]
 
-    def _policy(self, plan: Plan, choices: Mapping[str, Value]) -> Policy:
+    def _policy(self, plan: Plan, choices: Mapping[str, Value], run: str) -> Policy:
         values, releases = plan.settings, plan.releases_totals and self._folder.policy().release_totals
         return Policy(
             sites=len(plan.members),
@@ -127,7 +144,7 @@ class Gate:
             releases="final" if releases else "nothing",
             identity=self._folder.identity(),
             roster=frozenset(member.identity for member in plan.members),
-            study=f"{plan.fingerprint} {hashlib.sha256(repr(choices).encode()).hexdigest()}",
+            study=f"{plan.fingerprint} {hashlib.sha256(repr(choices).encode()).hexdigest()} {run}",
             scheme=None if plan.own_app else (str(values["encryption"]), int(values["paillier_bits"])),
             conventions=None
             if plan.own_app
@@ -166,7 +183,7 @@ class Gate:
 def _progress(message: Message, request: Request) -> str:
     if request.action in ("hello", "deal"):
         return "agreeing on the key"
-    if request.action == "conclude" or message.metadata.message_type == "query.finish":
+    if request.action in ("conclude", "end") or message.metadata.message_type == "query.finish":
         return FINISHED
     config = message.content.config_records.get("config", ConfigRecord())
     stage, round_ = config.get("stage"), config.get("server-round")

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from flwr.app import Context, RecordDict
 
+from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.fleet import OFFLINE_SECONDS, joined, probe_server
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
@@ -30,6 +31,7 @@ def run_node(folder: SiteFolder, gate: Gate) -> NoReturn:
     with folder.started():
         last_problem = ""
         while True:
+            gate.delete_expired_keys()
             try:
                 _serve(folder, gate)
                 problem = ""
@@ -59,6 +61,9 @@ def _serve(folder: SiteFolder, gate: Gate) -> None:
                 last_message = time.monotonic()
             elif time.monotonic() > max(last_message, last_look) + IDLE_POLL_SECONDS:
                 _note_ended_runs(folder, fleet)
+                gate.delete_expired_keys()
+                if plan.own_app:
+                    _delete_keys_of_ended_runs(folder, plan, fleet)
                 last_look = time.monotonic()
                 if last_look > last_message + REST_SECONDS:
                     gate.rest()
@@ -73,6 +78,15 @@ def _note_ended_runs(folder: SiteFolder, fleet: Fleet) -> None:
             # A full disk must not take the site offline, where it could not say so.
             with suppress(StorageError):
                 run.note(failure=ENDED_EARLY)
+
+
+def _delete_keys_of_ended_runs(folder: SiteFolder, plan: Plan, fleet: Fleet) -> None:
+    """Of the consortium's own app, which sends no message at its end and cannot be resumed."""
+    for run in runs_in(folder.runs):
+        record = run.record()
+        if record.keys_expire and record.plan == plan.fingerprint and not fleet.is_running(int(run.name)):
+            with suppress(StorageError):
+                run.delete_keys()
 
 
 def _stamp(folder: SiteFolder) -> list[int]:

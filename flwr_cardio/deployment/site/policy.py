@@ -45,7 +45,11 @@ class SitePolicy(_Section):
         default=False, description="Let the server see a run's final pooled scores, if every site's policy does."
     )
     accept_member_coordinator: bool = Field(
-        default=False, description="Accept a coordinator that is also a member, and so can read this site's updates."
+        default=False, description="Accept a member as coordinator even where a sum holds fewer than three other sites."
+    )
+    allow_absent_sites: bool = Field(
+        default=False,
+        description="Accept a quorum below the roster. The server and a member can then read this site's update.",
     )
     proxy: str = Field(
         default="",

@@ -46,7 +46,7 @@ def _summary(run: SiteRun) -> dict[str, Any]:
     return {
         "run": run.name,
         "state": record.state,
-        **record.model_dump(exclude={"format", "flower_run"}),
+        **record.model_dump(exclude={"format", "flower_run", "last_sum"}),
         "local": metrics.get("local"),
         "pooled": metrics.get("pooled"),
         "model": str(models[-1]) if models else None,
