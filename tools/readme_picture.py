@@ -24,7 +24,7 @@ PICTURE = Path(__file__).parent.parent / "docs" / "case-report.webp"
 PATIENT = 14
 COHORT = 25
 PAGE_WIDTH = 1000
-COLUMNS = (("header", "#function .three"), ("#explanations h2", "#similar table"))
+COLUMNS = (("header", "#function .three"), ("#suggestion h2", "#similar table"))
 SCALE = 0.8
 
 

@@ -89,6 +89,8 @@ class CaseWriter:
             warnings=list(dict.fromkeys(told)),
             identifier=case.id if self.show_ids else None,
             cuff=case.cuff,
+            patient=case.covariates,
+            outcome=card.outcome,
             problems=prediction.problems,
             origin=_origin(case),
         )

@@ -30,6 +30,7 @@ from flwr_cardio.imaging.quality.problems import SHORT_STACK
 from flwr_cardio.report.case.cine import draw_cine
 from flwr_cardio.report.case.content import CaseReport
 from flwr_cardio.report.case.findings import cycle_of, factors, tell_regions
+from flwr_cardio.report.case.normal import compare
 from flwr_cardio.report.case.page import case_page
 from flwr_cardio.uncertainty.referral import Uncertainty, Verdict
 from tools import browser
@@ -77,15 +78,17 @@ def test_the_page_gives_the_answer_its_figures_and_its_reasons(report, page):
     text, lv = words(page.read_text(encoding="utf-8")), report.heart.function.lv
     for part in (
         "Research software, not a medical device",
-        "Decision: accept Previous myocardial infarction Only MINF remains. Prediction set: MINF",
-        f"LV ejection fraction {lv.ejection_fraction:.0f} % LV end-diastolic {lv.edv_ml:.0f} ml",
+        "not a diagnosis Best match: previous myocardial infarction Only MINF remains. Not ruled out: MINF",
+        "Measurements Automatic quality control found no problem.",
+        f"LV ejection fraction {lv.ejection_fraction:.0f} % 51\N{EN DASH}77 % 54\N{EN DASH}79 %",
         f"{lv.esv_ml:.0f} ml {lv.esv_ml_per_m2:.0f} ml/m²",
-        "Why the model says previous myocardial infarction",
+        "Why the model suggests previous myocardial infarction",
         "nearest in a cohort of 50",
     ):
         assert part in text
     assert re.search(r"rests most on the left ventricle \(above all its \w+ inferior", text)
-    assert "secret" not in text
+    assert text.index("LV ejection fraction") < text.index("infarction")
+    assert not re.search("secret|accept|Decision", text)
     assert not re.search(r"\b(nan|inf|None)\b", text)
 
 
@@ -98,6 +101,45 @@ def test_a_low_ratio_and_a_spread_out_map_are_put_down_to_the_lv(report):
     why = replace(why, attribution=attribution, average=cycle, segments=np.r_[0.4, [0.15] * 15], rv=np.full(3, 0.3))
     assert re.match("RV-to-LV .* is lower .* because LV volume is higher", factors(heart, why)[0].sentence)
     assert tell_regions(why, oriented=True).endswith("on the left ventricle (above all its basal anterior segment).")
+
+
+@pytest.mark.parametrize(
+    ("patient", "ejection_fraction", "unreliable", "finding"),
+    [
+        (Covariates(sex="M"), 50.6, [], ""),
+        (Covariates(sex="M"), 50.4, [], "low"),
+        (Covariates(sex="F"), 52, [], "low"),
+        (Covariates(sex="M"), 78, [], "high"),
+        (Covariates(), 52, [], ""),
+        (Covariates(), 78, [], ""),
+        (Covariates(), 80, [], "high"),
+        (Covariates(sex="F", age=9), 30, [], ""),
+        (Covariates(sex="F"), 30, ["lv"], ""),
+    ],
+)
+def test_a_figure_is_judged_by_the_patients_sex(report, patient, ejection_fraction, unreliable, finding):
+    function = report.heart.function
+    function = replace(function, lv=replace(function.lv, ejection_fraction=ejection_fraction), unreliable=unreliable)
+    assert compare(replace(report.heart, function=function), patient)[0].finding == finding
+
+
+def test_a_volume_is_compared_as_indexed_only_where_the_body_is_known(report):
+    def lv_edv(body):
+        heart = replace(report.heart, function=cardiac_function(report.heart.curves, body), body_surface_m2=body)
+        return compare(heart, Covariates(sex="F"))[1]
+
+    assert (lv_edv(None).indexed, lv_edv(None).ranges) == (None, [(68, 158)])
+    assert (lv_edv(2).indexed, lv_edv(2).ranges) == (pytest.approx(lv_edv(None).value / 2), [(46, 90)])
+
+
+def test_explanations_without_weight_are_left_out_and_a_coded_outcome_is_named(report):
+    why = report.explanations
+    verdict = replace(ACCEPTED, label="1", prediction_set=["1"], probabilities={"0": 0.1, "1": 0.9})
+    faint = {name: getattr(why, name) / 1000 for name in ("attribution", "segments", "rv")}
+    why = replace(why, **faint, label="1", typical={"1": why.average}, similar=[], cohort_patients=0)
+    text = words(case_page(replace(report, verdict=verdict, explanations=why, outcome="mace")))
+    assert re.search("for mace .* Best match: mace = 1 .* Not ruled out: mace = 1 .* No single measure speaks", text)
+    assert not re.search("Which measures|Where in the heart|most similar|Against it", text)
 
 
 def test_chromium_loads_it_without_a_request_or_a_complaint(tab, page):
@@ -195,7 +237,7 @@ def test_without_weights_the_page_says_what_is_missing(site, examined, tmp_path)
     prediction = replace(prediction, warnings=[*study.case.warnings, "Frames are missing."])
     (file,) = CaseReports(tmp_path).write([study], [prediction], site.model.preprocessing)
     text = words(file.read_text(encoding="utf-8"))
-    for part in ("need the network's weights", "Wall thickening", "Prediction set", "Frames are missing.", UNTOLD):
+    for part in ("need the network's weights", "Wall thickening", "Not ruled out", "Frames are missing.", UNTOLD):
         assert part in text
     assert "Doe" not in text
     CaseReports(tmp_path, show_ids=True).write([study], [prediction], site.model.preprocessing)
@@ -210,8 +252,8 @@ def test_an_unfamiliar_study_is_shown_without_any_diagnosis(site, examined, tmp_
     predictions = diagnose([study], model.preprocessing, model.classifier.network_logits, model.classifier)
     (file,) = CaseReports(tmp_path).write([study], predictions, model.preprocessing, model.classifier)
     html = file.read_text(encoding="utf-8")
-    assert "Decision: refer to a clinician No diagnosis" in words(html)
-    assert not re.search("DCM|HCM|MINF|NOR|cardiomyopathy|infarction|Normal", words(html))
+    assert ("Refer to a clinician No suggestion" if outlined else "Nothing beats. Refer to") in words(html)
+    assert not re.search("DCM|HCM|MINF|NOR|cardiomyopathy|infarction|Normal heart", words(html))
     assert ("data:image" in html) == outlined
 
 
@@ -226,8 +268,8 @@ def test_a_short_stack_empty_masks_and_a_rare_patient_are_pointed_out(site, exam
     assert re.search("masks given for it are empty.* this age, sex or build", " ".join(prediction.warnings))
     (file,) = CaseReports(tmp_path).write([flawed], [prediction], model.preprocessing)
     text = words(file.read_text(encoding="utf-8"))
-    assert re.search(f"No diagnosis Quality control found .*{SHORT_STACK.reason}", text)
-    assert re.search(r"LV end-diastolic \d+ ml unreliable", text)
+    assert re.search(f"Quality control found .*{SHORT_STACK.reason}.*No suggestion", text)
+    assert re.search(r"LV end-diastolic volume \d+ ml \S+ ml \S+ ml unreliable", text)
 
 
 def test_a_pair_is_explained_and_its_page_says_that_the_cycle_is_interpolated(site, report):

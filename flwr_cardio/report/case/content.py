@@ -1,9 +1,9 @@
 """What a case report shows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from flwr_cardio.data.study import Cuff
+from flwr_cardio.data.study import Covariates, Cuff
 from flwr_cardio.imaging.function import CardiacFunction
 from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import Floats
@@ -64,6 +64,10 @@ class CaseReport:
     identifier: str | None = None
     """The study's id. With None, the page names neither it nor any similar patient."""
     cuff: Cuff | None = None
+    patient: Covariates = field(default_factory=Covariates)
+    """It chooses the normal ranges."""
+    outcome: str = "diagnosis"
+    """The name of what the model predicts."""
     problems: Sequence[Problem] = ()
     origin: str = ""
     """A digest of the study, in hexadecimal, by which its own page is told from another's."""

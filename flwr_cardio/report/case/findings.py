@@ -22,8 +22,10 @@ SEGMENTS_OF_A_TERRITORY = 6
 QUARTERS = ("around end-diastole", "during ejection", "around end-systole", "during filling")
 # Of a measure's evidence, for one quarter of the beat to be named.
 MAIN_QUARTER_SHARE = 0.4
-# In log-odds. With less, a map is drawn pale, since at full colour it would show noise.
+# In log-odds. A measure or a ventricle with less is not shown, since that would lend weight to noise.
 SLIGHT_EVIDENCE = 0.25
+# Of all the evidence. A measure with less is not shown either.
+SLIGHT_SHARE = 0.08
 # The features' names are for programmers. Those of the patient come without values, which could identify someone.
 PATIENT_FEATURES = {"age": "Age", "male": "Sex", "body mass index": "Body mass index"}
 RATIOS = {
@@ -75,7 +77,7 @@ def readings(cycle: Floats, body_surface_m2: float | None = None) -> dict[str, R
             "mass over LV volume": Reading("LV mass-to-volume ratio", "g/ml", mass / lv, 2),
             "LV diameter": Reading("LV diameter (scaled to body size)", "mm", diameter),
             "mean wall": Reading("Mean wall thickness", "mm", walls.mean(axis=1), 1),
-            "thickest wall": Reading("Greatest wall thickness", "mm", walls.max(axis=1), 1),
+            "thickest wall": Reading("Mean thickness of the thickest wall", "mm", walls.max(axis=1), 1),
             "spread of wall between slices": Reading(
                 "Base-to-apex variation of thickness", "mm", of["slice_spread_mm"], 1
             ),
@@ -103,16 +105,19 @@ class Factor:
 
 
 def factors(heart: OutlinedHeart, explanations: Explanations) -> list[Factor]:
-    """The measures that weigh most, in order, and then the rest together."""
+    """The measures that carry real weight, in order, and then the rest together. Empty if none does."""
     attribution = explanations.attribution
     totals = attribution.sum(axis=0)
     shares = totals / (abs(totals).sum() or 1)
     own = readings(cycle_of(heart.curves, len(attribution)), heart.body_surface_m2)
     average = readings(explanations.average)
     order = np.argsort(-abs(totals), kind="stable")
-    scale = evidence_scale(float(np.quantile(abs(attribution[:, order[:MEASURES_LISTED]]), 0.95)) or 1)
+    count = min(MEASURES_LISTED, np.count_nonzero((abs(totals) >= SLIGHT_EVIDENCE) & (abs(shares) >= SLIGHT_SHARE)))
+    if not count:
+        return []
+    scale = evidence_scale(float(np.quantile(abs(attribution[:, order[:count]]), 0.95)) or 1)
     listed = []
-    for index in order[:MEASURES_LISTED]:
+    for index in order[:count]:
         feature, share, by_phase = explanations.inputs[index], float(shares[index]), attribution[:, index]
         if name := PATIENT_FEATURES.get(feature) or (feature if index >= len(FEATURES) else None):
             listed.append(Factor(name, share, sentence=f"The patient's {name.lower()} counts too."))
@@ -122,7 +127,7 @@ def factors(heart: OutlinedHeart, explanations: Explanations) -> list[Factor]:
         sentence = _compare(feature, own, average, weights)
         when = "" if heart.study.is_pair else _when(weights)
         listed.append(Factor(mine.name, share, mine.unit, mine.summary, usual.summary, colours, when, sentence))
-    return [*listed, Factor("All other measures", float(shares[order[MEASURES_LISTED:]].sum()))]
+    return [*listed, Factor("All other measures", float(shares[order[count:]].sum()))]
 
 
 def main_reasons(listed: Sequence[Factor]) -> list[str]:
@@ -134,7 +139,7 @@ def main_objection(listed: Sequence[Factor]) -> str:
 
 
 def tell_regions(explanations: Explanations, *, oriented: bool) -> str:
-    """Walls are named only if the heart is `oriented`."""
+    """Walls are named only if the heart is `oriented`. Empty if no region speaks clearly for the answer."""
     segments = np.nan_to_num(explanations.segments)
     strong = [place for place in np.argsort(-segments) if segments[place] >= segments.max() / 2]
     leading, lv = strong[:SEGMENTS_TOLD], "the left ventricle"
@@ -147,9 +152,9 @@ def tell_regions(explanations: Explanations, *, oriented: bool) -> str:
     evidence = {lv: max(segments.sum(), segments[leading].sum()), "the right ventricle": np.nansum(explanations.rv)}
     first, second = sorted(evidence, key=evidence.__getitem__, reverse=True)
     if evidence[first] < SLIGHT_EVIDENCE:
-        return "No region speaks clearly for this answer."
+        return ""
     also = f", and then on {second}" if evidence[second] >= evidence[first] / 2 else ""
-    return f"The answer rests most on {first}{also}."
+    return f"The suggestion rests most on {first}{also}."
 
 
 def _compare(feature: str, patient: Mapping[str, Reading], others: Mapping[str, Reading], weights: Floats) -> str:

@@ -1,7 +1,11 @@
 """Puts the case report together."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from flwr_cardio.data.study import Covariates
+from flwr_cardio.data.tables.schema import class_title
 from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.segments import LEVELS, SEGMENTS
 from flwr_cardio.report.case.bullseye import bullseye
@@ -11,6 +15,7 @@ from flwr_cardio.report.case.colours import OPPOSES, SUPPORTS, ColourScale, evid
 from flwr_cardio.report.case.content import CaseReport, Explanations
 from flwr_cardio.report.case.findings import SLIGHT_EVIDENCE, factors, main_objection, main_reasons, tell_regions
 from flwr_cardio.report.case.loop import pressure_volume
+from flwr_cardio.report.case.normal import SOURCE, compare, compared_sexes
 from flwr_cardio.report.overlays import OUTLINES
 from flwr_cardio.report.page import render_page
 
@@ -31,38 +36,46 @@ def page_mark(origin: str) -> str:
 
 def case_page(report: CaseReport) -> str:
     classes, heart, explanations = list(report.verdict.probabilities), report.heart, report.explanations
+    # In a site's own classes, the same letters may mean something else.
+    spelt_out = set(classes) <= set(ACDC_DIAGNOSES)
     return render_page(
         "case.html",
         synthetic=False,
         mark=page_mark(report.origin),
         report=report,
-        # In a site's own classes, the same letters may mean something else.
-        names=ACDC_DIAGNOSES if set(classes) <= set(ACDC_DIAGNOSES) else {name: name for name in classes},
+        names=ACDC_DIAGNOSES if spelt_out else {name: class_title(report.outcome, name) for name in classes},
+        spelt_out=spelt_out,
         levels=LEVELS,
         pens=[pen for pen, _ in OUTLINES],
         colours={"supports": SUPPORTS, "opposes": OPPOSES},
         cine=heart and draw_cine(heart, hide_lettering=report.identifier is None),
-        function=heart and _function(heart),
+        function=heart and _function(heart, report.patient),
         pv=heart and report.cuff and report.cuff.pressure and pressure_volume(heart, report.cuff),
-        why=heart and explanations and _why(heart, explanations),
+        why=heart and explanations and _why(heart, explanations, report.outcome),
     )
 
 
-def _function(heart: OutlinedHeart) -> dict[str, object]:
-    diastole, systole = heart.anatomy.walls(heart.function.end_diastole, heart.function.end_systole).T
+def _function(heart: OutlinedHeart, patient: Covariates) -> dict[str, object]:
+    diastole, _, thickening = heart.walls
     return {
+        "comparisons": compare(heart, patient),
+        "sexes": compared_sexes(patient),
+        "source": SOURCE,
         "volumes": volume_chart(heart),
-        "thickening": bullseye("Wall thickening, %", 100 * (systole / diastole - 1), THICKENING, "z.0f"),
+        "thickening": bullseye("Wall thickening, %", thickening, THICKENING, "z.0f"),
         "thickness": bullseye("Wall thickness at ED, mm", diastole, THICKNESS, ".1f"),
     }
 
 
-def _why(heart: OutlinedHeart, explanations: Explanations) -> dict[str, object]:
+def _why(heart: OutlinedHeart, explanations: Explanations, outcome: str) -> dict[str, object]:
     listed = factors(heart, explanations)
     # A level of the RV stands beside a whole ring of the LV, and would otherwise outshine each of its segments.
     rv = explanations.rv / np.bincount([segment.level for segment in SEGMENTS])
     most = float(np.nanmax(np.abs([SLIGHT_EVIDENCE, *explanations.segments, *rv])))
-    typical, legend = typical_charts(heart, explanations)
+    titled = {class_title(outcome, name): cycle for name, cycle in explanations.typical.items()}
+    typical, legend = typical_charts(
+        heart, replace(explanations, label=class_title(outcome, explanations.label), typical=titled)
+    )
     return {
         "factors": listed,
         "reasons": main_reasons(listed),
