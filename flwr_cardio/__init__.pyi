@@ -12,6 +12,7 @@ from .api.deface import deface as deface
 from .api.deidentify import deidentify as deidentify
 from .api.encrypt import decrypt as decrypt
 from .api.encrypt import encrypt as encrypt
+from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.inspect import inspect as inspect
 from .api.measure import measure as measure

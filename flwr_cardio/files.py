@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from pathlib import Path
 
@@ -29,6 +29,11 @@ def write_atomically(path: Path, content: bytes) -> None:
         Path(draft).unlink(missing_ok=True)
     for folder in (path.parent, *(new.parent for new in new_folders)):
         sync_folder(folder)
+
+
+def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    for name, content in contents.items():
+        write_atomically(folder / name, content)
 
 
 def sync_folder(folder: Path) -> None:

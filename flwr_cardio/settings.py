@@ -202,7 +202,11 @@ class UnetSettings(TrainSettings):
 
 @dataclass(frozen=True, config=CHECKS)
 class Settings:
-    task: str = Field(default="cine", description="What to learn: `cine`, `table`, or one that another package adds.")
+    task: str = Field(
+        default="cine",
+        description="`cine` or `table` trains a model, `describe` writes Table 1, and `evaluate` scores the "
+        "model in `init`. Another package may add more.",
+    )
     task_settings: str = Field(
         default="",
         description="The own settings of another package's task, as JSON. Or type each as `TASK.name=value`.",

@@ -20,9 +20,9 @@ from sklearn.svm import SVR
 
 from flwr_cardio.settings import Settings
 from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
-from flwr_cardio.training.metrics import count_outcomes, score
 from flwr_cardio.training.task import Examples, Task
 from simulations.common import SEEDS, Fold, cross_validation, open_folds, print_table, train_in_one_place, with_interval
+from simulations.scoring import class_scores
 
 Fitted = tuple[NDArray[np.float64], int]
 """Probabilities, (patient, class), and how many numbers the fitted model keeps."""
@@ -113,8 +113,8 @@ def _run(method: Method, folds: list[Fold]) -> tuple[NDArray[np.float64], *tuple
     fitted = [[method(*fold, seed) for fold in data] for seed in SEEDS]
     seconds = (time.process_time() - started) / len(SEEDS) / len(folds)
     probabilities = np.array([np.concatenate([values for values, _ in run]) for run in fitted])
-    scores = [score(count_outcomes(run, truth), folds[0].task.setup.classes) for run in probabilities]
-    means = np.mean([[s.precision, s.recall, s.f1, s.auc] for s in scores], axis=0)
+    scores = [class_scores(run, truth, folds[0].task.setup.classes) for run in probabilities]
+    means = np.mean([[own[name] for name in ("precision", "recall", "f1", "auc")] for own in scores], axis=0)
     size = np.mean([size for run in fitted for _, size in run])
     return 1.0 * (probabilities.argmax(axis=2) == truth), *(f"{m:.2f}" for m in means), f"{size:,.0f}", f"{seconds:.2f}"
 

@@ -18,9 +18,9 @@ from flwr_cardio.imaging.equalise import equalise
 from flwr_cardio.models.mf_lstm import MfLstm
 from flwr_cardio.progress import progress
 from flwr_cardio.settings import Settings
-from flwr_cardio.training.metrics import count_outcomes, score
 from flwr_cardio.training.task import Examples, Setup, Task, Totals
 from simulations.common import SEEDS, print_table, train_in_one_place
+from simulations.scoring import class_scores
 
 FRAMES = 25
 SIDE = 24
@@ -93,8 +93,8 @@ def _cross_validate(task: Task, examples: Examples, unit: NDArray[np.str_], seed
         model = train_in_one_place(task, examples[folds != fold], seed, fold).eval()
         with torch.inference_mode():
             probabilities[folds == fold] = model(examples.inputs[folds == fold]).softmax(dim=1)
-    scores = score(count_outcomes(probabilities, examples.targets.numpy()), task.setup.classes)
-    return [scores.accuracy, scores.precision, scores.recall, scores.f1, scores.auc]
+    scores = class_scores(probabilities, examples.targets.numpy(), task.setup.classes)
+    return [scores[name] for name in ("accuracy", "precision", "recall", "f1", "auc")]
 
 
 if __name__ == "__main__":

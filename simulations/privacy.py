@@ -54,7 +54,7 @@ def compare(sizes: Sequence[int], settings: Settings) -> None:
             cells.append(f"{accuracy:.2f} / {membership_auc(model, members, unseen):.2f}")
         return [size, *cells]
 
-    print("Accuracy on unseen patients / AUC of the membership attack")
+    print("Accuracy on test patients / AUC of the membership attack")
     print_table(["Patients", *(f"Epsilon {e}" if e else "No DP" for e in EPSILONS)], map(row, sizes))
 
 

@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.study import Case, Study
 from flwr_cardio.diagnosis.prediction import Prediction, diagnose
+from flwr_cardio.evaluation.intervals import proportion
 from flwr_cardio.imaging.cache import Cache
 from flwr_cardio.imaging.preprocess import Preprocessor
 from flwr_cardio.models.files import FOLDS_FOLDER
@@ -26,7 +27,6 @@ from flwr_cardio.models.folder import TrainedModel
 from flwr_cardio.progress import log, progress
 from flwr_cardio.settings import parse_settings
 from flwr_cardio.tasks.registry import deal_cohort
-from flwr_cardio.training.metrics import wilson_interval
 from simulations.common import print_table
 from tools.support import faults
 from tools.support.faults import InMemory
@@ -120,7 +120,7 @@ def _variants(
 def _share(hits: Sequence[bool]) -> str:
     if not len(hits):
         return "none"
-    low, high = wilson_interval(np.sum(hits), len(hits))
+    low, high = proportion(np.sum(hits), len(hits) - np.sum(hits)).interval
     return f"{np.mean(hits):.3f} ({low:.2f} to {high:.2f})"
 
 

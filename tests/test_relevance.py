@@ -58,7 +58,7 @@ def model_of(tmp_path_factory):
         return (folder / "model/table.safetensors").read_bytes()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("flwr_cardio.federation.results.render_training_report", lambda report: "")
+        patch.setattr("flwr_cardio.federation.results.result_files", lambda report: {})
         yield train
 
 

@@ -58,8 +58,11 @@ def simulate(
 def print_outcome(outcome: "Outcome") -> None:
     scores = outcome.metrics
     print_notes(scores["warnings"])
-    (_print_errors if "targets" in scores else _print_accuracy)(scores)
-    print(f"Report: {outcome.folder / 'report.html'}\nModel:  {outcome.folder / 'model'}")
+    if "tested" in scores:
+        (_print_errors if "targets" in scores else _print_accuracy)(scores)
+    for title, name in {"Table": "table1.csv", "Report": "report.html", "Model": "model"}.items():
+        if (outcome.folder / name).exists():
+            print(f"{title + ':':8}{outcome.folder / name}")
 
 
 def _print_errors(scores: dict[str, Any]) -> None:
@@ -82,7 +85,7 @@ def _print_errors(scores: dict[str, Any]) -> None:
 def _print_accuracy(scores: dict[str, Any]) -> None:
     low, high = scores["accuracy_interval"]
     unit, invented = ("rows", "synthetic ") if "rows" in scores else ("studies", "phantom ")
-    tested = f"{sum(map(sum, scores['confusion']))} {unit} of unseen {invented * scores['synthetic']}patients"
+    tested = f"{scores['tested']} {unit} of unseen {invented * scores['synthetic']}patients"
     print(
         f"Accuracy {scores['accuracy']:.3f} (95% interval {low:.2f} to {high:.2f}), F1 {scores['f1']:.3f}, on {tested}"
     )

@@ -202,5 +202,16 @@ class Case:
 
 @dataclass(frozen=True)
 class Skipped:
+    """Its subclasses name the causes that a patient flow counts apart."""
+
     path: str
     reason: str
+
+
+class Unlabelled(Skipped): ...
+
+
+class OtherClass(Skipped): ...
+
+
+class OtherView(Skipped): ...

@@ -89,6 +89,7 @@ def predict_studies(
             log.warning("This model was trained on the phantom; its answers say nothing about real patients.")
         studies = examine_studies(path, preprocessing.segmenter, options, preprocessing.card.sheet)
         predictions = diagnose(studies, preprocessing, network, classifier)
+    warn_of_studies((prediction.id, prediction.warnings) for prediction in predictions)
     if reports:
         reports.write(studies, predictions, preprocessing, classifier)
     return Results(predictions, studies.lost)
@@ -116,7 +117,6 @@ def diagnose(
             draws = local.dropout_logits(cycle) if local else None
             verdict = judge(card.classes, card.calibration, own_logits, _oddity(study, model), draws, card.title)
         predictions.append(_checked(study, verdict, list(_extremes(own_inputs)), of_children=card.children))
-    warn_of_studies((prediction.id, prediction.warnings) for prediction in predictions)
     return predictions
 
 

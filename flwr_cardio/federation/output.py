@@ -9,7 +9,15 @@ from pathlib import Path
 from flwr_cardio.errors import writing
 from flwr_cardio.files import sync_folder
 
-RESULTS = ("model", "folds", "report.html", "metrics.json")
+RESULTS = (
+    "model",
+    "folds",
+    "trained-on.safetensors",
+    "report.html",
+    "metrics.json",
+    "table1.csv",
+    "table1-by-site.csv",
+)
 
 
 @contextmanager

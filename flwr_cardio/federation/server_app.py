@@ -46,7 +46,7 @@ def main(grid: Grid, context: Context) -> None:
     members.end()
     if not members.keepers <= finished:
         raise FederationError("The site that keeps the results failed to write them. Check it, and run again.")
-    log.info("The first site wrote the model, report.html and metrics.json to %s", settings.out)
+    log.info("The first site wrote the results to %s", settings.out)
 
 
 class Conductor:

@@ -97,6 +97,7 @@ class Site:
             schema=self.data.schema,
             sheet=self.data.sheet,
             options=self.declaration.options,
+            deployed=self.mode is Mode.DEPLOYED,
         )
         with seeded():
             work: Task | Statistic = resolve_name(self.stages[stage].work)(setup)

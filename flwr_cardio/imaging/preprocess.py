@@ -12,7 +12,7 @@ from flwr_cardio.data.study import Case, Masks, Skipped, Study
 from flwr_cardio.errors import DataError
 from flwr_cardio.imaging.analysis import Analysis, analyse
 from flwr_cardio.imaging.cache import Cache, Entry
-from flwr_cardio.imaging.masks.agreement import AGREEMENTS, compare_with_reference
+from flwr_cardio.imaging.masks.agreement import AGREEMENTS, COMPARED, compare_with_reference, reference_figures
 from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.quality.checks import case_problems
 from flwr_cardio.imaging.quality.problems import Problem, misleads
@@ -29,6 +29,8 @@ class Measured:
     analysis: Analysis
     agreement: Floats
     """Of the segmenter with the reference masks, in the order of `AGREEMENTS`."""
+    reference: Floats
+    """The reference masks' own figures, in the order of `COMPARED`."""
     warnings: Sequence[str]
     """About its pixels and masks."""
     lost: Sequence[str]
@@ -116,10 +118,11 @@ class Preprocessor:
             analysis = analyse(study if self._uses_masks else replace(study, masks={}), self.segmenter)
         except DataError as error:
             return notes | {"unoutlined": np.array(str(error))}
-        agreement = np.full(len(AGREEMENTS), np.nan)
+        agreement, reference = np.full(len(AGREEMENTS), np.nan), np.full(len(COMPARED), np.nan)
         if study.masks and not self._uses_masks:
             agreement = compare_with_reference(*analysis.outlined(study), analysis.curves)
-        return vars(analysis) | notes | {"agreement": agreement}
+            reference = reference_figures(study)
+        return vars(analysis) | notes | {"agreement": agreement, "reference": reference}
 
     def _cached(self, case: Case, without: str = "") -> Entry | None:
         return self.cache.get(self._key(case), without=without) if self.cache else None
@@ -142,7 +145,7 @@ def _result(case: Case, entry: Entry) -> Measured | Skipped:
     notes = entry["warnings"].tolist(), entry["lost"].tolist(), bool(entry["contoured"])
     if "unoutlined" in entry:
         return Unoutlined(case.id, str(entry["unoutlined"]), case, *notes)
-    return Measured(case, _analysis(entry), entry["agreement"], *notes)
+    return Measured(case, _analysis(entry), entry["agreement"], entry["reference"], *notes)
 
 
 def _analysis(entry: Entry) -> Analysis:

@@ -94,6 +94,19 @@ def is_table_model(folder: Path) -> bool:
     return task_of(folder) == "table"
 
 
+def model_files(folder: Path) -> list[Path]:
+    folder = model_folder(folder)
+    return [folder / CARD_NAME, *sorted(folder.glob("[!.]*.safetensors"))]
+
+
+def model_digest(folder: Path) -> str:
+    files = model_files(folder)
+    try:
+        return digest_files(files, salt="/".join(file.name for file in files))
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename} ({error.strerror}). Copy the model again.") from error
+
+
 def fingerprint(folder: Path) -> str:
     """The same for a model and for what was exported of it, and for no other model."""
     folder = model_folder(folder)

@@ -208,7 +208,9 @@ class Session:
     ) -> list[PooledFigures]:
         metrics = {name: array.tolist() for name, array in opened.metrics.items()}
         if self._policy.releases == "all":
-            totals = {name: array.astype(float).ravel().tolist() for name, array in opened.totals.items()}
+            # A round's totals show its progress. Other sums may hold statistics of patients, small counts included.
+            shown = opened.totals if opened.model else {}
+            totals = {name: array.astype(float).ravel().tolist() for name, array in shown.items()}
             return [PooledFigures(number=header.number, metrics=metrics, totals=totals)]
         # The figures of two different sets of sites could be subtracted.
         is_final = request.action == "conclude" and len(header.contributors) == key.sites

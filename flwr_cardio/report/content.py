@@ -1,61 +1,13 @@
-"""What a training report shows. Plain values, so that drawing knows nothing of tasks or federation."""
+"""What a report and a model card show. Plain values, so that drawing knows nothing of tasks or federation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-
-@dataclass(frozen=True)
-class Scores:
-    """Results on unseen patients. Precision, recall, F1 and AUC are unweighted means over the classes."""
-
-    classes: Sequence[str]
-    accuracy: float
-    accuracy_interval: tuple[float, float]
-    """95%, Wilson's."""
-    precision: float
-    recall: float
-    f1: float
-    auc: float | None
-    """None where the unseen patients all have one class."""
-    confusion: Sequence[Sequence[int]]
-    """Rows are true classes, columns predicted ones."""
-    per_class: Mapping[str, Mapping[str, float | None]]
-    """Class to its precision, recall, f1, auc and support."""
-    roc: Mapping[str, tuple[Sequence[float], Sequence[float]]]
-    """Class to false and true positive rates, one class against the rest."""
-
-
-@dataclass(frozen=True)
-class TargetScores:
-    """Errors are in the target's own unit. A baseline is the error of always predicting one value."""
-
-    mae: float
-    rmse: float
-    mape: float | None
-    """In percent. None if a true value is 0."""
-    pearson: float | None
-    """None if either the truth or the prediction is constant."""
-    r2: float | None
-    baseline_mae: float
-    baseline_rmse: float
-    baseline_mape: float | None
-
-
-@dataclass(frozen=True)
-class RegressionScores:
-    """Results on unseen rows. MAPE, Pearson's r and R squared are unweighted means over the targets."""
-
-    tested: int
-    baseline: str
-    """The value that the baselines predict, such as "the mean"."""
-    mape: float | None
-    baseline_mape: float | None
-    pearson: float | None
-    r2: float | None
-    targets: Mapping[str, TargetScores]
+from flwr_cardio.evaluation.predictions import Outcome, Predictions
+from flwr_cardio.evaluation.scores import Performance
 
 
 @dataclass(frozen=True)
@@ -100,8 +52,10 @@ class Training:
     name: str
     """For instance "fold 2" or "all patients"."""
     curves: Mapping[str, Sequence[float]]
-    """A title, such as "Training loss" or "Accuracy on unseen patients", to its value after each round."""
+    """A title, such as "Training loss" or "Accuracy on test patients", to its value after each round."""
     rounds: Sequence[Round]
+    title: str
+    """What the page calls its task."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,17 +72,34 @@ class Overlay:
 
 
 @dataclass(frozen=True)
-class TrainingReport:
+class Report:
+    title: str
     facts: Mapping[str, str]
     """Short statements for the head of the page, such as "Encryption": "CKKS" and "Segmenter": "adaptive k-means"."""
     synthetic: bool
-    """Whether the data is the phantom."""
-    scores: Scores | RegressionScores
-    segmentation: Mapping[str, float]
-    """Agreement with reference masks on unseen patients, such as "LV Dice": 0.9; empty where there are none."""
-    trainings: Sequence[Training]
-    overlays: Sequence[Overlay]
-    settings: Mapping[str, str]
-    """Every setting of the run, by dotted key."""
+    performance: Performance
+    predictions: Predictions | None = None
+    """Where the reader may see single patients."""
     warnings: Sequence[str] = ()
+    flow: Mapping[str, str] = field(default_factory=dict)
+    """From what was found, by way of each reason for leaving some out, to what was scored."""
     reliability: Reliability | None = None
+    trainings: Sequence[Training] = ()
+    overlays: Sequence[Overlay] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Those that applied, by dotted key."""
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """For the card that travels with a model. It holds nothing that is one deployed site's own."""
+
+    outcome: Outcome
+    synthetic: bool
+    private: bool
+    data: Mapping[str, str]
+    methods: Mapping[str, str]
+    protection: Mapping[str, str]
+    performance: Performance | None
+    limits: Sequence[str]
+    settings: Mapping[str, str]

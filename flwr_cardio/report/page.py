@@ -11,7 +11,11 @@ BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
 
 def render_page(template: str, *, synthetic: bool, **values: object) -> str:
     """Fill a template that extends `base.html`. Every page must say whether its data is synthetic."""
-    return _environment().get_template(template).render(synthetic=synthetic, **values)
+    return render_text(template, synthetic=synthetic, **values)
+
+
+def render_text(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
 
 
 def score(value: float | None) -> str:
@@ -20,6 +24,14 @@ def score(value: float | None) -> str:
 
 def figure(value: float | None, form: str = ".3g") -> str:
     return format(value, form) if value is not None else MISSING
+
+
+def significant(value: float | None, digits: int = 3) -> str:
+    """With at least so many digits, and no exponent unless it is tiny."""
+    if value is None:
+        return MISSING
+    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:.{max(decimals, 0)}f}" if decimals < 8 else f"{value:.{digits}g}"
 
 
 def number(value: float | None) -> str:
@@ -54,5 +66,5 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(score=score, number=number, figure=figure, duration=duration, size=size)
+    environment.filters.update({own.__name__: own for own in (score, number, figure, significant, duration, size)})
     return environment

@@ -107,7 +107,7 @@ def chart_by_round(caption: str, lines: Sequence[tuple[Pen, Sequence[float]]], u
 
 def roc_chart(caption: str, curves: Sequence[tuple[Pen, Sequence[float], Sequence[float]]]) -> Picture:
     """Each curve is a pen, false positive rates and true positive rates."""
-    figure, axes = new_chart("False positive rate", "True positive rate", height_inches=3.6)
+    figure, axes = new_chart("1 \N{MINUS SIGN} specificity", "Sensitivity", height_inches=3.6)
     axes.plot((0, 1), (0, 1), color=INK, linewidth=0.6, alpha=0.5)
     for pen, false_positives, true_positives in curves:
         draw_line(axes, false_positives, true_positives, pen)

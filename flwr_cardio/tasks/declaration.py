@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
-from flwr_cardio.data.site_data import Reader
+from flwr_cardio.data.cohort.labelled import StudyReader
+from flwr_cardio.data.site_data import Reader, SiteData
 from flwr_cardio.data.study import Case, Skipped
+from flwr_cardio.data.tables.schema import Schema
 from flwr_cardio.errors import DataError
+from flwr_cardio.models.files import model_folder, read_card
 from flwr_cardio.parallel import map_on_all_cores
 from flwr_cardio.settings import Settings, Value, parse_task_settings
 
@@ -35,6 +39,8 @@ class Stage:
     """Whether it is skipped when too few sites have examples for it."""
     threaded: bool = False
     """Whether its training spends long enough outside the GIL for simulated sites to gain from threads."""
+    title: str = ""
+    """What a report calls it, if not by its name."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,16 @@ class Rule:
     applies: Callable[[Settings], object]
     needs: str
     """Completes "it needs ..."."""
+
+
+FOR_TRAINING = Rule(
+    "model rounds folds split refit init_classifier dropout value_range data.split_seed dp.clip dp.sampling_rate "
+    "dp.typical_patients lstm.* referral.* train.* unet.* table.loss table.whiten table.balance table.ridge "
+    "table.hidden table.layers table.activation",
+    "task",
+    lambda _: True,
+    "a task that trains a model",
+)
 
 
 @dataclass(frozen=True)
@@ -74,6 +90,8 @@ class Declaration(ABC):
     """A dataclass of the task's own settings, which users type as `TASK.name=value`."""
     predictor: ClassVar[str] = "flwr_cardio.tasks.prediction:classify_studies"
     """Names what `predict` calls for this task's models, with its own arguments."""
+    validator: ClassVar[str] = "flwr_cardio.tasks.prediction:answer_studies"
+    """Names what `evaluate` calls with a model's folder, labelled cases and the settings, for `Answers`."""
     rules: Sequence[Rule] = ()
 
     def __init__(self, settings: Settings) -> None:
@@ -83,6 +101,13 @@ class Declaration(ABC):
     @property
     @abstractmethod
     def reader(self) -> Reader: ...
+
+    @staticmethod
+    def read_for_model(settings: Settings, sites: int) -> list[SiteData]:
+        """The cases on which the model in `init` is scored. With `sites` 0, each of the data's hospitals is one."""
+        card = read_card(model_folder(Path(settings.init)))
+        sheet = Schema.model_validate(card.get("sheet") or {"classes": card.get("classes", ())})
+        return StudyReader(splits=False, model=sheet).deal(settings, sites or int(not settings.data.site))
 
     def fold_stages(self) -> list[Stage]:
         """The stages of one fold, in their order."""

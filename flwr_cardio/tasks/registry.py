@@ -15,6 +15,8 @@ from flwr_cardio.tasks.declaration import Declaration
 TASKS = {
     "cine": "flwr_cardio.tasks.cine.declaration:Cine",
     "table": "flwr_cardio.tasks.table.declaration:Table",
+    "describe": "flwr_cardio.tasks.describe.declaration:Describe",
+    "evaluate": "flwr_cardio.tasks.evaluate.declaration:Evaluate",
 }
 UNDECLARED = "flwr_cardio.tasks.cine.declaration:Undeclared"
 
@@ -28,8 +30,12 @@ def deal_cohort(settings: Settings, sites: int) -> list[SiteData]:
     return declare(settings).reader.deal(settings, sites)
 
 
+def declaration_of(model: Path) -> type[Declaration]:
+    return _declaration(task_of(model))
+
+
 def predictor_of(model: Path) -> Callable[..., Results[Any]]:
-    predictor: Callable[..., Results[Any]] = resolve_name(_declaration(task_of(model)).predictor)
+    predictor: Callable[..., Results[Any]] = resolve_name(declaration_of(model).predictor)
     return predictor
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.settings import Settings, TrainSettings
+from flwr_cardio.settings import Settings, TrainSettings, Value
 from flwr_cardio.tasks.declaration import Rule
 from flwr_cardio.tasks.registry import declare
 
@@ -77,6 +77,19 @@ def drop_excused(settings: Settings, *, typed: Collection[str], swept: Collectio
             inexcusable.add(key)
     defaults = Settings().flatten()
     return settings.replace({key: defaults[key] for key in idle - inexcusable})
+
+
+def in_effect(settings: Settings) -> dict[str, Value]:
+    """For a report: without the settings that were not given, and those that had no effect."""
+    values = settings.flatten()
+    unused = [own for rule in (*declare(settings).rules, *RULES) if rule.applies(settings) for own in rule.keys.split()]
+    unused += ["dp.*"] * (not settings.dp.epsilon) + ["init_classifier"] * (not settings.init)
+    unused += ["refit"] * (settings.folds == 1) + ["timeout", "engine", "value_range"]
+    # These defaults stand for "not given", or for a choice that the task makes, which the report states itself.
+    defaults = Settings().flatten()
+    open_choices = ("model", "segmenter", "quorum", "dropout", "data.dirichlet_alpha", "data.split_seed")
+    unused += [key for key, value in values.items() if value == "" or (key in open_choices and value == defaults[key])]
+    return {key: value for key, value in values.items() if not any(fnmatchcase(key, own) for own in unused)}
 
 
 def _idle(settings: Settings, rules: Sequence[Rule] = ()) -> Iterator[tuple[str, Rule]]:

@@ -15,11 +15,13 @@ from torch import Tensor, nn
 from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case
+from flwr_cardio.evaluation.performance import Scorer
+from flwr_cardio.evaluation.predictions import Outcome, Predictions
+from flwr_cardio.evaluation.scores import Performance
 from flwr_cardio.models.files import write_model
 from flwr_cardio.models.weights import Weights, get_weights
-from flwr_cardio.report.content import Overlay, RegressionScores, Reliability, Scores
+from flwr_cardio.report.content import Overlay, Reliability
 from flwr_cardio.settings import PATH_KEYS, Privacy, Settings, TrainSettings, Value
-from flwr_cardio.training.metrics import count_outcomes, score
 
 WEIGHTS_NAME = "weights.safetensors"
 
@@ -62,6 +64,15 @@ class Setup:
     """For cine studies, what it says of the outcome and of the covariates in `Covariates.extra`."""
     options: Any = None
     """The task's own settings, as an instance of its declaration's `Options`."""
+    deployed: bool = False
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.of(self.schema or self.sheet, self.classes, private=bool(self.settings.dp.epsilon))
+
+    @property
+    def synthetic(self) -> bool:
+        return not self.settings.data.path or bool(self.schema and self.schema.synthetic)
 
     @property
     def privacy(self) -> Privacy | None:
@@ -74,15 +85,12 @@ class Setup:
 
 @dataclass(frozen=True)
 class Summary:
-    """What a task's final totals come to, and how they came about."""
+    """What a task's final totals come to, beside the scores."""
 
-    scores: Scores | RegressionScores
-    segmentation: Mapping[str, float] = field(default_factory=dict)
-    facts: Mapping[str, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     reliability: Reliability | None = None
-    quality: Mapping[str, int] = field(default_factory=dict)
-    """How many studies had each problem that quality control knows."""
+    quality: Mapping[str, int | None] = field(default_factory=dict)
+    """How many studies had each problem that quality control knows. None for a count that is withheld."""
 
 
 class TaskCard(BaseModel):
@@ -126,6 +134,10 @@ class Task(ABC):
     @property
     def train_settings(self) -> TrainSettings:
         return self.setup.settings.train
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.setup.outcome, self.setup.schema)
 
     @abstractmethod
     def examples(self, cases: Sequence[Case]) -> Examples:
@@ -177,12 +189,19 @@ class Task(ABC):
 
     def monitor(self, model: nn.Module, unseen: Examples) -> Totals:
         """A numerator and a denominator for each learning curve, by its title. Called every round."""
-        confusion = self._outcomes(model, unseen)["confusion"]
-        return {"Accuracy on unseen patients": np.array([confusion.trace(), confusion.sum()])}
+        right = self._probabilities(model, unseen).argmax(axis=1) == unseen.targets.numpy()
+        return {"Accuracy on test patients": np.array([right.sum(), len(right)])}
+
+    def predictions(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Predictions:
+        """For the unseen patients' cases and the examples made of them. All scores follow from these."""
+        cases = self.usable(cases)
+        if len(cases) != len(unseen):
+            cases = [case for case in cases for _ in range(len(self.unseen_examples([case])))]
+        return Predictions(cases, unseen.targets.numpy(), self._probabilities(model, unseen))
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
-        """Called once, on the unseen patients' cases and the examples made of them."""
-        return self._outcomes(model, unseen)
+        """Called once, for what a site adds to the sum about its unseen patients."""
+        return self.scorer.tally(self.predictions(model, cases, unseen))
 
     def calibration(self, model: nn.Module, cases: Sequence[Case]) -> Totals:
         """What the saved model must know of unseen patients: arrays with a row for each of them.
@@ -195,9 +214,20 @@ class Task(ABC):
         """Totals that add over folds, from one fold's `evaluate` and the calibration that its model is saved with."""
         return {}
 
-    def summarise(self, totals: Totals) -> Summary:
-        """Of the run's last task. `totals` is the sum of `evaluate` and `assess` over sites and folds."""
-        return Summary(score(totals, self.setup.classes))
+    def summarise(self, totals: Totals, performance: Performance) -> Summary:
+        """Of the run's last task. `totals` is the sum of `evaluate` and `assess` over sites and folds.
+
+        It must show no count from 1 to `performance.k` - 1.
+        """
+        return Summary()
+
+    def facts(self) -> Mapping[str, str]:
+        """A few words on each part of the model, for the report and the model card."""
+        return {}
+
+    def methods(self) -> Mapping[str, str]:
+        """Sentences for the model card: the inputs, their preparation, missing values and the output."""
+        return {}
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
         return []
@@ -207,8 +237,8 @@ class Task(ABC):
         write_model(folder, TaskCard.of(self.setup), {WEIGHTS_NAME: get_weights(model)})
 
     @torch.inference_mode()
-    def _outcomes(self, model: nn.Module, unseen: Examples) -> Totals:
+    def _probabilities(self, model: nn.Module, unseen: Examples) -> NDArray[np.float64]:
         probabilities = torch.zeros(0, len(self.setup.classes))
         if unseen:
             probabilities = model.eval()(unseen.inputs.to(next(model.parameters()).device)).cpu().double().softmax(1)
-        return count_outcomes(probabilities.numpy(), unseen.targets.numpy())
+        return probabilities.double().numpy()

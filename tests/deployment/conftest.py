@@ -135,7 +135,7 @@ def new_study(tmp_path, monkeypatch):
     for module in ("exchange", "handshake"):
         monkeypatch.setattr(f"flwr_cardio.plugin.{module}.CONNECT_SECONDS", 0)
     monkeypatch.setattr("flwr_cardio.plugin.exchange.pause", lambda since: None)
-    monkeypatch.setattr("flwr_cardio.federation.results.render_training_report", lambda report: "")
+    monkeypatch.setattr("flwr_cardio.federation.results.result_files", lambda report: {})
     return lambda sites=3, **policy: Study(tmp_path, sites, **policy)
 
 

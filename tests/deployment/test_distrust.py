@@ -59,8 +59,9 @@ def test_every_site_gets_the_same_good_model_and_the_server_nothing(study):
 
     runs = [site.status(folder.path).runs[0] for folder in study.sites.values()]
     assert [run["local"]["tested"] for run in runs] == [12] * 3
-    assert runs[0]["pooled"]["accuracy"] == pytest.approx(np.mean([run["local"]["accuracy"] for run in runs]))
-    assert runs[0]["pooled"]["accuracy"] > 0.85
+    assert runs[0]["pooled"]["tested"] == 36
+    assert runs[0]["pooled"]["auc"] > 0.9
+    assert np.mean([run["local"]["accuracy"] for run in runs]) > 0.85
     assert len(predict_table(study.root / "west.csv", Path(runs[0]["model"]))) == 60
 
 

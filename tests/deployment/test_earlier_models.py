@@ -7,9 +7,9 @@ import pytest
 
 from flwr_cardio.api import consortium, site
 from flwr_cardio.deployment import documents
-from flwr_cardio.deployment.earlier_models import model_digest
 from flwr_cardio.deployment.site.own_data import own_settings
 from flwr_cardio.errors import DeploymentError, ModelError
+from flwr_cardio.models.files import model_digest
 
 MODELS = Path(__file__).parents[1] / "formats/0.1.0/models"
 CLASSES = ["DCM", "NOR"]

@@ -55,7 +55,7 @@ def test_real_patients_are_diagnosed_well_above_chance(real_data, tmp_path):
 def test_the_last_point_of_the_curve_is_the_reported_accuracy(small_run):
     metrics = simulate(small_run).metrics
     _, training = metrics["trainings"]
-    assert training["curves"]["Accuracy on unseen patients"][-1] == metrics["accuracy"]
+    assert training["curves"]["Accuracy on test patients"][-1] == metrics["accuracy"]
     assert all(cost["bytes_down"] > 0 < cost["bytes_up"] for cost in training["rounds"])
 
 

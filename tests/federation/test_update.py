@@ -86,7 +86,7 @@ def run(tmp_path, monkeypatch):
         run_locally(server_app.app, grid)
         return [SiteState(context.state).server_state(0, 6).model for context in grid.contexts.values()]
 
-    monkeypatch.setattr("flwr_cardio.federation.results.render_training_report", lambda report: "")
+    monkeypatch.setattr("flwr_cardio.federation.results.result_files", lambda report: {})
     return run
 
 

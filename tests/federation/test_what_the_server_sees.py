@@ -6,7 +6,10 @@ import struct
 import numpy as np
 import pytest
 
+from flwr_cardio import Settings, simulate
 from flwr_cardio.crypto.sum.summation import EncryptedVector
+from flwr_cardio.data.tables.synthetic import synthetic_table
+from flwr_cardio.evaluation.predictions import add
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.federation.site import Site
 from flwr_cardio.plugin.protocol import ENVELOPE, Reply, disclose
@@ -100,3 +103,35 @@ def test_uploads_of_one_round_look_alike(run):
 
 def test_no_patient_or_file_name(run):
     assert b"patient0" not in run.wire
+
+
+@pytest.mark.parametrize("task", ["describe", "evaluate"])
+def test_no_statistic_of_a_description_or_an_evaluation(task, tmp_path, monkeypatch):
+    """Even simulated sites, which show a training's progress, release none."""
+    for site in range(3):
+        (tmp_path / "rows").mkdir(exist_ok=True)
+        synthetic_table(200, site).to_csv(tmp_path / f"rows/{site}.csv", index=False)
+    settings = Settings(sites=3, out=str(tmp_path / "out")).replace({"task": task, "data.path": str(tmp_path / "rows")})
+    if task == "evaluate":
+        model = simulate(Settings(task="table", rounds=2, seed=9, out=str(tmp_path / "run"))).folder
+        settings = settings.replace({"init": str(model)})
+    else:
+        settings = settings.replace({"table.label": "disease"})
+    sent, describe = [], Site.describe
+    monkeypatch.setattr(Site, "describe", lambda *args: sent.append(describe(*args)) or sent[-1])
+    run = RecordedRun(settings, monkeypatch)
+
+    replies = [disclose(reply.content, Reply) for reply in run.replies]
+    assert all(list(reply.content) == [ENVELOPE] for reply in run.replies)
+    assert not any(release.totals or release.metrics for words, _ in replies for release in words.releases)
+    uploads = [EncryptedVector.from_bytes(upload) for _, own in replies for upload in own]
+    assert (
+        len({(upload.header.number, upload.header.length, upload.manifest) for upload in uploads}) == len(uploads) / 3
+    )
+    arrays = [array for totals in (*sent, add(sent)) for array in totals.values() if len(np.unique(array)) > 1]
+    assert len(arrays) > 30
+    for array in arrays:
+        # Eight neighbouring values, around the largest.
+        values = array.ravel()[max(0, array.argmax() - 4) :][:8]
+        spellings = [values.astype(kind).tobytes() for kind in ("<f8", "<i8") if values.astype(kind).any()]
+        assert not any(own in run.wire for own in (*spellings, ",".join(map(str, values.tolist())).encode()))

@@ -5,7 +5,6 @@ The keys in it protect nothing.
 """
 
 # It imports the modules of 0.1.0, which the sorter cannot place.
-# ruff: noqa: I001
 import json
 import shutil
 import sys
@@ -18,16 +17,16 @@ import nibabel
 import numpy as np
 from flwr.app import Array, ArrayRecord
 from flwr_cardio.anonymize.secret import Secret
+from flwr_cardio.api.coronary_surrogate import write_anatomies
+from flwr_cardio.api.population import write_population
 from flwr_cardio.deployment.runs import runs_in
 from flwr_cardio.federation.checkpoint import save_arrays
 from flwr_cardio.federation.member import MODEL
 
 from flwr_cardio import __version__
 from flwr_cardio.api import consortium, site
-from flwr_cardio.api.coronary_surrogate import write_anatomies
 from flwr_cardio.api.encrypt import encrypt
 from flwr_cardio.api.export import export
-from flwr_cardio.api.population import write_population
 from flwr_cardio.api.predict import predict
 from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.simulate import simulate

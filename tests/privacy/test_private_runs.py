@@ -101,7 +101,7 @@ def test_every_patient_is_scored_though_no_score_is_sent(private_run):
     [(True, "auto", True), (True, False, False), (False, "auto", False), (False, True, True)],
 )
 def test_noise_is_seeded_only_on_synthetic_data_or_when_asked(tmp_path, monkeypatch, own_data, secure, secret):
-    monkeypatch.setattr("flwr_cardio.federation.results.render_training_report", lambda report: "")
+    monkeypatch.setattr("flwr_cardio.federation.results.result_files", lambda report: {})
     changes = {"task": "table", "sites": 2, "rounds": 2, "dp.epsilon": 1, "dp.secure": secure, "out": str(tmp_path)}
     if own_data:
         write_table(tmp_path / "rows.csv", seed=0)

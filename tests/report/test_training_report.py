@@ -1,6 +1,7 @@
 """The training report, read back with an HTML parser."""
 
 import base64
+import csv
 import math
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -8,18 +9,23 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
-from flwr_cardio.report import page, plots
-from flwr_cardio.report.content import Overlay, Round, Scores, Training, TrainingReport
+from flwr_cardio.data.study import Case
+from flwr_cardio.evaluation.performance import Scorer
+from flwr_cardio.evaluation.predictions import Outcome, Predictions
+from flwr_cardio.report import plots
+from flwr_cardio.report.content import Overlay, Report, Round, Training
 from flwr_cardio.report.overlays import overlay_picture
-from flwr_cardio.report.training import render_training_report
+from flwr_cardio.report.study.results import prediction_files, result_files
 
 
 class Page(HTMLParser):
     def __init__(self, report):
         super().__init__()
         self.elements, self.texts = [], []
-        self.feed(render_training_report(report))
+        self.files = result_files(report)
+        self.feed(self.files["report.html"].decode())
         self.text = " | ".join(self.texts)
         self.images = [attributes for tag, attributes in self.elements if tag == "img"]
 
@@ -36,13 +42,17 @@ def svg_paths(uri):
     return svg.findall(".//{*}path")
 
 
-def make_scores(classes):
-    confusion = 7 * np.eye(len(classes), dtype=int)
-    confusion[0, 1] = 3
-    row = {"precision": 0.61, "recall": 0.62, "f1": 0.63, "auc": None, "support": 7}
-    roc = ([0, 0.1, 1], [0, 0.8, 1])
-    per_class, rocs = dict.fromkeys(classes, row), dict.fromkeys(classes, roc)
-    return Scores(classes, 0.82, (0.59, 0.94), 0.85, 0.86, 0.87, 0.9, confusion.tolist(), per_class, rocs)
+def make_performance(classes, sites=("north", "south"), truth=None):
+    """At each site, seven of each class are right, and three of the first are taken for the second."""
+    answers = np.r_[np.repeat(range(len(classes)), 7), 1, 1, 1]
+    truth = np.r_[answers[:-3], 0, 0, 0] if truth is None else np.full(len(answers), truth)
+    cases = [Case(f"{n}", f"{n}", None) for n in range(len(truth))]
+    rows = Predictions(cases, truth, softmax(3 * np.eye(len(classes))[answers], axis=1))
+    return Scorer(Outcome.of(None, classes)).of_rows(dict.fromkeys(sites, rows))
+
+
+def make_training(title, name, curves, rounds=()):
+    return Training(title, name, curves, rounds, title)
 
 
 def make_overlay(caption="Patient 1"):
@@ -52,12 +62,12 @@ def make_overlay(caption="Patient 1"):
 
 
 def make_report(**changes):
-    training = Training("diagnosis", "fold 1", {"Loss": [1, 0.5]}, [Round(1.5, 0.125, 2_000_000, 700)] * 2)
-    report = TrainingReport(
+    training = make_training("diagnosis", "fold 1", {"Loss": [1, 0.5]}, [Round(1.5, 0.125, 2_000_000, 700)] * 2)
+    report = Report(
+        title="Training report",
         facts={"Encryption": "CKKS"},
         synthetic=False,
-        scores=make_scores(["NOR", "DCM"]),
-        segmentation={"LV Dice": 0.91},
+        performance=make_performance(["NOR", "DCM"]),
         trainings=[training],
         overlays=[make_overlay()],
         settings={"train.learning_rate": "0.01"},
@@ -75,14 +85,15 @@ def typical():
     "expected",
     [
         "not a medical device",
-        "Accuracy | 0.82 | 95% interval 0.59 to 0.94 | Precision | 0.85 | Recall | 0.86 | F1 | 0.87 | AUC | 0.90",
+        "Accuracy | 0.82 | 0.66 to 0.92 | Sensitivity | 1.00 | 0.78 to 1.00 | Specificity | 0.70 | 0.48 to 0.85",
+        "The positive class is DCM.",
         "Encryption | CKKS",
         "One site has no DCM.",
-        f"NOR | 0.61 | 0.62 | 0.63 | {page.MISSING} | 10",
-        "True | NOR | DCM | NOR | 7 | 3 | DCM | 0 | 7",
-        "LV Dice | 0.91",
+        "NOR | 20 | 0.70 | 0.48 to 0.85 | 1.00",
+        "True | NOR | DCM | NOR | 14 | 6 | DCM | 0 | 14",
+        "Site: north | 17 | 0.82",
         "fold 1 | 2 | 3.0 s | 250 ms | 4.0 MB | 1.4 kB",
-        "All settings | train.learning_rate | 0.01",
+        "Settings that applied | train.learning_rate | 0.01",
     ],
 )
 def test_the_page_shows(typical, expected):
@@ -105,26 +116,36 @@ def test_only_synthetic_data_is_called_synthetic(typical):
     assert "Synthetic data" in Page(make_report(synthetic=True, trainings=[])).text
 
 
-@pytest.mark.parametrize("text", ['"><b>&amp;</b>', r"$\frac{$", "_hidden", "{{ 1 }} 心筋症"])
+@pytest.mark.parametrize("text", ['"><b>&amp;</b>', r"$\frac{$", "=1+1;@x", "{{ 1 }} 心筋症"])
 def test_user_text_stays_text(text):
     shown = Page(
         make_report(
             facts={text: text},
-            scores=make_scores([text, "NOR"]),
-            trainings=[Training(text, text, {text: [1.0]}, [])],
+            performance=make_performance([text, "NOR"], sites=[text, "south"]),
+            trainings=[make_training(text, text, {text: [1.0]}, [])],
             overlays=[make_overlay(text)],
             settings={text: text},
             warnings=[text],
         )
     )
     assert "b" not in {tag for tag, _ in shown.elements}
-    assert f"{text} ({page.MISSING})" in shown.texts
+    assert f"{text} (AUC 0.85)" in shown.texts
+    for name, words in {"roc": f"{text} (AUC 0.85)", "groups": f"Site: {text} (n = 17)"}.items():
+        assert words in [own.text for own in ElementTree.fromstring(shown.files[f"figures/{name}.svg"]).iter()]
+    cells = {
+        cell for row in csv.reader(shown.files["tables/scores.csv"].decode("utf-8-sig").splitlines()) for cell in row
+    }
+    assert text.replace("=", "'=").replace("@", "'@") in cells
     assert f"Learning curves: {text} | {text} | {text}" in shown.text
-    assert shown.images[-1]["alt"] == text
+    assert text in [image["alt"] for image in shown.images]
 
 
 def test_twenty_classes_each_have_their_own_line():
-    shown = Page(make_report(scores=make_scores([f"class {n}" for n in range(20)]), trainings=[], overlays=[]))
+    shown = Page(
+        make_report(
+            performance=make_performance([f"class {n}" for n in range(20)], sites=[""]), trainings=[], overlays=[]
+        )
+    )
     swatches = {(each["stroke"], each["stroke-dasharray"]) for tag, each in shown.elements if tag == "path"}
     assert len(swatches) == 20
     assert "20. class 19" in shown.texts
@@ -132,20 +153,24 @@ def test_twenty_classes_each_have_their_own_line():
 
 def test_ragged_trainings_share_the_charts_of_their_task():
     trainings = [
-        Training("segmentation", "fold 1", {"Loss": [1.0], "Dice": [math.nan]}, []),
-        Training("diagnosis", "fold 1", {"Loss": [1, math.inf, 0.2], "Unseen": [0.5]}, [Round(1, 0, 0, 0)] * 3),
-        Training("diagnosis", "all patients", {"Loss": [0.9]}, [Round(1, 0, 0, 0)]),
+        make_training("segmentation", "fold 1", {"Loss": [1.0], "Dice": [math.nan]}, []),
+        make_training("diagnosis", "fold 1", {"Loss": [1, math.inf, 0.2], "Unseen": [0.5]}, [Round(1, 0, 0, 0)] * 3),
+        make_training("diagnosis", "all patients", {"Loss": [0.9]}, [Round(1, 0, 0, 0)]),
     ]
     shown = Page(make_report(trainings=trainings))
     assert "segmentation | Loss | fold 1 | Learning" in shown.text
-    assert "diagnosis | Loss | fold 1 | all patients | Unseen | fold 1 | Segmentation" in shown.text
+    assert "diagnosis | Loss | fold 1 | all patients | Unseen | fold 1 | Time" in shown.text
 
 
 def test_sections_without_content_are_left_out():
-    scores = replace(make_scores(["A", "B"]), auc=None, roc={}, confusion=[[4, 0], [0, 0]])
-    shown = Page(make_report(scores=scores, trainings=[], overlays=[], segmentation={}, warnings=()))
+    shown = Page(make_report(performance=make_performance("AB", truth=0), trainings=[], overlays=[], warnings=()))
     assert not shown.images
-    assert not {"Segmentation", "Warnings", "None", "nan"} & set(shown.texts)
+    assert not {"Contours", "Warnings", "None", "nan"} & set(shown.texts)
+
+
+def test_no_site_name_leaves_the_folder_or_takes_another_site_s_file():
+    files = prediction_files({"../north": b"1", "North": b"2", "": b"3"}, deployed=False)
+    assert list(files) == ["predictions/1-north.csv", "predictions/2-North.csv", "predictions/3-.csv"]
 
 
 def test_a_value_without_neighbours_is_a_dot():

@@ -53,7 +53,7 @@ def test_encrypted_regression_agrees_with_scikit_learn_in_any_unit(given):
             expected[f"{prefix}mae"] = metrics.mean_absolute_error(truth, values)
             expected[f"{prefix}rmse"] = metrics.root_mean_squared_error(truth, values)
             expected[f"{prefix}mape"] = 100 * np.abs(values / truth - 1).mean()
-        assert scores == pytest.approx(expected, rel=1e-4, abs=0)
+        assert {name: scores[name] for name in expected} == pytest.approx(expected, rel=1e-4, abs=0)
     assert "always predicting the mean" in (outcome.folder / "report.html").read_text()
 
 

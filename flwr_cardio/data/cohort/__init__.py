@@ -18,7 +18,7 @@ from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.readers.scan import Contents, scan
 from flwr_cardio.data.readers.spacing import check_spacing
 from flwr_cardio.data.readers.tree import File, common_folder, group_by, list_files
-from flwr_cardio.data.study import Case
+from flwr_cardio.data.study import Case, OtherView
 from flwr_cardio.data.study import Skipped as Skipped
 from flwr_cardio.data.tables.sheet import SheetRow, read_manifest, read_sheet, usual_spellings
 from flwr_cardio.errors import DataError, listing
@@ -84,7 +84,7 @@ def open_cohort(path: Path, options: ReadingOptions | None = None, *, any_view: 
     if options.spacing:
         findings.warnings += check_spacing([case for case in cases if case.view == "short-axis"], options.spacing)
     if not any_view:
-        findings.skipped += [Skipped(c.id, views.REFUSALS[c.view]) for c in cases if c.view != "short-axis"]
+        findings.skipped += [OtherView(c.id, views.REFUSALS[c.view]) for c in cases if c.view != "short-axis"]
         cases = [case for case in cases if case.view == "short-axis"]
     if not cases:
         raise nothing_usable(path, [*findings.skipped, *findings.set_aside])

@@ -1,7 +1,7 @@
 """Reading labelled cine studies for a run. pandas is slow to import, and the server needs none of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flwr_cardio.data import phantom
@@ -14,7 +14,7 @@ from flwr_cardio.data.cohort.splits import draw_folds
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.site_data import Codebook, Reader, SiteData
 from flwr_cardio.data.store import Store
-from flwr_cardio.data.study import Case
+from flwr_cardio.data.study import Case, OtherClass, Unlabelled
 from flwr_cardio.data.tables.schema import Schema, fold
 from flwr_cardio.errors import DataError, LeakError, SettingsError, TooFewPatientsError, listing
 from flwr_cardio.settings import FOLDERS, Settings
@@ -22,18 +22,24 @@ from flwr_cardio.settings import FOLDERS, Settings
 COPY = "It shares images with a patient of another hospital, so it would be both trained and tested on."
 
 
+@dataclass(frozen=True)
 class StudyReader(Reader):
+    splits: bool = True
+    """Whether patients are dealt to folds. A run that trains nothing needs none, and so takes any cohort."""
+    model: Schema | None = None
+    """The outcome and covariates of a finished model, for which `deal` is to read."""
+
     def read(self, settings: Settings, codebook: Codebook, position: int) -> SiteData:
         sheet = codebook.sheet or Schema(classes=codebook.classes)
         cohort = _with_outcome(_open(settings, sheet), sheet, settings)
-        folds = draw_folds(_labels(cohort), settings, position)
+        folds = self._folds(_labels(cohort), settings, position)
         return _site_data(cohort, sheet, folds, settings)
 
     def deal(self, settings: Settings, sites: int) -> list[SiteData]:
-        cohort, sheet = _pooled_cohort(settings) if settings.data.path else _phantom_cohort(settings)
+        cohort, sheet = self._cohort(settings)
         if settings.data.site:
-            return _at_own_hospitals(cohort, sheet, settings, sites)
-        whole = _site_data(cohort, sheet, draw_folds(_labels(cohort), settings), settings)
+            return _at_own_hospitals(cohort, sheet, settings, sites, self._folds)
+        whole = _site_data(cohort, sheet, self._folds(_labels(cohort), settings), settings)
         dealt = deal_by_chance(_with_patients_to_test(whole, settings), settings, sites)
         return dealt if settings.data.path else [_scanned_at(n, site, settings) for n, site in enumerate(dealt)]
 
@@ -61,6 +67,18 @@ class StudyReader(Reader):
         elif not 2 <= len(set(map(fold, sheet.classes))) == len(sheet.classes) or sheet.classes != codebook.classes:
             yield "Name the diagnoses, at least two and each once, as in `--classes DCM,HCM,NOR`."
 
+    def _cohort(self, settings: Settings) -> tuple[Cohort, Schema]:
+        if self.model:
+            cohort = _open(settings, self.model) if settings.data.path else _phantom_cohort(settings)[0]
+            return _with_outcome(cohort, self.model, settings, strict=False), self.model
+        cohort, sheet = _pooled_cohort(settings) if settings.data.path else _phantom_cohort(settings)
+        if len(sheet.classes) == 1 and self.splits:
+            raise DataError(f"Every study is labelled {sheet.classes[0]}. Training needs at least two diagnoses.")
+        return cohort, sheet
+
+    def _folds(self, labels: Mapping[str, str], settings: Settings, position: int = 0) -> dict[str, int]:
+        return draw_folds(labels, settings, position) if self.splits else dict.fromkeys(labels, 0)
+
 
 def _open(settings: Settings, sheet: Schema, more_columns: Sequence[str] = ()) -> Cohort:
     """Without the studies that have no label, where the outcome is a class."""
@@ -77,7 +95,7 @@ def _open(settings: Settings, sheet: Schema, more_columns: Sequence[str] = ()) -
             + "".join(f"\n  {warning}" for warning in cohort.warnings)
         )
     check_classes(cases)
-    unlabelled = [Skipped(c.id, " ".join([f"It has no {name}.", *c.warnings])) for c in cohort.cases if not c.label]
+    unlabelled = [Unlabelled(c.id, " ".join([f"It has no {name}.", *c.warnings])) for c in cohort.cases if not c.label]
     return replace(cohort, cases=cases, skipped=[*cohort.skipped, *unlabelled])
 
 
@@ -106,12 +124,10 @@ def _phantom_cohort(settings: Settings) -> tuple[Cohort, Schema]:
 
 def _with_classes(sheet: Schema, cohort: Cohort) -> Schema:
     classes = sheet.classes or tuple(sorted({str(case.label) for case in cohort.cases}))
-    if len(classes) < 2:
-        raise DataError(f"Every study is labelled {classes[0]}. Training needs at least two diagnoses.")
     return sheet.model_copy(update={"classes": classes}).with_positive()
 
 
-def _with_outcome(cohort: Cohort, sheet: Schema, settings: Settings) -> Cohort:
+def _with_outcome(cohort: Cohort, sheet: Schema, settings: Settings, *, strict: bool = True) -> Cohort:
     """Each case with its class or number and its covariates, as `sheet` describes them."""
     from flwr_cardio.data.cohort.outcome import with_covariates, with_targets
 
@@ -119,21 +135,30 @@ def _with_outcome(cohort: Cohort, sheet: Schema, settings: Settings) -> Cohort:
     cohort = with_targets(cohort, sheet, alone=alone) if sheet.targets else _of_classes(cohort, sheet)
     if not cohort.cases:
         raise DataError(f"No study has a value of `{sheet.outcome}`. Check the IDs in the sheet.")
-    return replace(cohort, cases=with_covariates(cohort.cases, sheet, strict=True, alone=alone))
+    return replace(cohort, cases=with_covariates(cohort.cases, sheet, strict=strict, alone=alone))
 
 
 def _of_classes(cohort: Cohort, sheet: Schema) -> Cohort:
     planned = {fold(value): name for value, name in sheet.class_of.items()}
     cases = [replace(case, label=planned[name]) for case in cohort.cases if (name := fold(str(case.label))) in planned]
     others = [case for case in cohort.cases if fold(str(case.label)) not in planned]
+    classes = ", ".join(sheet.class_of)
     if not cases:
-        classes, found = ", ".join(sheet.class_of), listing(sorted({str(case.label) for case in others}))
-        raise DataError(f"The plan's classes are {classes}, but the labels here are {found}. Relabel them.")
-    unplanned = [Skipped(case.id, f"Its label, {case.label}, is not among the plan's classes.") for case in others]
+        found = listing(sorted({str(case.label) for case in others}))
+        raise DataError(f"The classes are {classes}, but the labels here are {found}. Relabel them.")
+    unplanned = [
+        OtherClass(case.id, f"Its label, {case.label}, is not among the classes {classes}.") for case in others
+    ]
     return replace(cohort, cases=cases, skipped=[*cohort.skipped, *unplanned])
 
 
-def _at_own_hospitals(cohort: Cohort, sheet: Schema, settings: Settings, sites: int) -> list[SiteData]:
+def _at_own_hospitals(
+    cohort: Cohort,
+    sheet: Schema,
+    settings: Settings,
+    sites: int,
+    draw: Callable[[Mapping[str, str], Settings], dict[str, int]],
+) -> list[SiteData]:
     column = settings.data.site
     cohort, homes, written = with_hospitals(cohort, column)
     if settings.split == "sites":
@@ -147,7 +172,7 @@ def _at_own_hospitals(cohort: Cohort, sheet: Schema, settings: Settings, sites: 
     else:
         # Each hospital gives its share to every fold. Equal IDs share one, since they may be one person after all.
         strata = {written[case.patient]: f"{homes[case.patient]} {case.label}" for case in cohort.cases}
-        by_id = draw_folds(strata, settings)
+        by_id = draw(strata, settings)
         whole = _site_data(cohort, sheet, {patient: by_id[name] for patient, name in written.items()}, settings)
         whole = _with_patients_to_test(whole, settings)
     return deal_by_hospital(whole, settings, sites, homes, written, "folder" if column == FOLDERS else f"`{column}`")

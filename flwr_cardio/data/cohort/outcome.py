@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.data.cohort import Cohort, Skipped, open_cohort
+from flwr_cardio.data.cohort import Cohort, open_cohort
 from flwr_cardio.data.readers.options import ReadingOptions
-from flwr_cardio.data.study import PERSONAL, Case
+from flwr_cardio.data.study import PERSONAL, Case, Unlabelled
 from flwr_cardio.data.tables.identifiers import suspect
 from flwr_cardio.data.tables.inference import infer_column, infer_target
 from flwr_cardio.data.tables.reader import BLANKS
-from flwr_cardio.data.tables.rows import Encoded, as_numbers, encode, is_blank, refuse
+from flwr_cardio.data.tables.rows import Cells, Encoded, as_numbers, encode, is_blank, read_cells, refuse
 from flwr_cardio.data.tables.schema import Column, NumberRange, Schema, declared_schema, fold, listed_names
 from flwr_cardio.data.tables.sheet import find_columns, same_heading
 from flwr_cardio.errors import DataError, SettingsError
@@ -66,7 +66,7 @@ def with_targets(cohort: Cohort, sheet: Schema, *, alone: bool) -> Cohort:
         for case, value in zip(cohort.cases, values.tolist(), strict=True)
         if not np.isnan(value)
     ]
-    blank = [Skipped(case_id, f"It has no `{name}`.") for case_id in cells.index[np.isnan(values)]]
+    blank = [Unlabelled(case_id, f"It has no `{name}`.") for case_id in cells.index[np.isnan(values)]]
     warnings = []
     if scale.range and (outside := int(((values < scale.range[0]) | (values > scale.range[1])).sum())):
         warnings.append(f"Values of `{name}` beyond its range, to which every prediction keeps: {outside}.")
@@ -74,17 +74,21 @@ def with_targets(cohort: Cohort, sheet: Schema, *, alone: bool) -> Cohort:
 
 
 def with_covariates(cases: Sequence[Case], sheet: Schema, *, strict: bool, alone: bool = False) -> list[Case]:
-    """Encodes the sheet's covariates as `Covariates.extra`. `encode` explains the options."""
+    """Encodes the sheet's covariates as `Covariates.extra`. `read_cells` explains the options."""
     # A model that predicts age must not be told it.
     hidden: dict[str, Any] = dict.fromkeys(find_columns([sheet.label, *sheet.targets]).keys() & set(PERSONAL))
     cases = [replace(case, covariates=replace(case.covariates, **hidden)) for case in cases]
     if not sheet.columns:
         return cases
-    rows, outside = encode(_cells(cases, list(sheet.columns)), sheet, SHEET, strict=strict, alone=alone)
+    cells, outside = covariate_cells(cases, sheet, strict=strict, alone=alone)
     return [
         replace(case, covariates=replace(case.covariates, extra=tuple(row.tolist())), doubts=_doubts(sheet, row, odd))
-        for case, row, odd in zip(cases, rows, outside.to_numpy().tolist(), strict=True)
+        for case, row, odd in zip(cases, encode(cells, sheet), outside.to_numpy().tolist(), strict=True)
     ]
+
+
+def covariate_cells(cases: Sequence[Case], sheet: Schema, *, strict: bool, alone: bool) -> tuple[Cells, pd.DataFrame]:
+    return read_cells(_cells(cases, list(sheet.columns)), sheet, SHEET, strict=strict, alone=alone)
 
 
 def open_for_model(path: Path, options: ReadingOptions | None, sheet: Schema | None) -> Cohort:

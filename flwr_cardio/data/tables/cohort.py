@@ -11,12 +11,12 @@ import pandas as pd
 from flwr_cardio.data.cohort.hospitals import usual_names
 from flwr_cardio.data.cohort.splits import draw_folds
 from flwr_cardio.data.site_data import SiteData
-from flwr_cardio.data.study import Case, Skipped
+from flwr_cardio.data.study import Case, Skipped, Unlabelled
 from flwr_cardio.data.tables import synthetic
 from flwr_cardio.data.tables.folder import is_table_name, read_hospitals
 from flwr_cardio.data.tables.inference import complete
 from flwr_cardio.data.tables.reader import BLANKS, Table, blanks_among
-from flwr_cardio.data.tables.rows import EncodedRow, as_codes, as_numbers, encode, is_blank, refuse, renamed
+from flwr_cardio.data.tables.rows import EncodedRow, as_codes, as_numbers, encode, is_blank, read_cells, refuse, renamed
 from flwr_cardio.data.tables.schema import Schema, declared_schema, fold
 from flwr_cardio.errors import DataError, LeakError, SettingsError, listing
 from flwr_cardio.settings import Settings
@@ -36,6 +36,8 @@ class TableCohort:
     warnings: list[str]
     private: bool
     """Under DP, nothing of a row may depend on another patient's."""
+    for_model: bool = False
+    """Whether a finished model is to be scored. Classes, categories and targets may then be beyond its schema."""
     cases: list[Case] = field(default_factory=list)
     hospitals: dict[str, str] = field(default_factory=dict)
     """For each patient, their file or subfolder, or their value in the site column."""
@@ -65,10 +67,12 @@ class TableCohort:
             names = stems if len(set(stems.values())) == len(stems) else {name: name for name in names}
         return {patient: names[written] for patient, written in self.hospitals.items()}
 
-    def site_data(self, settings: Settings, agreed: Schema | None = None) -> SiteData:
+    def site_data(self, settings: Settings, agreed: Schema | None = None, *, splits: bool = True) -> SiteData:
         """The model gets the `agreed` schema, even where this site's rows showed a column of patient IDs."""
         schema, folds, facts = agreed or self.schema, self.given_folds, {}
-        if schema.split:
+        if not splits:
+            folds = dict.fromkeys(self.hospitals, 0)
+        elif schema.split:
             facts["Tested on"] = f"the rows that `{schema.split}` marks"
         else:
             keys = self.keys(settings)
@@ -102,17 +106,42 @@ def open_tables(settings: Settings, agreed: Schema | None = None) -> TableCohort
     if cohort.schema.split and (settings.folds > 1 or settings.split == "sites"):
         raise SettingsError("A split column fixes the test rows. Leave out either it, or `folds` and `split`.")
     for hospital, table in tables:
-        whole = _whole_rows(table, schema)
-        cut = table.cells.index.difference(whole.index)
-        cohort.skipped += [Skipped(f"{table.name}, row {row}", CUT_SHORT) for row in cut]
         # At a deployed site, an ID in two files is one patient.
-        _add(cohort, _with_roles_filled(cohort, whole, table.name), table.name, "this site" if agreed else hospital)
+        _add_table(cohort, table, schema, "this site" if agreed else hospital)
     if not (agreed or schema.targets) and len({case.label for case in cohort.cases}) < 2:
         raise DataError(f"Training needs rows of at least two classes of `{cohort.schema.label}`. Check the label.")
     if cohort.schema.split and len(set(cohort.given_folds.values())) < len(SPLITS):
         raise DataError(f"`{cohort.schema.split}` must mark some rows `train` and some `test`. Correct it, or omit it.")
     cohort.warnings += _doubts(cohort)
     return cohort
+
+
+def open_model_tables(path: Path, schema: Schema, site: str) -> TableCohort:
+    """Labelled rows for a finished model, whose columns for patient, hospital and split they need not have.
+
+    `site` names the hospitals' column, if that is not the model's own.
+    """
+    schema = schema.model_copy(update={"site": site or schema.site})
+    tables, warnings = read_hospitals(path, schema)
+    absent = [role for role in ("patient", "site") if any(getattr(schema, role) not in own.cells for _, own in tables)]
+    absent = [role for role in absent if not (role == "site" and site)]
+    cohort = TableCohort(
+        schema.model_copy(update=dict.fromkeys([*absent, "split"], "")), warnings, False, for_model=True
+    )
+    for hospital, table in tables:
+        if lacking := [name for name in schema.columns if name not in table.cells]:
+            raise DataError(
+                f"{table.name} lacks {', '.join(lacking)}. Add each column, with `?` where it is not known."
+            )
+        _add_table(cohort, table, cohort.schema, hospital)
+    return cohort
+
+
+def _add_table(cohort: TableCohort, table: Table, declared: Schema, hospital: str) -> None:
+    whole = _whole_rows(table, declared)
+    cut = table.cells.index.difference(whole.index)
+    cohort.skipped += [Skipped(f"{table.name}, row {row}", CUT_SHORT) for row in cut]
+    _add(cohort, _with_roles_filled(cohort, whole, table.name), table.name, hospital)
 
 
 def _whole_rows(table: Table, schema: Schema) -> pd.DataFrame:
@@ -134,7 +163,7 @@ def _with_roles_filled(cohort: TableCohort, table: pd.DataFrame, file: str) -> p
             blanks = blanks_among(table[name].unique())
         blank = is_blank(table[name], blanks)
         cohort.skipped += [
-            Skipped(f"{file}, row {row}", f"Its `{name}` is blank{cell and f' (`{cell}`)'}.")
+            Unlabelled(f"{file}, row {row}", f"Its `{name}` is blank{cell and f' (`{cell}`)'}.")
             for row, cell in table[name][blank].items()
         ]
         table = table[~blank]
@@ -143,7 +172,7 @@ def _with_roles_filled(cohort: TableCohort, table: pd.DataFrame, file: str) -> p
 
 def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> None:
     schema, alone = cohort.schema, cohort.private
-    values, outside = encode(table, schema, file, strict=True, alone=alone)
+    cells, outside = read_cells(table, schema, file, strict=not cohort.for_model, alone=alone)
     lacking = [name for name in outside if name not in table or (len(table) and (table[name] == "").all())]
     cohort.warnings += [f"{file} has no `{name}`, so it counts as missing." for name in lacking]
     cohort.warnings += [
@@ -159,10 +188,13 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> 
     patients = [f"{own} at {place}" for own, place in zip(written, places, strict=True)] if schema.patient else ids
     cohort.written_ids.update(zip(patients, written, strict=True))
     if schema.targets:
-        targets, labels = _targets(table, schema, file, alone=alone)
+        targets, labels = _targets(table, schema, file, alone=alone, strict=not cohort.for_model)
     else:
-        targets, labels = [()] * len(table), _labels(table[schema.label], schema, file, alone=alone)
-    cohort.cases += map(Case, ids, patients, map(EncodedRow, values, targets), labels)
+        targets, labels = (
+            [()] * len(table),
+            _labels(table[schema.label], schema, file, alone=alone, strict=not cohort.for_model),
+        )
+    cohort.cases += map(Case, ids, patients, map(EncodedRow, encode(cells, schema), cells, targets), labels)
     cohort.hospitals.update(zip(patients, hospitals, strict=True))
     if schema.split:
         folds = as_codes(table[schema.split], SPLITS)
@@ -172,12 +204,12 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> 
                 raise LeakError(f"The patient of {row} has both training and test rows. Put all on one side.")
 
 
-def _labels(cells: "pd.Series[str]", schema: Schema, file: str, *, alone: bool) -> list[str]:
+def _labels(cells: "pd.Series[str]", schema: Schema, file: str, *, alone: bool, strict: bool) -> list[str]:
     if schema.threshold is None:
         labels, classes = list(schema.class_of), list(schema.class_of.values())
         codes = as_codes(cells, labels)
-        refuse(cells, codes < 0, file, f"one of {', '.join(labels)}")
-        return [classes[code] for code in codes.tolist()]
+        refuse(cells, (codes < 0) & strict, file, f"one of {', '.join(labels)}")
+        return [classes[code] if code >= 0 else cell for code, cell in zip(codes.tolist(), cells, strict=True)]
     values = as_numbers(cells, alone=alone)
     refuse(cells, np.isnan(values), file, "a number")
     codes = (values > schema.threshold).astype(np.intp)
@@ -185,14 +217,19 @@ def _labels(cells: "pd.Series[str]", schema: Schema, file: str, *, alone: bool) 
 
 
 def _targets(
-    table: pd.DataFrame, schema: Schema, file: str, *, alone: bool
+    table: pd.DataFrame, schema: Schema, file: str, *, alone: bool, strict: bool
 ) -> tuple[list[tuple[float, ...]], list[str]]:
     """Also a band of the first target, which stands in for the class when patients are dealt to folds and sites."""
     columns = [as_numbers(table[name], scale.range, alone=alone) for name, scale in schema.targets.items()]
     for values, (name, scale) in zip(columns, schema.targets.items(), strict=True):
         assert scale.range
         low, high = scale.range
-        refuse(table[name], ~((low <= values) & (values <= high)), file, f"a number from {low:g} to {high:g}")
+        refuse(
+            table[name],
+            ~((low <= values) & (values <= high) if strict else np.isfinite(values)),
+            file,
+            f"a number from {low:g} to {high:g}",
+        )
     bands = np.floor(TARGET_BANDS / 2 * next(iter(schema.targets.values())).to_unit(columns[0]))
     return list(map(tuple, np.transpose(columns).tolist())), bands.astype(str).tolist()
 

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.study import Study
 from flwr_cardio.data.tables.reader import BLANKS, TOP_ROWS, Book, Table, read_book
-from flwr_cardio.data.tables.schema import HALF_RANGE, Column, Schema, fold
+from flwr_cardio.data.tables.schema import HALF_RANGE, Schema, fold
 from flwr_cardio.data.tables.values import read_numbers
 from flwr_cardio.errors import DataError
 
+Cells = NDArray[np.float64]
+"""(row, column): a number as it was written, or the index of a category. That is -1 if undeclared, and NaN if blank."""
 Encoded = NDArray[np.float32]
 """(row, feature). Numbers lie within `HALF_RANGE` of 0, categories are one-hot, and what is not known is NaN."""
 
@@ -23,6 +25,7 @@ class EncodedRow:
     """A case's source, where the case is a row of a table."""
 
     values: Encoded
+    cells: Cells
     targets: tuple[float, ...] = ()
 
     def fingerprint(self) -> str:
@@ -99,30 +102,37 @@ def refuse(cells: "pd.Series[str]", odd: NDArray[np.bool_], file: str, expected:
         )
 
 
-def encode(
+def read_cells(
     table: pd.DataFrame, schema: Schema, file: str, *, strict: bool, alone: bool = False
-) -> tuple[Encoded, pd.DataFrame]:
-    """Also marks the cells outside the schema. An undeclared category is refused if `strict`, and else not known.
+) -> tuple[Cells, pd.DataFrame]:
+    """Also marks the cells outside the schema. An undeclared category is refused if `strict`.
 
     With `alone`, no row's numbers depend on another row.
     """
-    parts, outside = [], {}
+    columns = []
     for name, column in schema.columns.items():
-        cells = table[name] if name in table else pd.Series("", table.index, name=name)
-        part, outside[name] = _encode_column(cells, column, file, alone=alone)
-        if strict and column.categories:
-            refuse(cells, outside[name], file, f"one of {', '.join(column.categories)}")
-        parts.append(part)
-    return np.hstack(parts, dtype=np.float32), pd.DataFrame(outside, table.index)
+        texts = table[name] if name in table else pd.Series("", table.index, name=name)
+        blank = is_blank(texts, BLANKS | set(map(fold, column.missing)))
+        if column.range:
+            columns.append(np.where(blank, np.nan, as_numbers(texts, column.range, alone=alone)))
+            refuse(texts, np.isnan(columns[-1]) & ~blank, file, "a number")
+        else:
+            codes = as_codes(texts, column.categories)
+            columns.append(np.where(blank & (codes < 0), np.nan, codes))
+            refuse(texts, (columns[-1] < 0) & strict, file, f"one of {', '.join(column.categories)}")
+    cells = np.column_stack(columns)
+    return cells, pd.DataFrame(outside_schema(cells, schema), table.index, list(schema.columns))
 
 
-def _encode_column(
-    cells: "pd.Series[str]", column: Column, file: str, *, alone: bool
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    blank = is_blank(cells, BLANKS | set(map(fold, column.missing)))
-    if column.range is None:
-        codes = as_codes(cells, column.categories)[:, None]
-        return np.where(codes < 0, np.nan, codes == np.arange(column.width)), (codes[:, 0] < 0) & ~blank
-    values, (low, high) = np.where(blank, np.nan, as_numbers(cells, column.range, alone=alone)), column.range
-    refuse(cells, np.isnan(values) & ~blank, file, "a number")
-    return HALF_RANGE * column.to_unit(values)[:, None], (values < low) | (values > high)
+def outside_schema(cells: Cells, schema: Schema) -> NDArray[np.bool_]:
+    low, high = np.transpose([column.range or (0, column.width) for column in schema.columns.values()])
+    return np.asarray((cells < low) | (cells > high))
+
+
+def encode(cells: Cells, schema: Schema) -> Encoded:
+    """An undeclared category counts as not known."""
+    parts = [
+        HALF_RANGE * column.to_unit(own) if column.range else np.where(own >= 0, own == np.arange(column.width), np.nan)
+        for column, own in zip(schema.columns.values(), cells.T[..., None], strict=True)
+    ]
+    return np.hstack(parts, dtype=np.float32)

@@ -10,11 +10,11 @@ from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.apps import hash_of
 from flwr_cardio.deployment.certificates import public_pem
-from flwr_cardio.deployment.earlier_models import model_digest
 from flwr_cardio.deployment.folders import A_PLAN, Folder
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.policy import SitePolicy
 from flwr_cardio.errors import DeploymentError, ModelError, PolicyError, RosterError, UnapprovedAppError
+from flwr_cardio.models.files import model_digest
 
 if TYPE_CHECKING:
     from flwr_cardio.privacy.ledger import Ledger

@@ -8,7 +8,6 @@ from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.apps import bundle, consortium_app, hash_of
 from flwr_cardio.deployment.certificates import new_node_key, public_pem
-from flwr_cardio.deployment.earlier_models import model_digest, model_files
 from flwr_cardio.deployment.folders import A_PLAN
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import RosterEntry
@@ -17,7 +16,7 @@ from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.policy import SitePolicy
 from flwr_cardio.errors import DataError, DeploymentError, ModelError, OversizedAppError, UnapprovedAppError
 from flwr_cardio.files import digest_files
-from flwr_cardio.models.files import CARD_NAME
+from flwr_cardio.models.files import CARD_NAME, model_digest, model_files
 from flwr_cardio.settings import PATH_KEYS
 
 

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from flwr_cardio.deployment import documents
-from flwr_cardio.deployment.earlier_models import model_digest
 from flwr_cardio.deployment.folders import A_PLAN
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.runs import SiteRun, runs_in
-from flwr_cardio.models.files import CARD_NAME
+from flwr_cardio.models.files import CARD_NAME, model_digest
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from flwr_cardio.tasks.declaration import Declaration, Rule, Screening, Stage
 HERE = "flwr_cardio.tasks.cine"
 # The flow is small, and starts close to its goal.
 ROUNDS_PER_FLOW_ROUND = 5
+FLOW_TITLE = "check for unfamiliar studies"
 
 
 def _may_use(settings: Settings, *segmenters: str) -> bool:
@@ -23,6 +24,7 @@ def _may_use(settings: Settings, *segmenters: str) -> bool:
 class Cine(Declaration):
     reader = StudyReader()
     predictor = "flwr_cardio.diagnosis.prediction:predict_studies"
+    validator = f"{HERE}.validation:answer_studies"
     rules = (
         Rule("table.*", "task", lambda _: True, "`task=table`"),
         Rule(
@@ -41,7 +43,9 @@ class Cine(Declaration):
         flow_rounds = math.ceil(rounds / ROUNDS_PER_FLOW_ROUND)
         return [
             *_fine_tuning(self.settings),
-            Stage("distribution", f"{HERE}.distribution:Distribution", rounds=flow_rounds, share=0.05),
+            Stage(
+                "distribution", f"{HERE}.distribution:Distribution", rounds=flow_rounds, share=0.05, title=FLOW_TITLE
+            ),
             Stage("diagnosis", f"{HERE}.diagnosis:CineDiagnosis", rounds=rounds, epochs=epochs, calibration_share=0.15),
         ]
 

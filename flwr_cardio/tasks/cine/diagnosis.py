@@ -1,6 +1,6 @@
 """Diagnosis from a cine's measures over the cardiac cycle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case
+from flwr_cardio.evaluation.agreement import contour_rows
+from flwr_cardio.evaluation.predictions import Predictions
+from flwr_cardio.evaluation.scores import Performance
+from flwr_cardio.evaluation.small_cells import say_count
 from flwr_cardio.imaging.features import FEATURES, TYPICAL_FEATURES, cycle_features
-from flwr_cardio.imaging.masks.agreement import AGREEMENTS
 from flwr_cardio.imaging.signs import SIGNS
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.flow import SignFlow
@@ -26,7 +29,7 @@ from flwr_cardio.report.views import extreme_phases
 from flwr_cardio.settings import TrainSettings
 from flwr_cardio.tasks.cine.measuring import MeasuringTask
 from flwr_cardio.tasks.cine.quality import by_code, count_problems, knows_children, tell_problems
-from flwr_cardio.training.metrics import reliability, score
+from flwr_cardio.training.reliability import reliability
 from flwr_cardio.training.task import Examples, Setup, Summary, Totals
 from flwr_cardio.uncertainty.assessment import assess, count_for_assessment
 from flwr_cardio.uncertainty.calibration import Calibration, Floats, calibration_rows, mean_by_patient
@@ -39,6 +42,16 @@ NOISY_COPIES = 4
 # Under DP the direction of a step is mostly noise, and only longer steps get anywhere in the same rounds.
 PRIVATE_STEP = 3
 STUDIES_PICTURED = 4
+METHODS = {
+    "Inputs": f"Measures of a short-axis cine MRI at each phase of the heartbeat: {', '.join(FEATURES)}.",
+    "Preparation": "Each site outlines both ventricles and the myocardium, and checks the contours' quality. A study "
+    "whose measures would mislead is not trained on, but is tested like any other. Inputs are standardised.",
+    "Missing values": "An unknown age, sex or body mass index counts as the mean. Volumes of a patient of unknown size "
+    "are indexed to a typical body. With end-diastole and end-systole alone, the heartbeat is interpolated.",
+    "Class imbalance": "It is not corrected for.",
+    "Output": "A probability for each class, of which the highest is the answer. A study is referred to a person if "
+    "the model is unsure, if it is unlike the training data, or if it fails quality control.",
+}
 
 
 class CineDiagnosis(MeasuringTask):
@@ -101,9 +114,10 @@ class CineDiagnosis(MeasuringTask):
             logits, targets.repeat(NOISY_COPIES), label_smoothing=LABEL_SMOOTHING, reduction="none"
         )
 
+    def predictions(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Predictions:
+        return replace(super().predictions(model, cases, unseen), contours=contour_rows(self.measure(cases)))
+
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
-        agreement = np.reshape([item.agreement for item in self.measure(cases)], (-1, len(AGREEMENTS)))
-        sums = np.column_stack([np.nansum(agreement, axis=0), np.isfinite(agreement).sum(axis=0)])
         # With several folds, each study is unseen in one of them.
         counted = [*cases, *(self.training_cases if self.setup.settings.folds == 1 else ())]
         logits, truth, surprises = self._unseen_outputs(model, cases)
@@ -113,7 +127,6 @@ class CineDiagnosis(MeasuringTask):
             **super().evaluate(model, cases, unseen),
             **count_for_assessment(logits, truth, surprises),
             **count_problems(self.measure(counted), zip(self.measure(cases), labels, strict=True)),
-            "agreement": sums,
             **{name: np.array(n) for name, n in doubts.items()},
         }
 
@@ -125,15 +138,20 @@ class CineDiagnosis(MeasuringTask):
     def assess(self, evaluation: Totals, calibration: Totals) -> Totals:
         return assess(evaluation, Calibration.fit(calibration, self.setup.settings.referral))
 
-    def summarise(self, totals: Totals) -> Summary:
-        means = {name: float(sum_ / n) for name, (sum_, n) in zip(AGREEMENTS, totals["agreement"], strict=True) if n}
+    def summarise(self, totals: Totals, performance: Performance) -> Summary:
+        k = performance.k
+        warnings = [*self._warnings(totals, k), *tell_problems(totals, k)]
+        return Summary(warnings, reliability(totals, self.setup.settings, k), by_code(totals, k))
+
+    def methods(self) -> Mapping[str, str]:
+        return METHODS
+
+    def facts(self) -> Mapping[str, str]:
         model = NETWORK_NAMES.get(self._card.model, self._card.model)
         facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
         k = 1 if self.setup.settings.dp.epsilon else self.setup.settings.anonymity.k
         facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
-        scores = score(totals, self._card.classes)
-        warnings = [*self._warnings(totals), *tell_problems(totals)]
-        return Summary(scores, means, facts, warnings, reliability(totals, self.setup.settings), by_code(totals))
+        return facts
 
     def overlays(self, cases: Sequence[Case]) -> Sequence[Overlay]:
         one_of_each_class = {item.case.label: item.case for item in self.measure(cases)}
@@ -167,10 +185,11 @@ class CineDiagnosis(MeasuringTask):
             return f"{title}{inherited}, since too few sites have contours of all three structures"
         return f"{title}, from `init`" if asked == "auto" and self.init else title
 
-    def _warnings(self, totals: Totals) -> Iterator[str]:
+    def _warnings(self, totals: Totals, k: int) -> Iterator[str]:
         if totals["untested"]:
             lacking = "whole contours of their own" if self._card.segmenter == "contours" else "a heart that was found"
-            yield f"Test studies missing from the scores, being unreadable or without {lacking}: {totals['untested']}."
+            count = say_count(int(totals["untested"]), k)
+            yield f"Test studies missing from the scores, being unreadable or without {lacking}: {count}."
         if totals["maybe seen"]:
             yield "If the model in `init` was trained on any of these patients, scores and confidence are too high."
         if self.init and self.setup.settings.init_classifier and not self._warm:

@@ -53,7 +53,8 @@ class Distribution(MeasuringTask):
 
     def monitor(self, model: nn.Module, unseen: Examples) -> Totals:
         assert isinstance(model, SignFlow)
-        return {"Surprise at unseen patients": np.array([model.surprise(unseen.inputs.numpy()).sum(), len(unseen)])}
+        surprises = model.surprise(unseen.inputs.numpy())
+        return {"Negative log-likelihood on test patients": np.array([surprises.sum(), len(unseen)])}
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
         return {}

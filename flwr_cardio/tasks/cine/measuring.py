@@ -40,9 +40,13 @@ def choose_segmenter(settings: Settings, init: TrainedModel | None, fine_tuned: 
     return SegmenterChoice(asked)
 
 
-def preprocessor_for(settings: Settings) -> Preprocessor:
+def starting_segmenter(settings: Settings) -> SegmenterChoice:
     """As the run begins, before any fine-tuning."""
-    return choose_segmenter(settings, load_init(Setup(settings, ())), None).preprocessor(settings)
+    return choose_segmenter(settings, load_init(Setup(settings, ())), None)
+
+
+def preprocessor_for(settings: Settings) -> Preprocessor:
+    return starting_segmenter(settings).preprocessor(settings)
 
 
 def check_network(settings: Settings) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from flwr_cardio.evaluation.small_cells import is_small, say_count
 from flwr_cardio.imaging.preprocess import Measured
 from flwr_cardio.imaging.quality.physiology import contradicts, is_child
 from flwr_cardio.imaging.quality.problems import CHILD, NOT_NORMAL, PROBLEMS, misleads
@@ -37,17 +38,24 @@ def knows_children(totals: Totals) -> bool:
     return bool(children and children >= min(ENOUGH_CHILDREN, totals["checked"] / 2))
 
 
-def by_code(totals: Totals) -> dict[str, int]:
+def by_code(totals: Totals, k: int) -> dict[str, int | None]:
+    """None where there are too few studies with the problem, or without it."""
     counts = dict(zip(PROBLEMS, map(int, totals["problems"]), strict=True))
-    return counts | ({CHILD.code: 0} if knows_children(totals) else {})
+    counts |= {CHILD.code: 0} if knows_children(totals) else {}
+    return {code: None if is_small(np.array([n, totals["checked"] - n]), k).any() else n for code, n in counts.items()}
 
 
-def tell_problems(totals: Totals) -> Iterator[str]:
-    checked = totals["checked"]
-    for code, count in by_code(totals).items():
+def tell_problems(totals: Totals, k: int) -> Iterator[str]:
+    def share(count: int) -> str:
+        checked = int(totals["checked"])
+        return f"{'nearly all' if is_small(checked - count, k) else say_count(count, k)} of {checked}"
+
+    for code, count in by_code(totals, 0).items():
         if count:
-            yield f"Quality control, {count} of {checked} studies: {PROBLEMS[code].reason}"
-    if misleading := totals["misleading"]:
-        yield f"Studies that were not trained on, since they would mislead: {misleading}. The scores leave none out."
-    if pairs := totals["pairs"]:
-        yield f"Measured at end-diastole and end-systole only, with the cycle interpolated: {pairs} of {checked}."
+            yield f"Quality control, {share(count)} studies: {PROBLEMS[code].reason}"
+    if misleading := int(totals["misleading"]):
+        # Unlike the others, this count overlaps with those above, and could be subtracted from them.
+        number = "some" if k else misleading
+        yield f"Studies that were not trained on, since they would mislead: {number}. The scores leave none out."
+    if pairs := int(totals["pairs"]):
+        yield f"Measured at end-diastole and end-systole only, with the cycle interpolated: {share(pairs)}."

@@ -75,7 +75,7 @@ class Segmentation(Task):
             share, truth = views.targets.max(dim=1)
             found, truth = found[share > 0], truth[share > 0]
             pair[:] = 2 * ((found == truth) & (truth > 0)).sum(), found.count_nonzero() + truth.count_nonzero()
-        return {"Dice on unseen slices": pair}
+        return {"Dice on test slices": pair}
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
         return {}

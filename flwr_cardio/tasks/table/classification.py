@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -17,10 +17,9 @@ from flwr_cardio.anonymisation.rows import banded, k_anonymous
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.rows import EncodedRow
 from flwr_cardio.data.tables.schema import Schema
+from flwr_cardio.evaluation.scores import Performance, Scores
 from flwr_cardio.models.table import TableCard, TableModel
-from flwr_cardio.report.content import Scores
 from flwr_cardio.settings import TrainSettings
-from flwr_cardio.training.metrics import score
 from flwr_cardio.training.task import Examples, Setup, Summary, Task, Totals
 
 # Multiples of `train.server_learning_rate`: with fewer layers, each weight has further to go.
@@ -127,6 +126,14 @@ class TableTask(Task):
     def _losses(self, model: TableModel, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | float]:
         """Each row's, and the factor by which they exceed the negative log-likelihood, which the penalty takes too."""
 
+    def methods(self) -> Mapping[str, str]:
+        return {
+            "Preparation": "Numbers are cut to their ranges and standardised. Each category has an indicator.",
+            "Missing values": "A missing value counts as the mean, and sets a flag from which the model can learn.",
+            "Output": "An answer for each row. A row is referred to a person if a value is out of range or of a new "
+            "category, or if one is missing that the model never saw missing.",
+        }
+
     def _facts(self, linear: str, predicted: dict[str, str]) -> dict[str, str]:
         k = self.setup.settings.anonymity.k
         treatment = "in public bands" if self._private or k == 1 else f"{k}-anonymous at each site" if k else "exact"
@@ -144,11 +151,20 @@ class TableClassification(TableTask):
         counts = examples.targets.bincount(minlength=len(self._schema.classes)).numpy()
         return {**super().describe(examples), "classes": counts}
 
-    def summarise(self, totals: Totals) -> Summary:
-        scores, support = score(totals, self._schema.classes), totals["confusion"].sum(axis=1)
-        facts = self._facts("logistic regression", {"Label": self._schema.label})
-        facts["Accuracy of always answering the commonest class"] = f"{support.max() / support.sum():.3f}"
-        return Summary(scores, facts=facts, warnings=list(self._warnings(scores)))
+    def summarise(self, totals: Totals, performance: Performance) -> Summary:
+        return Summary(list(self._warnings(performance.overall)))
+
+    def facts(self) -> Mapping[str, str]:
+        return self._facts("logistic regression", {"Label": self._schema.label})
+
+    def methods(self) -> Mapping[str, str]:
+        weighted = self.setup.settings.table.balance or self._schema.weights
+        weights = "Classes are weighted in training, and the probabilities are not corrected for that."
+        return {
+            **super().methods(),
+            "Threshold": "The most probable class is the answer.",
+            "Class imbalance": weights if weighted else "It is not corrected for.",
+        }
 
     def _targets(self, cases: Sequence[Case]) -> Tensor:
         return torch.tensor([self._schema.classes.index(str(case.label)) for case in cases], dtype=torch.int64)
@@ -157,9 +173,8 @@ class TableClassification(TableTask):
         return nn.functional.cross_entropy(outputs, targets, model.log_weights.exp(), reduction="none"), 1
 
     def _warnings(self, scores: Scores) -> Iterator[str]:
-        missed = [
-            name for name, own in scores.per_class.items() if own["support"] and (own["recall"] or 0) < POOR_RECALL
-        ]
+        recalls = {name: own.estimates["recall"].value for name, own in scores.parts.items()}
+        missed = [name for name, recall in recalls.items() if recall is not None and recall < POOR_RECALL]
         if missed and not self.setup.settings.table.balance and not self._schema.weights:
             remedy = "Give the schema `weights`" if self._private else "Set `table.balance=true`"
             yield f"Most rows of these classes were missed: {', '.join(missed)}. {remedy} to make rare ones count more."

@@ -6,7 +6,7 @@ from flwr_cardio.data.study import Case
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.settings import Settings
 from flwr_cardio.tasks.declaration import Declaration, Rule, Screening, Stage
-from flwr_cardio.tasks.table.reader import TableReader
+from flwr_cardio.tasks.table.reader import TableReader, read_for_model
 
 FOR_STUDIES = (
     "segmenter init imaging.* lstm.* referral.* unet.* data.patients data.labels data.masks data.label_map "
@@ -20,6 +20,8 @@ FOR_OWN_TABLES = (
 class Table(Declaration):
     reader = TableReader()
     predictor = "flwr_cardio.tasks.table.prediction:predict_rows"
+    validator = "flwr_cardio.tasks.table.prediction:answer_rows"
+    read_for_model = staticmethod(read_for_model)
     rules = (
         Rule(FOR_STUDIES, "task", lambda _: True, "`task=cine`"),
         Rule("table.rows", "data.path", lambda s: s.data.path, "synthetic data, and so no `data.path`"),

@@ -1,25 +1,29 @@
 """Predict the class or the numbers of each of a table's rows with a trained model."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from flwr_cardio.anonymisation.rows import banded
 from flwr_cardio.data.cohort import warn_of_studies
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.results import Results
-from flwr_cardio.data.study import Skipped
+from flwr_cardio.data.study import Case, Skipped
 from flwr_cardio.data.tables.reader import Table
-from flwr_cardio.data.tables.rows import Encoded, encode, read_rows
+from flwr_cardio.data.tables.rows import Cells, Encoded, EncodedRow, encode, outside_schema, read_cells, read_rows
 from flwr_cardio.errors import DataError, SettingsError
+from flwr_cardio.evaluation.predictions import Answers, Outcome, Predictions
 from flwr_cardio.inference.network import open_network
 from flwr_cardio.inference.options import Server
 from flwr_cardio.models.table import TableCard, TableModel
 from flwr_cardio.progress import log
+from flwr_cardio.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +100,30 @@ def predict_rows(
     return Results(predictions, lost)
 
 
+def answer_rows(model: Path, cases: Sequence[Case], settings: Settings) -> Answers:
+    """For labelled rows, the answers that `predict_rows` gives."""
+    trained = TableModel.load(model)
+    card, schema, rows = trained.card, trained.card.table, [cast(EncodedRow, case.source) for case in cases]
+    cells = np.reshape([row.cells for row in rows], (len(rows), len(schema.columns)))
+    encoded = encode(cells, schema)
+    with torch.inference_mode():
+        outputs = trained(torch.from_numpy(banded(encoded, schema) if card.banded else encoded))
+    if schema.targets:
+        outcome, units = (
+            Outcome.of(schema, private=bool(card.privacy)),
+            trained.to_units(outputs).clip(-1, 1),
+        )
+        truth = np.reshape([row.targets for row in rows], units.shape)
+        margins = np.array([card.margins.get(name, np.nan) for name in schema.targets])
+        baseline = trained.target_baseline.double().numpy()
+        predictions = Predictions.of_units(cases, truth, units, baseline, list(schema.targets.values()), margins)
+    else:
+        outcome = Outcome.of(schema)
+        predictions = Predictions(cases, outcome.truth_of(cases), outputs.double().softmax(1).numpy())
+    referrals = np.array([" ".join(own) for own in _doubts(cells, card, cut=np.zeros(len(rows), bool))], object)
+    return Answers(outcome, replace(predictions, referrals=referrals), [], card.synthetic)
+
+
 def _examine(table: Table, card: TableCard) -> tuple[Encoded, list[RowAnswer]]:
     """The encoded rows, and the decision on each."""
     cells, schema = table.cells, card.table
@@ -104,18 +132,10 @@ def _examine(table: Table, card: TableCard) -> tuple[Encoded, list[RowAnswer]]:
     # If no line reaches the last columns, and none is an input, the header merely names more than was filled in.
     all_short = len(table.cut_short) == len(cells)
     cut = {row for row, lacking in table.cut_short.items() if not all_short or schema.columns.keys() & lacking}
-    rows, outside = encode(cells, schema, table.name, strict=False)
-    unknown = np.isnan(rows[:, [span.start for span in schema.spans.values()]])
-    doubts = {"Its line has fewer cells than the header, and may be cut short.": cells.index.isin(cut)}
-    for (name, column), blank in zip(schema.columns.items(), unknown.T, strict=True):
-        odd = outside[name].to_numpy()
-        doubts[f"`{name}` is beyond the model's range." if column.range else f"`{name}` is a new category."] = odd
-        if name not in card.learnt_blanks:
-            doubts[f"`{name}` is blank, and the model is not known to have learnt from such rows."] = blank & ~odd
-    doubts["Most of its inputs are not known."] = unknown.mean(axis=1) > 0.5
-    warnings = [list(compress(doubts, marks)) for marks in np.column_stack(list(doubts.values())).tolist()]
+    values = read_cells(cells, schema, table.name, strict=False)[0]
+    warnings = _doubts(values, card, cut=cells.index.isin(cut))
     patients = cells[schema.patient].tolist() if schema.patient in cells else [None] * len(cells)
-    return rows, [
+    return encode(values, schema), [
         RowAnswer(
             row=row,
             sheet=table.sheet or None,
@@ -127,6 +147,21 @@ def _examine(table: Table, card: TableCard) -> tuple[Encoded, list[RowAnswer]]:
         )
         for row, patient, own in zip(cells.index.tolist(), patients, warnings, strict=True)
     ]
+
+
+def _doubts(cells: Cells, card: TableCard, cut: NDArray[np.bool_]) -> list[list[str]]:
+    """For each row, why it is referred."""
+    doubts, outside = (
+        {"Its line has fewer cells than the header, and may be cut short.": cut},
+        outside_schema(cells, card.table),
+    )
+    for (name, column), blank, odd in zip(card.table.columns.items(), np.isnan(cells).T, outside.T, strict=True):
+        doubts[f"`{name}` is beyond the model's range." if column.range else f"`{name}` is a new category."] = odd
+        if name not in card.learnt_blanks:
+            doubts[f"`{name}` is blank, and the model is not known to have learnt from such rows."] = blank
+    new_categories = outside & [bool(column.categories) for column in card.table.columns.values()]
+    doubts["Most of its inputs are not known."] = (np.isnan(cells) | new_categories).mean(axis=1) > 0.5
+    return [list(compress(doubts, marks)) for marks in np.column_stack(list(doubts.values())).tolist()]
 
 
 def _estimates(

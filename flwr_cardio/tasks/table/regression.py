@@ -1,6 +1,6 @@
 """Predicting numbers from the rows of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.rows import EncodedRow
+from flwr_cardio.evaluation.predictions import Predictions
+from flwr_cardio.evaluation.scores import Performance
 from flwr_cardio.models.table import TableModel
 from flwr_cardio.tasks.table.classification import TableClassification, TableTask, moments
-from flwr_cardio.training.regression_metrics import conformal_margin, score_errors, sum_errors
+from flwr_cardio.training.regression_metrics import conformal_margin, count_residuals
 from flwr_cardio.training.task import Examples, Setup, Summary, Totals
 
 # In standard deviations of a target.
@@ -35,21 +37,30 @@ class TableRegression(TableTask):
 
     def monitor(self, model: nn.Module, unseen: Examples) -> Totals:
         errors = np.abs(self._predict(model, unseen).clip(-1, 1) - unseen.targets.numpy())
-        return {"Error on unseen patients, % of the range": np.array([100 * errors.sum() / 2, errors.size])}
+        return {"Error on test patients, % of the range": np.array([100 * errors.sum() / 2, errors.size])}
+
+    def predictions(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Predictions:
+        baseline = cast(TableModel, model).target_baseline.cpu().double().numpy()
+        units = self._predict(model, unseen)
+        return Predictions.of_units(cases, self._truth(cases), units, baseline, list(self._schema.targets.values()))
 
     def evaluate(self, model: nn.Module, cases: Sequence[Case], unseen: Examples) -> Totals:
-        baseline = cast(TableModel, model).target_baseline.cpu().double().numpy()
-        scales = list(self._schema.targets.values())
-        return sum_errors(self._predict(model, unseen), self._truth(cases), baseline, scales)
+        residuals = count_residuals(
+            self._predict(model, unseen), self._truth(cases), list(self._schema.targets.values())
+        )
+        return {**super().evaluate(model, cases, unseen), "residuals": residuals}
 
-    def summarise(self, totals: Totals) -> Summary:
-        scores = score_errors(totals, self._schema.targets, "the middle of the range" if self._private else "the mean")
-        useless = ", ".join(name for name, own in scores.targets.items() if (own.r2 or 0) <= 0)
+    def summarise(self, totals: Totals, performance: Performance) -> Summary:
+        parts = performance.overall.parts
+        useless = ", ".join(name for name, own in parts.items() if (own.estimates["r2"].value or 0) <= 0)
         warning = (
             f"These targets are predicted no better than by their mean: {useless}. Check that each varies, has no "
             "mistyped value, and has no `range` vastly wider than its values."
         )
-        return Summary(scores, facts=self._facts("linear regression", {}), warnings=[warning] if useless else [])
+        return Summary([warning] if useless else [])
+
+    def facts(self) -> Mapping[str, str]:
+        return self._facts("linear regression", {})
 
     def save(self, model: nn.Module, folder: Path, totals: Totals) -> None:
         """Under DP no residuals are sent, so there are no intervals."""

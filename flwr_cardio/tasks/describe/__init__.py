@@ -1,0 +1,1 @@
+"""The study's Table 1, from one encrypted sum and before any training."""

@@ -1,0 +1,1 @@
+"""Scoring a finished model on labelled patients, at one site or across several."""
