@@ -1,5 +1,7 @@
 """The `flwr-cardio` command."""
 
+import atexit
+import gc
 import logging
 import os
 from collections.abc import Callable
@@ -15,6 +17,8 @@ from flwr_cardio.cli import anonymize, consortium, encrypt, evaluate, predict, s
 from flwr_cardio.cli.failure import exit_on_failure, guard_standard_output, unwind_on_signals
 from flwr_cardio.cli.physiology import circulation, vessels
 from flwr_cardio.progress import console, log
+
+NEW_OBJECTS_PER_COLLECTION = 50_000
 
 # Typer escapes brackets for Rich even where it prints plain text.
 typer.core.HAS_RICH = False
@@ -96,6 +100,9 @@ class _ConsoleHandler(logging.Handler):
 def main() -> None:
     # Flower reads these when it is imported.
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+    # Importing torch makes a great many objects that all stay, and searching them for garbage slows a short command.
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     log.handlers = [_ConsoleHandler()]
     unwind_on_signals()
     guard_standard_output()

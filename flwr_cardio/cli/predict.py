@@ -51,7 +51,7 @@ def predict(
     """Diagnose each study under PATH, and report its volumes and ejection fraction. Or classify a table's rows."""
     from flwr_cardio.data.study import Cuff
     from flwr_cardio.diagnosis.prediction import Prediction
-    from flwr_cardio.tasks.table.prediction import RowAnswer
+    from flwr_cardio.models.files import is_table_model
 
     server = parse_server(server_url, token_file, ca_file)
     options = flwr_cardio.ReadingOptions.parse(labels, masks, label_map, spacing)
@@ -68,7 +68,7 @@ def predict(
         print_json(answers)
     elif isinstance(answers[0], Prediction):
         _print_predictions(answers)
-    elif isinstance(answers[0], RowAnswer):
+    elif is_table_model(model):
         _print_rows(answers)
     else:
         print_table(list(vars(answers[0])), ([_plain(cell) for cell in vars(own).values()] for own in answers))

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from scipy import ndimage
-from skimage.feature import match_template
 
 from flwr_cardio.data.study import Structure
 from flwr_cardio.imaging.quality import problems
@@ -28,6 +29,8 @@ WALL_REACH_MM = (-3, 8)
 # Between muscle at 0 and blood at 1: the darkest point of a wall that is not there.
 BRIGHT_WALL = 0.55
 GAP_RAYS = 3
+# A share of a sum of squares that rounding alone can leave.
+FLAT = 1e-12
 
 
 def contour_problems(scene: Scene) -> Iterator[Problem]:
@@ -63,12 +66,25 @@ def look_alike(scene: Scene) -> float:
         return 0
     ((rows, columns),) = boxes
     planes = images.reshape(-1, *images.shape[2:]).astype(np.float64)
-    matches = np.mean([match_template(plane, plane[rows, columns]) for plane in planes], axis=0)
+    matches = np.mean([correlation_with(plane, plane[rows, columns]) for plane in planes], axis=0)
     down, across = np.ogrid[: matches.shape[0], : matches.shape[1]]
     apart = np.hypot(
         (down - rows.start) / (rows.stop - rows.start), (across - columns.start) / (columns.stop - columns.start)
     )
     return float(matches[apart > 0.7].max(initial=0))
+
+
+def correlation_with(image: NDArray[np.float64], template: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Pearson's, at each place where the template fits, and 0 where either is flat.
+
+    scikit-image's `match_template` does the same, but its imports would be a fifth of the time that `predict` takes.
+    """
+    windows, centred = sliding_window_view(image - image.mean(), template.shape), template - template.mean()
+    squares = np.einsum("ijkl,ijkl->ij", windows, windows)
+    spread = squares - windows.sum(axis=(2, 3)) ** 2 / template.size
+    norms = np.sqrt(np.where(spread > FLAT * squares, spread, 0) * np.square(centred).sum())
+    products = np.einsum("ijkl,kl->ij", windows, centred)
+    return np.asarray(np.divide(products, norms, out=np.zeros_like(norms), where=norms > 0))
 
 
 def open_border(scene: Scene) -> float:
