@@ -112,14 +112,21 @@ Words = TypeVar("Words", Request, Reply)
 
 
 def enclose(words: Request | Reply, sums: Sequence[bytes] = ()) -> ArrayRecord:
-    parts = enumerate([words.to_bytes(), *sums])
-    return ArrayRecord({str(n): Array(dtype="uint8", shape=(len(p),), stype=ENVELOPE, data=p) for n, p in parts})
+    return bytes_to_record([words.to_bytes(), *sums])
+
+
+def bytes_to_record(parts: Sequence[bytes]) -> ArrayRecord:
+    arrays = (Array(dtype="uint8", shape=(len(part),), stype=ENVELOPE, data=part) for part in parts)
+    return ArrayRecord({str(n): array for n, array in enumerate(arrays)})
+
+
+def record_to_bytes(record: ArrayRecord) -> list[bytes]:
+    return [record[str(n)].data for n in range(len(record))]
 
 
 def disclose(content: RecordDict, kind: type[Words]) -> tuple[Words, list[bytes]]:
     try:
-        envelope = content.array_records[ENVELOPE]
-        first, *sums = (envelope[str(n)].data for n in range(len(envelope)))
+        first, *sums = record_to_bytes(content.array_records[ENVELOPE])
     except (KeyError, ValueError) as error:
         raise PlainMessageError(PlainMessageError.public) from error
     words = kind.from_bytes(first)

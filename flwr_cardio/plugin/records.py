@@ -17,7 +17,7 @@ NUMPY_STYPE = Array(np.zeros(0)).stype
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
+    return ArrayRecord({name: _to_array(np.asarray(array)) for name, array in arrays.items()})
 
 
 def to_arrays(record: ArrayRecord) -> Arrays:
@@ -55,6 +55,16 @@ def in_order(contribution: Contribution, order: Sequence[str]) -> Contribution:
         model={name: model[name] for name in (*order, *model) if name in model},
         totals={name: totals[name] for name in sorted(totals)},
     )
+
+
+def _to_array(array: NDArray[Any]) -> Array:
+    """As `Array(array)`, with one copy of the values instead of two."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    )
+    data = b"".join([header.getvalue(), array.ravel().view(np.uint8).data])
+    return Array(dtype=str(array.dtype), shape=array.shape, stype=NUMPY_STYPE, data=data)
 
 
 def _view(array: Array) -> NDArray[Any]:

@@ -97,7 +97,7 @@ class Session:
         # Asked again, the site neither trains nor draws noise anew: a sum gets one content, whatever the cohort.
         if request.number != key.last_sealed or state.last_reply is None:
             raise ProtocolError(f"This site has no upload for sum {request.number}.")
-        upload = key.mask(session_state.kept_unmasked(self._records), request.cohort).to_bytes()
+        upload = key.mask(session_state.kept_unmasked(self._records), request.cohort)
         words = {"cohort": request.cohort, "checksum": checksum_of(upload), "crypto_seconds": self._crypto_seconds}
         return state.last_reply.model_copy(update=words), [upload]
 

@@ -2,15 +2,15 @@
 
 from typing import Literal, Self
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, RecordDict
 from pydantic import ConfigDict
 
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.crypto.sum.agreement import Card, CardSecrets, DealtKey, Terms
 from flwr_cardio.crypto.sum.packing import Census
-from flwr_cardio.crypto.sum.summation import MAX_SUMS, EncryptedVector, SiteKey, Unmasked
+from flwr_cardio.crypto.sum.summation import MAX_SUMS, SiteKey, Unmasked, VectorHeader
 from flwr_cardio.crypto.wire import WireModel
-from flwr_cardio.plugin.protocol import Conventions, Reply
+from flwr_cardio.plugin.protocol import Conventions, Reply, bytes_to_record, record_to_bytes
 
 # Keys in the site's `context.state`, which Flower keeps at the site.
 SESSION = "flwr-cardio.session"
@@ -75,9 +75,9 @@ def take_held(records: RecordDict) -> RecordDict:
 
 
 def keep_unmasked(records: RecordDict, upload: Unmasked) -> None:
-    data = upload.vector.to_bytes()
-    records[UNMASKED] = ArrayRecord({"0": Array(dtype="uint8", shape=(len(data),), stype=UNMASKED, data=data)})
+    records[UNMASKED] = bytes_to_record([upload.header.to_bytes(), upload.manifest, bytes(upload.ciphertext)])
 
 
 def kept_unmasked(records: RecordDict) -> Unmasked:
-    return Unmasked(EncryptedVector.from_bytes(records.array_records[UNMASKED]["0"].data))
+    header, manifest, ciphertext = record_to_bytes(records.array_records[UNMASKED])
+    return Unmasked(VectorHeader.from_bytes(header), manifest, ciphertext)

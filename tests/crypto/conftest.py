@@ -26,7 +26,10 @@ class Consortium:
     def upload(self, vectors, number=1, manifest=b"test"):
         """The uploads of the first sites, masked for one another."""
         cohort = tuple(range(len(vectors)))
-        return [key.mask(key.encrypt(number, manifest, v), cohort) for key, v in zip(self.keys, vectors, strict=False)]
+        uploads = (
+            key.mask(key.encrypt(number, manifest, v), cohort) for key, v in zip(self.keys, vectors, strict=False)
+        )
+        return list(map(EncryptedVector.from_bytes, uploads))
 
     def add(self, uploads):
         running = self.running_sum(uploads[0])

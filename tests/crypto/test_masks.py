@@ -9,11 +9,18 @@ from flwr_cardio import parallel
 from flwr_cardio.crypto.sum import ckks
 from flwr_cardio.crypto.sum.authentication import compute_tag
 from flwr_cardio.crypto.sum.masks import Mask, neighbours
+from flwr_cardio.crypto.sum.summation import EncryptedVector
 from flwr_cardio.crypto.sum.words import MasksAlone
 from flwr_cardio.errors import IntegrityError, ProtocolError, SmallCohortError
 
 PRIME = 2**60 - 16383
 VALUES = np.random.default_rng(0).integers(-1000, 1000, (40, 50))
+
+
+def masked(scheme, secret, ciphertext, mask):
+    copy = memoryview(bytearray(ciphertext))
+    scheme.mask(secret, copy, mask)
+    return copy
 
 
 def keystream(key, count, dtype):
@@ -28,7 +35,7 @@ def test_seal_reads_a_masked_ciphertext_as_c0_plus_the_streams():
     plain = scheme.encrypt(secret, np.zeros(length, np.int32))
     before, after = (
         [*ckks._load_all(ckks._frames(data, length), scheme._scale)][-1]
-        for data in (plain, scheme.mask(secret, plain, Mask(streams)))
+        for data in (plain, masked(scheme, secret, plain, Mask(streams)))
     )
     mask = sum(sign * (keystream(key, 5 * 4096, "<u8")[-4096:] >> 4) for sign, key in streams)
     assert [(after.dyn_array().at(n) - before.dyn_array().at(n)) % PRIME for n in range(8192)] == [
@@ -42,8 +49,8 @@ def test_threads_give_the_same_masks_and_tags_as_one_pass(monkeypatch):
     tag = compute_tag(key, 1, b"", [0], values)
     monkeypatch.setattr(parallel, "PART_BYTES", 2**17)
     scheme = MasksAlone(3)
-    masked = scheme.mask(b"", scheme.encrypt(b"", values), Mask(((-1, key),)))
-    assert np.array_equal(np.frombuffer(masked, "<u4"), (values - keystream(key, len(values), "<u4")) % 2**32)
+    words = masked(scheme, b"", scheme.encrypt(b"", values), Mask(((-1, key),)))
+    assert np.array_equal(np.frombuffer(words, "<u4"), (values - keystream(key, len(values), "<u4")) % 2**32)
     assert compute_tag(key, 1, b"", [0], values) == tag
 
 
@@ -72,7 +79,7 @@ def test_the_rest_mask_again_for_a_smaller_cohort(consortium, encryption):
     unmasked = [key.encrypt(1, b"", values) for key, values in zip(group.keys, VALUES, strict=False)]
 
     def uploads(cohort):
-        return [group.keys[site].mask(unmasked[site], cohort) for site in (1, 2, 3)]
+        return [EncryptedVector.from_bytes(group.keys[site].mask(unmasked[site], cohort)) for site in (1, 2, 3)]
 
     first = uploads((0, 1, 2, 3))
     assert [each.to_bytes() for each in uploads((0, 1, 2, 3))] == [each.to_bytes() for each in first]
@@ -95,6 +102,7 @@ def test_masks_cancel_only_among_sites_that_agree_on_everything(consortium, othe
                 asked |= change if other in asked else {}
                 group.keys[site] = group.keys[site].model_copy(update={} if other in asked else change)
             upload = group.keys[site].mask(group.keys[site].encrypt(values=VALUES[site], **asked), (1, 2, 3))
+            upload = EncryptedVector.from_bytes(upload)
             total += np.frombuffer(upload.ciphertext, "<i4")
         header = upload.header.model_copy(update={"number": 1, "contributors": (1, 2, 3)})
         return group.keys[0]._decrypt(replace(upload, header=header, manifest=b"", ciphertext=total.tobytes()))

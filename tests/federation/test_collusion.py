@@ -93,7 +93,7 @@ def play(monkeypatch):
 def guesses(run, candidates, keys, *, from_masks):
     """Which update the victim sent, by its values and by its tag, after taking off every mask that `keys` give."""
     upload, key = run.upload_of(VICTIM), keys[0]
-    ciphertext, tag = upload.ciphertext, upload.header.tag
+    ciphertext, tag = memoryview(bytearray(upload.ciphertext)), upload.header.tag
     for own in keys if from_masks else ():
         with pytest.MonkeyPatch.context() as patch:
             others = {OTHER, COLLUDER} if own.position == VICTIM else {VICTIM}
@@ -101,7 +101,8 @@ def guesses(run, candidates, keys, *, from_masks):
             mask = masks.pairwise_mask(own.masking_secret, own.position, dict(enumerate(own.masking_keys)), own.purpose)
         sign = -1 if own.position == VICTIM else 1
         streams = tuple((sign * each, stream) for each, stream in mask.streams)
-        ciphertext, tag = key._scheme.mask(key.cipher_secret, ciphertext, masks.Mask(streams)), tag + sign * mask.tag
+        key._scheme.mask(key.cipher_secret, ciphertext, masks.Mask(streams))
+        tag += sign * mask.tag
 
     digest = summation._digest(upload.manifest, upload.header.length)
     tags = {n: compute_tag(key.tag_secret, upload.header.number, digest, [VICTIM], v) for n, v in candidates.items()}

@@ -16,6 +16,7 @@ from flwr_cardio.errors import FederationError, ModelError, SettingsError
 from flwr_cardio.plugin import host
 from flwr_cardio.plugin.host import hosting
 from flwr_cardio.plugin.policy import Policy
+from flwr_cardio.plugin.records import read_reply, to_record
 from flwr_cardio.runtime.local_engine import LocalGrid
 
 SITES = 5
@@ -245,6 +246,17 @@ def test_a_forgotten_mod_is_named_before_any_training():
     with pytest.raises(FederationError, match="`encryption_mod` first"):
         grid.start(EncryptedFedAvg(**KEYS))
     assert not grid.trained
+
+
+@pytest.mark.parametrize(
+    "array", [*INITIAL.values(), np.arange(6).reshape(2, 3).T, np.array([True]), np.ones(2, ">f4")]
+)
+def test_arrays_are_read_and_written_as_flower_does(array):
+    ours = to_record({"a": array})["a"]
+    assert (ours.dtype, ours.shape, ours.stype) == (Array(array).dtype, Array(array).shape, Array(array).stype)
+    reply = RecordDict({"model": record({"a": array}), "metrics": MetricRecord({"rows": 1})})
+    for copy in (ours.numpy(), read_reply(reply, "rows", with_model=True).model["a"]):
+        np.testing.assert_array_equal(copy, array, strict=True)
 
 
 def test_a_file_that_is_no_model_is_named(tmp_path):

@@ -10,6 +10,7 @@ the scale is at least 9.1 of those, and the encoder's arithmetic takes under one
 2^58, which one site passes only if it fills over 70% of the whole range with a regular pattern; that is refused.
 """
 
+import io
 import math
 import secrets
 import struct
@@ -71,15 +72,16 @@ class Ckks:
 
     def encrypt(self, secret: bytes, values: Summands) -> bytes:
         tasks = framing.chunks(values, CIPHERTEXTS_PER_TASK * VALUES_PER_CIPHERTEXT)
-        results = _each(partial(self._encrypt, secret), tasks, "Encrypting")
-        return framing.join(frame for frames in results for frame in frames)
+        # Unlike `bytes.join`, this never holds the upload twice.
+        upload = io.BytesIO()
+        upload.writelines(_each(partial(self._encrypt, secret), tasks, "Encrypting"))
+        return upload.getvalue()
 
-    def mask(self, secret: bytes, ciphertext: Buffer, mask: Mask) -> Buffer:
+    def mask(self, secret: bytes, ciphertext: memoryview, mask: Mask) -> None:
         """Adds to c0 modulo the prime. SEAL then takes the result for any other ciphertext."""
-        frames = np.frombuffer(ciphertext, np.uint8).reshape(-1, framing.LENGTH.size + FRAME_BYTES).copy()
+        frames = np.frombuffer(ciphertext, np.uint8).reshape(-1, framing.LENGTH.size + FRAME_BYTES)
         start = framing.LENGTH.size + C0_START
         mask.apply(frames[:, start : start + 8 * DEGREE].view("<u8"), _add_modulo_prime)
-        return frames.ravel().data
 
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(length, self._scale)
@@ -92,14 +94,15 @@ class Ckks:
             rows[:] = result.reshape(rows.shape)
         return without_padding(values.ravel(), length)
 
-    def _encrypt(self, secret: bytes, values: Summands) -> list[bytes]:
+    def _encrypt(self, secret: bytes, values: Summands) -> bytes:
         padded = np.zeros((math.ceil(len(values) / VALUES_PER_CIPHERTEXT), 2, DEGREE), np.int64)
         padded.ravel()[: len(values)] = values
         parts = ((padded[:, 0] << self._bits) + padded[:, 1]).astype(np.float64)
         # The embedding is orthogonal, so noise in the slots is spread evenly over the coefficients.
         parts += _secret_noise(parts.size, DITHER * math.sqrt(DEGREE / 2) / self._scale).reshape(parts.shape)
         ciphertexts = map(_cipher(secret)[0].encrypt_symmetric, map(self._encode, parts.view(np.complex128)))
-        return list(map(partial(_uncompressed, zstandard.ZstdDecompressor()), seal.dump_all(ciphertexts)))
+        frames = map(partial(_uncompressed, zstandard.ZstdDecompressor()), seal.dump_all(ciphertexts))
+        return b"".join(framing.pieces(frames))
 
     def _encode(self, slots: NDArray[np.complex128]) -> Any:
         plaintext = sealapi.Plaintext()
@@ -111,14 +114,17 @@ class Ckks:
 
     def _decrypt(self, secret: bytes, frames: list[NDArray[np.uint8]]) -> Summands:
         """Rounds at once: a noisy decryption beside its ciphertext gives the key away, so none leaves here."""
-        plaintext, slots = sealapi.Plaintext(), np.empty((len(frames), DEGREE // 2), np.complex128)
-        for ciphertext, row in zip(_load_all((frame.data for frame in frames), self._scale), slots, strict=True):
+        plaintext, values = sealapi.Plaintext(), np.empty((len(frames), 2, DEGREE), np.int32)
+        ciphertexts = _load_all((frame.data for frame in frames), self._scale)
+        for ciphertext, (high, low) in zip(ciphertexts, values, strict=True):
             _cipher(secret)[1].decrypt(ciphertext, plaintext)
-            row[:] = np.fromiter(_encoder().decode_complex(plaintext), np.complex128, len(row))
-        pairs = np.rint(slots.view(np.float64)).astype(np.int64)
-        high = (pairs + (1 << (self._bits - 1))) >> self._bits
-        # A value that is out of range must stay so in 32 bits.
-        return np.stack([high.clip(-(2**30), 2**30), pairs - (high << self._bits)], axis=1).astype(np.int32)
+            slots = np.fromiter(_encoder().decode_complex(plaintext), np.complex128, DEGREE // 2)
+            pairs = np.rint(slots.view(np.float64)).astype(np.int64)
+            wide_high = (pairs + (1 << (self._bits - 1))) >> self._bits
+            low[:] = pairs - (wide_high << self._bits)
+            # A value that is out of range must stay so in 32 bits.
+            high[:] = np.minimum(np.maximum(wide_high, -(2**30)), 2**30)
+        return values
 
 
 class _Adder:

@@ -47,11 +47,11 @@ class Paillier:
         step = CIPHERTEXTS_PER_TASK * private_key(secret).slots(self._bits)
         return b"".join(map_on_all_cores(partial(_encrypt, secret, self._bits), chunks(values, step), "Encrypting"))
 
-    def mask(self, secret: bytes, ciphertext: Buffer, mask: Mask) -> bytes:
+    def mask(self, secret: bytes, ciphertext: memoryview, mask: Mask) -> None:
         """Adds to each plaintext modulo n."""
         key = private_key(secret)
         pairs = zip(key.numbers(ciphertext), mask.residues(int(key.n)), strict=False)
-        return key.write([number * (1 + residue * key.n) % key.square for number, residue in pairs])
+        ciphertext[:] = key.write([number * (1 + residue * key.n) % key.square for number, residue in pairs])
 
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(PublicKey(mpz.from_bytes(public)), self._bits, length)

@@ -42,8 +42,8 @@ class Scheme(Protocol):
 
     def encrypt(self, secret: bytes, values: Summands) -> Buffer: ...
 
-    def mask(self, secret: bytes, ciphertext: Buffer, mask: Mask) -> Buffer:
-        """Adds the mask in the group in which the server adds, so that opposite masks cancel exactly."""
+    def mask(self, secret: bytes, ciphertext: memoryview, mask: Mask) -> None:
+        """In place, and in the group in which the server adds, so that opposite masks cancel exactly."""
 
     def adder(self, public: bytes, length: int) -> Adder: ...
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
@@ -57,7 +58,9 @@ class EncryptedVector:
 class Unmasked:
     """A site's upload before it is masked. It never leaves the site, since any member could open it."""
 
-    vector: EncryptedVector
+    header: VectorHeader
+    manifest: bytes
+    ciphertext: framing.Buffer
 
 
 class SiteKey(WireModel):
@@ -95,7 +98,7 @@ class SiteKey(WireModel):
         contributors = (self.position,)
         tag = compute_tag(self.tag_secret, number, _digest(manifest, len(values)), contributors, values)
         header = VectorHeader(number=number, length=len(values), contributors=contributors, tag=tag)
-        return Unmasked(EncryptedVector(header, manifest, self._scheme.encrypt(self.cipher_secret, values)))
+        return Unmasked(header, manifest, self._scheme.encrypt(self.cipher_secret, values))
 
     def check_cohort(self, cohort: tuple[int, ...]) -> None:
         members = set(cohort) & set(range(len(self.masking_keys)))
@@ -104,21 +107,23 @@ class SiteKey(WireModel):
         if len(cohort) < self.min_contributors:
             raise SmallCohortError(f"The cohort has {len(cohort)} sites; this site needs {self.min_contributors}.")
 
-    def mask(self, unmasked: Unmasked, cohort: tuple[int, ...]) -> EncryptedVector:
+    def mask(self, unmasked: Unmasked, cohort: tuple[int, ...]) -> bytes:
         """The upload for that cohort. The same cohort always gives the same bytes, and another one new masks."""
         self.check_in_service()
         self.check_cohort(cohort)
-        header, manifest = unmasked.vector.header, unmasked.vector.manifest
+        header, manifest, ciphertext = unmasked.header, unmasked.manifest, unmasked.ciphertext
         if header.number != self.last_sealed:
             raise ProtocolError(f"This site has gone on to sum {self.last_sealed}.")
         keys = {position: self.masking_keys[position] for position in cohort}
         mask = pairwise_mask(self.masking_secret, self.position, keys, self.purpose)
         if self.encryption == "masks" and self.position == cohort[0]:
             mask = mask.with_stream(1, self._group_key(header, manifest, cohort))
-        ciphertext = self._scheme.mask(self.cipher_secret, unmasked.vector.ciphertext, mask)
-        return EncryptedVector(
-            header.model_copy(update={"tag": (header.tag + mask.tag) % MODULUS}), manifest, ciphertext
-        )
+        header = header.model_copy(update={"tag": (header.tag + mask.tag) % MODULUS})
+        # Masked where it lies, since another copy of a large upload would cost more than the masks do.
+        upload = io.BytesIO(_join(header, manifest, ciphertext))
+        with upload.getbuffer() as view:
+            self._scheme.mask(self.cipher_secret, view[-len(ciphertext) :], mask)
+        return upload.getvalue()
 
     def open(self, total: EncryptedVector) -> Summands:
         """Decrypt and authenticate. Whether a sum passes says something about the key, so one failure retires it."""
@@ -153,7 +158,8 @@ class SiteKey(WireModel):
         header, ciphertext = total.header, total.ciphertext
         if self.encryption == "masks":
             unmask = Mask().with_stream(-1, self._group_key(header, total.manifest, header.contributors))
-            ciphertext = self._scheme.mask(self.cipher_secret, ciphertext, unmask)
+            ciphertext = memoryview(bytearray(ciphertext))
+            self._scheme.mask(self.cipher_secret, ciphertext, unmask)
         return self._scheme.decrypt(self.cipher_secret, ciphertext, header.length)
 
     def _group_key(self, header: VectorHeader, manifest: bytes, cohort: tuple[int, ...]) -> bytes:

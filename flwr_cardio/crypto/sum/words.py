@@ -30,10 +30,8 @@ class MasksAlone:
     def encrypt(self, secret: bytes, values: Summands) -> Buffer:
         return values.astype(SIGNED_WORD, copy=False).view(np.uint8).data
 
-    def mask(self, secret: bytes, ciphertext: Buffer, mask: Mask) -> Buffer:
-        words = _read(ciphertext, len(ciphertext) // WORD.itemsize).copy()
-        mask.apply(words, _add_terms)
-        return words.view(np.uint8).data
+    def mask(self, secret: bytes, ciphertext: memoryview, mask: Mask) -> None:
+        mask.apply(_read(ciphertext, len(ciphertext) // WORD.itemsize), _add_terms)
 
     def adder(self, public: bytes, length: int) -> "_Adder":
         return _Adder(length)
@@ -43,8 +41,8 @@ class MasksAlone:
 
 
 class Unencrypted(MasksAlone):
-    def mask(self, secret: bytes, ciphertext: Buffer, mask: Mask) -> Buffer:
-        return ciphertext
+    def mask(self, secret: bytes, ciphertext: memoryview, mask: Mask) -> None:
+        pass
 
 
 class _Adder:
