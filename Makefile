@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 # Where the system allows it, tests have loopback as their only network. Elsewhere those that start Ray are skipped.
 OFFLINE = $(shell $(BIN)/python tools/offline.py true 2>/dev/null && echo $(BIN)/python tools/offline.py)
 
-.PHONY: run dist deploy-demo faults hosts caddy test lint generated picture segmenter lock
+.PHONY: run dist deploy-demo faults hosts caddy test lint generated picture segmenter representation lock
 
 run: .venv/installed
 	$(BIN)/flwr-cardio simulate $(ARGS)
@@ -45,6 +45,9 @@ picture: .venv/installed
 
 segmenter: .venv/installed
 	$(BIN)/python -m flwr_cardio.tasks.cine.pretraining $(ARGS)
+
+representation: .venv/installed
+	$(BIN)/python -m flwr_cardio.tasks.cine.pretrained.training $(ARGS)
 
 # Records the versions in .venv, without local build tags, so that the lock suits any platform.
 lock:

@@ -22,6 +22,7 @@ from .api.remote import connect as connect
 from .api.segment import segment as segment
 from .api.serve import serve as serve
 from .api.simulate import simulate as simulate
+from .api.simulate.forecast import forecast as forecast
 from .api.study_keys import keygen as keygen
 from .data.readers.options import ReadingOptions as ReadingOptions
 from .errors import CardioError as CardioError

@@ -24,6 +24,8 @@ Value = bool | int | float | str
 CHECKS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 DEFAULT_SITES = 4
 HOLD_OUT_PARTS = 5
+# In a large consortium a site masks with 32 others, so that many colluders could single out its part of the noise.
+MOST_COLLUDERS = 31
 FOLDERS = "folders"
 TABLE_NAMES = {"site": "site", "outcome": "label", "target": "targets", "schema": "schema"}
 """The `data` settings that a table also takes under a `table` name."""
@@ -85,9 +87,22 @@ class AnonymitySettings:
 class DpSettings:
     epsilon: float = Field(default=0.0, ge=0, description="Each site's privacy loss for the whole run. 0: no DP.")
     delta: float = Field(default=1e-5, gt=0, lt=1, description="Keep it well under one over a site's patients.")
+    method: Literal["auto", "head", "network"] = Field(
+        default="auto",
+        description="For cine: learn only a head on the pre-trained network, or go on to train all of it by DP-SGD. "
+        "`auto`: the head, unless `dp.typical_patients` is large or you change how the network trains.",
+    )
+    colluders: int = Field(
+        default=0,
+        ge=0,
+        le=MOST_COLLUDERS,
+        description="The most hospitals that may side with the server; the rest then share the noise. 0: any number.",
+    )
     clip: float = Field(default=1.0, gt=0, description="The norm to which each patient's gradient is cut.")
     sampling_rate: float = Field(default=0.5, ge=0.001, le=1, description="The chance that a step takes a patient.")
-    typical_patients: int = Field(default=100, ge=1, description="Scales the step, as a site's true size must not.")
+    typical_patients: int = Field(
+        default=100, ge=1, description="A public guess at a site's size, which must not show."
+    )
     secure: bool | Literal["auto"] = Field(
         default="auto",
         description="Keep the noise secret. `false`: draw it from `seed`, which protects nobody. `auto`: `false` only "
@@ -105,6 +120,8 @@ class Privacy:
     delta: float
     noise: Literal["secret", "seeded"]
     """Seeded noise can be drawn again and subtracted, so epsilon does not hold for it."""
+    colluders: int = 0
+    """If the sites shared the noise, the most hospitals that may side with the server for epsilon to hold."""
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -220,6 +237,10 @@ class Settings:
         default="mf_lstm",
         description="`mf_lstm`, `lstm`, `mf_scan`, or another package's. For tables, `linear` (default) or `mlp`.",
     )
+    pretrained: bool = Field(
+        default=True,
+        description="Start the MF-LSTM, at its default sizes, from weights that were trained on the phantom.",
+    )
     init: str = Field(default="", description="An earlier run's `model` or `folds` folder to start from.")
     init_classifier: bool = Field(default=True, description="`false`: take only the segmenter from `init`.")
     sites: int = Field(
@@ -285,6 +306,11 @@ class Settings:
         for ours, theirs in TABLE_NAMES.items():
             if getattr(self.data, ours) and getattr(self.table, theirs):
                 raise SettingsError(f"`data.{ours}` and `table.{theirs}` are one setting. Leave one out.")
+        if self.dp.colluders and self.encryption == "none":
+            raise SettingsError(
+                "Without encryption the server sees each site's part, so noise cannot be shared. Leave out either "
+                "`dp.colluders` or `encryption=none`."
+            )
         if self.imaging.phases % self.lstm.segments:
             raise SettingsError(
                 f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "

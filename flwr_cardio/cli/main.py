@@ -13,7 +13,7 @@ import typer.core
 from rich.text import Text
 
 from flwr_cardio import __version__
-from flwr_cardio.cli import anonymize, consortium, encrypt, evaluate, predict, serve, simulate, site, studies
+from flwr_cardio.cli import anonymize, consortium, encrypt, evaluate, forecast, predict, serve, simulate, site, studies
 from flwr_cardio.cli.failure import exit_on_failure, guard_standard_output, unwind_on_signals
 from flwr_cardio.cli.physiology import circulation, vessels
 from flwr_cardio.progress import console, log
@@ -24,7 +24,7 @@ NEW_OBJECTS_PER_COLLECTION = 50_000
 typer.core.HAS_RICH = False
 
 JOBS: dict[str, list[Callable[..., None]]] = {
-    "Train": [simulate.simulate, consortium.app, site.app],
+    "Train": [simulate.simulate, forecast.forecast, consortium.app, site.app],
     "Work with studies": [studies.inspect, studies.segment, studies.measure, predict.predict, evaluate.evaluate],
     "Anonymise data for others": [anonymize.deidentify, anonymize.deface, anonymize.anonymize],
     "Predict, store and send under encryption": [

@@ -3,12 +3,23 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from flwr_cardio.privacy.collusion import name_colluders
 from flwr_cardio.settings import Settings
 
 if TYPE_CHECKING:
     from flwr_cardio.deployment.plan import Plan
 
-SHOWN_APART = ("task", "init", "segmenter", "encryption", "quorum", "anonymity.k", "dp.epsilon", "dp.secure")
+SHOWN_APART = (
+    "task",
+    "init",
+    "segmenter",
+    "encryption",
+    "quorum",
+    "anonymity.k",
+    "dp.epsilon",
+    "dp.colluders",
+    "dp.secure",
+)
 
 
 def print_plan(plan: "Plan") -> None:
@@ -65,7 +76,8 @@ def _study(plan: "Plan") -> Iterator[tuple[str, str]]:
     covariates = ", ".join([*(sheet.columns if sheet else ()), "age, sex and body size"])
     quasi = (", ".join(table.quasi) or "NO COLUMN") if table else covariates
     if plan.is_private:
-        yield "Privacy", f"DP at epsilon {values['dp.epsilon']:g} a run; public bands for {quasi}"
+        against = name_colluders(int(values.get("dp.colluders", 0)))
+        yield "Privacy", f"DP at epsilon {values['dp.epsilon']:g} a run, against {against}; public bands for {quasi}"
     else:
         yield "Privacy", f"no DP; k-anonymity at k={values['anonymity.k']} for {quasi}"
 

@@ -21,6 +21,7 @@ from flwr_cardio.cli.options import (
 from flwr_cardio.cli.output import print_table
 from flwr_cardio.cli.plans import print_plan, scores_in_words
 from flwr_cardio.errors import DeploymentError
+from flwr_cardio.privacy.collusion import name_colluders
 from flwr_cardio.progress import log
 
 if TYPE_CHECKING:
@@ -139,6 +140,8 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
     budget = (
         "{spent:.3g} of epsilon {epsilon:g} spent, at delta {delta:g}".format(**now.budget) if now.budget else "none"
     )
+    if now.budget and (colluders := int(now.budget["colluders"])):
+        budget += f", against {name_colluders(colluders)}; {now.budget['spent_against_all']:.3g} against all others"
     print(f"Site    {now.name}, {'running' if now.started else 'not running'}\nPlan    {now.plan or 'none approved'}")
     print(f"Budget  {budget}\nModel   {now.model or 'none yet'}")
     if now.model_digest:

@@ -37,7 +37,7 @@ ALWAYS_STATED = frozenset(
     ("task", "segmenter", "encryption", "paillier_bits", "value_range", "anonymity.k", "dp.epsilon", "dp.secure")
 )
 # Protection, the split and the preprocessing are never left to the server.
-NEVER_RANGED = re.compile(r"quorum|paillier_bits|value_range|folds|dp\.delta|(anonymity|data|imaging)\..*")
+NEVER_RANGED = re.compile(r"quorum|paillier_bits|value_range|folds|dp\.(delta|colluders)|(anonymity|data|imaging)\..*")
 RETIRED_UNET = (
     "When the plan was written, `segmenter=unet` trained a new network. It now fine-tunes the built-in one, with other "
     "`unet` settings. Give `consortium plan` the classes and settings again."
@@ -185,6 +185,8 @@ class Plan(WireModel):
             yield "It must fix `quorum` and `data.split_seed`."
         if settings.dp.epsilon and not settings.dp.secure:
             yield "Noise that follows from `seed` hides nothing. Leave out `dp.secure=false`."
+        if settings.dp.colluders and not settings.dp.colluders + 1 < len(self.members) == self.quorum:
+            yield "Shared noise needs every site in every sum, and at least two more sites than `dp.colluders`."
         if "dp.epsilon" in self.ranges and self.ranges["dp.epsilon"][0] <= 0:
             yield "The range of `dp.epsilon` must start above 0, which means no DP."
         yield from declare(settings).reader.faults(self.codebook)

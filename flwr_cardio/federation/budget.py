@@ -1,8 +1,11 @@
-"""A run's privacy budget at one site: the noise of each stage, and the charges to the site's ledger."""
+"""A run's privacy budget at one site: the noise of each release, and the charges to the site's ledger."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
+from flwr_cardio.errors import SettingsError
+from flwr_cardio.federation.dropout import quorum_of
 from flwr_cardio.privacy.accounting import Demand, Mechanism, calibrate, epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.settings import Settings
@@ -11,53 +14,83 @@ from flwr_cardio.tasks.declaration import Stage
 # Of the budget, for a site's count of its patients with examples for an optional stage.
 COUNT_SHARE = 0.05
 
+Release = Literal["training", "statistics", "count", "calibration"]
+
 
 class Budget:
     """Every stage of every fold is charged in full, as if each patient were trained on in all of them."""
 
-    def __init__(self, settings: Settings, stages: Sequence[Stage], ledger: Ledger | None = None) -> None:
+    def __init__(self, settings: Settings, stages: Sequence[Stage], ledger: Ledger | None, *, sites: int) -> None:
         dp = self._dp = settings.dp
-        self._secret_noise = settings.secret_noise
-        self._stages = stages
-        self._steps = [max(1, round(stage.epochs / dp.sampling_rate)) for stage in stages]
-        demands = {
-            (n, "training"): Demand(rate=dp.sampling_rate, steps=self._steps[n] * stage.rounds, share=stage.share)
-            for n, stage in enumerate(stages)
-            if stage.rounds
+        self._secret_noise, self._stages, self._ledger = settings.secret_noise, stages, ledger
+        if dp.colluders and not dp.colluders + 1 < sites == quorum_of(settings, sites):
+            raise SettingsError(
+                f"With `dp.colluders={dp.colluders}`, sharing the noise needs at least {dp.colluders + 2} sites, and "
+                "all of them in every sum. Lower it, or leave it out, or leave out `quorum` and `dropout`."
+            )
+        demands = {(n, release): demand for n, stage in enumerate(stages) for release, demand in self._demands(stage)}
+        whole = calibrate(tuple(demands.values()), epsilon=dp.epsilon, delta=dp.delta)
+        self._mechanisms = {
+            (n, release): mechanism.shared(sites=sites, colluders=self._colluders(stages[n]))
+            for (n, release), mechanism in zip(demands, whole, strict=True)
         }
-        shares = {
-            **{(n, "count"): COUNT_SHARE for n, stage in enumerate(stages) if stage.optional},
-            **{(n, "calibration"): stage.calibration_share for n, stage in enumerate(stages)},
-            **{(n, "statistics"): stage.share for n, stage in enumerate(stages) if not stage.rounds},
-        }
-        demands |= {release: Demand(rate=1, steps=1, share=share) for release, share in shares.items() if share}
-        self._whole_run = calibrate(tuple(demands.values()), epsilon=dp.epsilon, delta=dp.delta)
-        self._mechanisms = dict(zip(demands, self._whole_run, strict=True))
-        self._ledger = ledger
 
     def check(self) -> None:
         if self._ledger:
-            self._ledger.check(self._whole_run)
+            self._ledger.check(list(self._mechanisms.values()))
 
     def charge(self, stage: int, round_: int) -> Mechanism:
         """Pays for one round, and returns what it must run."""
-        mechanism = replace(self._mechanisms[stage, "training"], steps=self._steps[stage])
-        return self._charge(mechanism, stage, f"round {round_}")
+        mechanism = replace(self._mechanisms[stage, "training"], steps=self._steps(self._stages[stage]))
+        return self._charge(mechanism, self._purpose(stage, f"round {round_}"))
 
-    def charge_once(self, stage: int, release: str) -> Mechanism:
-        """Pays for a stage's `count`, `calibration` or `statistics`."""
-        return self._charge(self._mechanisms[stage, release], stage, release)
+    def charge_once(self, stage: int, release: Release) -> Mechanism:
+        """Pays for any other release."""
+        plan, purpose = self._stages[stage], self._purpose(stage, release)
+        if release != "calibration" or not plan.calibrates_beside:
+            return self._charge(self._mechanisms[stage, release], purpose)
+        other = [(each.name, each.fold) for each in self._stages].index((plan.calibrates_beside, plan.fold))
+        return self._charge(self._mechanisms[other, "statistics"], purpose, self._purpose(other, "statistics"))
 
     def summary(self) -> dict[str, float | bool | None]:
+        """`epsilon` holds against `colluders` hospitals and the server, and `epsilon_against_all` against everyone."""
+        dp, ledger = self._dp, self._ledger
+
+        def spent(colluders: int) -> float:
+            return epsilon_of((each.against(colluders) for each in self._mechanisms.values()), delta=dp.delta)
+
         return {
-            "epsilon": epsilon_of(self._whole_run, delta=self._dp.delta),
-            "delta": self._dp.delta,
-            "epsilon_all_runs": self._ledger.spent() if self._ledger else None,
+            "epsilon": spent(dp.colluders),
+            "epsilon_against_all": spent(0),
+            "colluders": dp.colluders or None,
+            "delta": dp.delta,
+            "epsilon_all_runs": ledger.spent(dp.colluders) if ledger else None,
+            "epsilon_all_runs_against_all": ledger.spent(0) if ledger else None,
             "secure": self._secret_noise,
         }
 
-    def _charge(self, mechanism: Mechanism, stage: int, step: str) -> Mechanism:
+    def _demands(self, stage: Stage) -> list[tuple[Release, Demand]]:
+        training = Demand(rate=self._dp.sampling_rate, steps=self._steps(stage) * stage.rounds, share=stage.share)
+        shares: dict[Release, float] = {
+            "statistics": 0 if stage.rounds else stage.share,
+            "count": COUNT_SHARE * stage.optional,
+            "calibration": 0 if stage.calibrates_beside else stage.calibration_share,
+        }
+        demands = [(release, Demand(rate=1, steps=1, share=share)) for release, share in shares.items() if share]
+        return [("training", training), *demands] if stage.rounds else demands
+
+    def _colluders(self, stage: Stage) -> int:
+        """A site may sit out an optional stage, so nobody can count on its noise there."""
+        return 0 if stage.optional else self._dp.colluders
+
+    def _steps(self, stage: Stage) -> int:
+        """In a round. A second step would start from a model that only this site's part of the noise protects."""
+        return 1 if self._colluders(stage) else max(1, round(stage.epochs / self._dp.sampling_rate))
+
+    def _purpose(self, stage: int, step: str) -> str:
+        return f"{self._stages[stage].name}, {self._stages[stage].part}, {step}"
+
+    def _charge(self, mechanism: Mechanism, purpose: str, beside: str = "") -> Mechanism:
         if self._ledger:
-            plan = self._stages[stage]
-            self._ledger.charge(mechanism, f"{plan.name}, {plan.part}, {step}")
+            self._ledger.charge(mechanism, purpose, beside=beside)
         return mechanism

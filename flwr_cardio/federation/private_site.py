@@ -10,10 +10,11 @@ from torch import nn
 
 from flwr_cardio.crypto.sum.packing import Contribution
 from flwr_cardio.data.site_data import SiteData
-from flwr_cardio.federation.budget import Budget
+from flwr_cardio.errors import PolicyError
+from flwr_cardio.federation.budget import Budget, Release
 from flwr_cardio.federation.history import History, Totals, file_under
 from flwr_cardio.federation.site import Site, Work
-from flwr_cardio.plugin.host import Host
+from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.privacy.randomness import choose_randomness
 from flwr_cardio.privacy.sums import noisy_sums
@@ -34,7 +35,9 @@ class PrivateSite(Site):
         self, settings: Settings, cohorts: Sequence[SiteData], host: Host, plan: str = "", *, ledger: Ledger | None
     ) -> None:
         super().__init__(settings, cohorts, host, plan)
-        self._budget = Budget(settings, self.stages, ledger)
+        self._budget = Budget(settings, self.stages, ledger, sites=self.sites)
+        if settings.dp.colluders and self.mode is Mode.DEPLOYED and host.policy.min_contributors < self.sites:
+            raise PolicyError("This site shares the noise only if every site must be in every sum.")
 
     def describe(self, stage: int) -> Totals:
         if stage == 0:
@@ -69,7 +72,7 @@ class PrivateSite(Site):
         self.state.keep_enough_examples(stage, enough)
         return enough
 
-    def _add_patients(self, stage: int, rows: Mapping[str, NDArray[Any]], release: str = "calibration") -> Totals:
+    def _add_patients(self, stage: int, rows: Mapping[str, NDArray[Any]], release: Release = "calibration") -> Totals:
         mechanism = self._budget.charge_once(stage, release)
         with seeded(self.settings.seed, stage, self.index):
             sums, variance = noisy_sums(rows, mechanism, choose_randomness(secure=self.settings.secret_noise))

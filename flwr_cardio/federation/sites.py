@@ -36,7 +36,9 @@ def simulated_site(context: Context) -> Site:
     with _finding_cohort:
         settings, cohorts, sites = _simulated_run(context.run_id, tuple(context.run_config.items()), host.policy.sites)
         if host.index not in sites:
-            sites[host.index] = build_site(settings, cohorts, host, partial(_ledger, settings.dp, host.index))
+            sites[host.index] = build_site(
+                settings, cohorts, host, partial(_ledger, settings.dp, host.index, context.run_id)
+            )
         return sites[host.index]
 
 
@@ -49,12 +51,13 @@ def _simulated_run(
     return settings.for_sites(sites), deal_cohort(settings, sites), {}
 
 
-def _ledger(dp: DpSettings, index: int) -> "Ledger | None":
+def _ledger(dp: DpSettings, index: int, run_id: int) -> "Ledger | None":
     from flwr_cardio.privacy.ledger import Ledger
 
     path = Path(dp.ledger, f"site-{index + 1}.sqlite")
-    return (
-        Ledger(path=path, epsilon=dp.budget or dp.epsilon, delta=dp.delta, stated=bool(dp.budget))
-        if dp.ledger
-        else None
+    if not dp.ledger:
+        return None
+    budget = dp.budget or dp.epsilon
+    return Ledger(
+        path=path, epsilon=budget, delta=dp.delta, colluders=dp.colluders, stated=bool(dp.budget), run=str(run_id)
     )

@@ -1,43 +1,84 @@
-"""How much noise a budget needs, and how much budget noise has cost, by Opacus's Rényi accountant."""
+"""How much noise a budget needs, and how much budget noise has cost.
+
+Releases that sample nobody compose to one Gaussian mechanism, whose epsilon is known exactly. With sampling, Opacus's
+PRV accountant is the tightest, but it holds only for steps that were all fixed in advance. Its Rényi accountant is for
+the rest. Opacus takes seconds to import, so that waits until it is needed.
+"""
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from opacus.accountants.analysis import rdp
-from scipy import optimize
+from scipy import optimize, special
 
 from flwr_cardio.errors import SettingsError
 
-# Opacus's own orders stop at 63, too few for an epsilon of 0.1. Whole orders are much quicker to evaluate.
-ORDERS = [1.1, 1.25, 1.5, 1.75, 2.5, *np.unique(np.geomspace(2, 512, 45).round()).tolist()]
+# Opacus's own orders stop at 63, too few for an epsilon of 0.1.
+WHOLE_ORDERS = tuple(np.unique(np.geomspace(2, 512, 45).round()).tolist())
+# Far slower to evaluate, and of use only for a large epsilon.
+LOW_ORDERS = (1.1, 1.25, 1.5, 1.75, 2.5)
 NOISE_RANGE = (0.05, 1e6)
 # Calibration stops just short of the budget, so that rounding cannot carry a run's last round past it.
-MARGIN = 1e-3
+MARGIN = 2e-4
+# The PRV accountant adds this share of epsilon for its grid. Outside the limits, the grid is too large or too coarse.
+PRV_ERROR = 0.01
+PRV_EPSILONS = (0.25, 30)
+PRV_LEAST_DELTA = 1e-9
+PRV_MOST_STEPS = 20_000
+# How far under the budget a run may stay, to save evaluations of that accountant.
+PRV_SLACK = 8e-4
+PRV_TRIES = 6
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, order=True)
 class Mechanism:
-    """Steps of the Poisson-sampled Gaussian mechanism."""
+    """Steps of the Poisson-sampled Gaussian mechanism, at one site."""
 
     noise: float
-    """The noise's deviation over the clipping norm."""
+    """The deviation of the site's own noise, over the clipping norm."""
     rate: float
     steps: int
+    sites: int = 1
+    """How many sites add such noise to a sum that cannot be opened without all of them."""
+
+    def against(self, colluders: int) -> "Mechanism":
+        """As the server and that many hospitals see it, who know their own noise. 0 stands for all other sites."""
+        return replace(self, noise=self.noise * math.sqrt(_honest(self.sites, colluders)), sites=1)
+
+    def shared(self, *, sites: int, colluders: int) -> "Mechanism":
+        """One site's part of this noise, such that the parts of those who do not collude make up the whole."""
+        return replace(self, noise=self.noise / math.sqrt(_honest(sites, colluders)), sites=sites if colluders else 1)
 
 
-def epsilon_of(mechanisms: Iterable[Mechanism], *, delta: float) -> float:
-    curves = [mechanism.steps * _renyi_curve(mechanism.noise, mechanism.rate) for mechanism in mechanisms]
-    if not curves:
+def epsilon_of(mechanisms: Iterable[Mechanism], *, delta: float, adaptive: bool = False) -> float:
+    """Of a site's own noise. `adaptive`: some were chosen after the results of others were known."""
+    merged = _merged(mechanisms)
+    if all(mechanism.rate == 1 for mechanism in merged):
+        return _gaussian_epsilon(math.sqrt(sum(each.steps / each.noise**2 for each in merged)), delta)
+    return renyi_epsilon(merged, delta=delta) if adaptive else _prv_epsilon(merged, delta)
+
+
+def renyi_epsilon(mechanisms: Iterable[Mechanism], *, delta: float) -> float:
+    """Never below `epsilon_of`, and quicker."""
+    from opacus.accountants.analysis import rdp
+
+    if not (merged := _merged(mechanisms)):
         return 0.0
-    with warnings.catch_warnings():
+
+    def best(orders: tuple[float, ...]) -> tuple[float, float]:
+        curve = sum(each.steps * _renyi_curve(each.noise, each.rate, orders) for each in merged)
         # It advises more orders when the best is the first or the last. The bound holds all the same.
-        warnings.simplefilter("ignore", UserWarning)
-        return max(0.0, float(rdp.get_privacy_spent(orders=ORDERS, rdp=np.sum(curves, axis=0), delta=delta)[0]))
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            epsilon, order = rdp.get_privacy_spent(orders=list(orders), rdp=curve, delta=delta)
+        return max(0.0, float(epsilon)), order
+
+    epsilon, order = best(WHOLE_ORDERS)
+    return epsilon if order > math.ceil(max(LOW_ORDERS)) else min(epsilon, best(LOW_ORDERS)[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +94,7 @@ class Demand:
 @cache
 def calibrate(demands: tuple[Demand, ...], *, epsilon: float, delta: float) -> Sequence[Mechanism]:
     """The noise for each part of a run, such that each gets about its share of the budget."""
-    # The Rényi cost is near rate² x steps / noise².
+    # A part's cost is near rate² x steps / noise².
     sizes = [demand.rate * math.sqrt(demand.steps / demand.share) for demand in demands]
 
     def mechanisms(log_noise: float) -> list[Mechanism]:
@@ -62,15 +103,75 @@ def calibrate(demands: tuple[Demand, ...], *, epsilon: float, delta: float) -> S
             for demand, size in zip(demands, sizes, strict=True)
         ]
 
-    def excess(log_noise: float) -> float:
-        return epsilon_of(mechanisms(log_noise), delta=delta) - epsilon * (1 - MARGIN)
+    goal = epsilon * (1 - MARGIN)
+    log_noise = _least_log_noise(lambda at: epsilon_of(mechanisms(at), delta=delta, adaptive=True), goal)
+    return mechanisms(_tightened(lambda at: epsilon_of(mechanisms(at), delta=delta), goal, log_noise))
 
-    least, most = np.log(NOISE_RANGE)
-    if excess(most) > 0:
-        raise SettingsError(f"No noise reaches an epsilon of {epsilon:g}. Raise `dp.epsilon` or `dp.delta`.")
-    return mechanisms(least if excess(least) <= 0 else optimize.brentq(excess, least, most, xtol=MARGIN / 100))
+
+def _least_log_noise(cost: Callable[[float], float], goal: float) -> float:
+    least, most = np.log(NOISE_RANGE).tolist()
+    if cost(most) > goal:
+        raise SettingsError(f"No noise reaches an epsilon of {goal:.2g}. Raise `dp.epsilon` or `dp.delta`.")
+    if cost(least) <= goal:
+        return float(least)
+    return float(optimize.brentq(lambda at: cost(at) - goal, least, most, xtol=MARGIN / 100))
+
+
+def _tightened(cost: Callable[[float], float], goal: float, start: float) -> float:
+    """A few secant steps down from a logarithm of the noise that is known to suffice."""
+    best, here, slope = start, start, -1.15
+    for _ in range(PRV_TRIES):
+        if cost(best) >= goal * (1 - PRV_SLACK) or best <= math.log(NOISE_RANGE[0]):
+            break
+        step = math.log(goal * (1 - PRV_SLACK / 2) / cost(here)) / slope
+        slope = min(math.log(cost(here + step) / cost(here)) / step, -0.5)
+        here += step
+        if cost(here) <= goal:
+            best = min(best, here)
+    return best
+
+
+def _honest(sites: int, colluders: int) -> int:
+    return max(1, sites - colluders) if colluders else 1
+
+
+def _merged(mechanisms: Iterable[Mechanism]) -> tuple[Mechanism, ...]:
+    """The same steps give the same tuple, however they were split into rounds."""
+    steps: Counter[tuple[float, float]] = Counter()
+    for mechanism in mechanisms:
+        steps[mechanism.noise, mechanism.rate] += mechanism.steps
+    return tuple(Mechanism(noise=noise, rate=rate, steps=n) for (noise, rate), n in sorted(steps.items()) if n)
+
+
+def _gaussian_epsilon(mu: float, delta: float) -> float:
+    """`mu` is the sensitivity over the noise's deviation."""
+
+    def excess(epsilon: float) -> float:
+        second = math.exp(epsilon + special.log_ndtr(-mu / 2 - epsilon / mu))
+        return float(special.ndtr(mu / 2 - epsilon / mu) - second - delta)
+
+    if not mu or excess(0) <= 0:
+        return 0.0
+    return float(optimize.brentq(excess, 0, mu * (mu / 2 - special.ndtri(delta))))
+
+
+@lru_cache(maxsize=256)
+def _prv_epsilon(mechanisms: tuple[Mechanism, ...], delta: float) -> float:
+    from flwr_cardio.privacy.prv import Steps, prv_epsilon
+
+    bound, steps = renyi_epsilon(mechanisms, delta=delta), sum(mechanism.steps for mechanism in mechanisms)
+    if not PRV_EPSILONS[0] <= bound <= PRV_EPSILONS[1] or delta < PRV_LEAST_DELTA or steps > PRV_MOST_STEPS:
+        return bound
+
+    def loosely(history: Sequence[Steps], delta: float) -> float:
+        return renyi_epsilon((Mechanism(noise=n, rate=rate, steps=steps) for n, rate, steps in history), delta=delta)
+
+    history = [(each.noise, each.rate, each.steps) for each in mechanisms]
+    return min(bound, prv_epsilon(history, delta=delta, error=PRV_ERROR * bound, bound=loosely))
 
 
 @lru_cache(maxsize=1024)
-def _renyi_curve(noise: float, rate: float) -> NDArray[np.float64]:
-    return np.asarray(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=ORDERS))
+def _renyi_curve(noise: float, rate: float, orders: tuple[float, ...]) -> NDArray[np.float64]:
+    from opacus.accountants.analysis import rdp
+
+    return np.asarray(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=list(orders)))

@@ -35,6 +35,8 @@ class Stage:
     """Of a privacy budget, for its rounds or its statistics. With 0, it releases neither under DP."""
     calibration_share: float = 0
     """Of a privacy budget, for `Task.calibration`. With 0, the stage does not calibrate, with or without DP."""
+    calibrates_beside: str = ""
+    """Names an earlier `Statistic` of the fold. It saw other patients, so its charge pays for calibration too."""
     optional: bool = False
     """Whether it is skipped when too few sites have examples for it."""
     threaded: bool = False

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from flwr_cardio.errors import SettingsError
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.networks import NETWORKS
 from flwr_cardio.privacy.accounting import Mechanism
@@ -21,6 +22,9 @@ def train_privately(
     """A step that samples nobody, even at a site without patients, still adds its noise: to skip it would show."""
     assert examples.patients is not None
     dp, secret = task.setup.settings.dp, task.setup.settings.secret_noise
+    if mechanism.sites > 1 and task.train_settings.optimiser != "sgd":
+        # Only a step that is linear in the gradient lets the sites' noise add up in the sum of their models.
+        raise SettingsError("Sites can share the noise only with `train.optimiser=sgd`. Leave out `dp.colluders`.")
     recurrent = isinstance(model, Classifier) and type(model.network) in NETWORKS.values()
     clipper = choose_clipper(model, loss_by_example=task.loss_by_example, recurrent=recurrent)
     optimisers = local_optimisers(task, model, elapsed)

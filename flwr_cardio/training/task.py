@@ -78,9 +78,9 @@ class Setup:
     def privacy(self) -> Privacy | None:
         """For the model's card. None without DP."""
         dp = self.settings.dp
-        return (
-            Privacy(dp.epsilon, dp.delta, "secret" if self.settings.secret_noise else "seeded") if dp.epsilon else None
-        )
+        if not dp.epsilon:
+            return None
+        return Privacy(dp.epsilon, dp.delta, "secret" if self.settings.secret_noise else "seeded", dp.colluders)
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,9 @@ BRIER_SCALE = 1 / (2 * math.sqrt(len(TEMPERATURES)))
 PROBABILITIES = special.expit(np.linspace(-8, 8, 321)).round(DIGITS)
 # In nats. The last edge caps the threshold, so that a failed study among few cannot switch the check off.
 SURPRISES = np.geomspace(10, 60, 161).round(DIGITS)
-# Under DP every bin carries noise, so only every tenth edge is used.
-PRIVATE_STRIDE = 10
+# Under DP every bin carries noise, so few edges are used: log-odds of -3 to 2, and 31 to 60 nats.
+PRIVATE_PROBABILITIES = PROBABILITIES[100:201:20]
+PRIVATE_SURPRISES = SURPRISES[100::20]
 NOISE_MARGIN = 2
 """In deviations."""
 NOISE_VARIANCE = "noise variance"
@@ -34,13 +35,13 @@ NOISE_VARIANCE = "noise variance"
 
 def calibration_rows(logits: Floats, truth: NDArray[np.int64], surprises: Floats, *, private: bool) -> Totals:
     """Each study's part of the sums, along the first axis. No row's norm exceeds 1."""
-    stride = PRIVATE_STRIDE if private else 1
+    probability_edges, surprise_edges = _edges(private=private)
     is_true = truth[:, None] == np.arange(logits.shape[1])
     errors = tempered(logits[:, None], TEMPERATURES[:, None]) - is_true[:, None]
     return {
         "brier": BRIER_SCALE * np.square(errors).sum(axis=2),
-        "true probability": in_bins(tempered(logits)[is_true], PROBABILITIES[::stride]),
-        "surprise": in_bins(surprises, SURPRISES[::stride]),
+        "true probability": in_bins(tempered(logits)[is_true], probability_edges),
+        "surprise": in_bins(surprises, surprise_edges),
     }
 
 
@@ -78,7 +79,7 @@ class Calibration(BaseModel):
         """`totals` holds the sums of `calibration_rows`, each patient counted once."""
         noise = math.sqrt(totals.get(NOISE_VARIANCE, 0))
         scores, surprises = totals["true probability"], totals["surprise"]
-        stride = (len(PROBABILITIES) - 1) // (len(scores) - 2)
+        probability_edges, surprise_edges = _edges(private=len(scores) < len(PROBABILITIES))
         patients = max(0, round(scores.sum()))
 
         prior = (TEMPERATURE_PRIOR + 2 * NOISE_MARGIN * noise / BRIER_SCALE) * np.log(TEMPERATURES) ** 2
@@ -92,9 +93,13 @@ class Calibration(BaseModel):
             settings=settings,
             patients=patients,
             temperature=TEMPERATURES[np.argmin((totals["brier"] / BRIER_SCALE + prior).round(DIGITS))],
-            least_probability=PROBABILITIES[::stride][low_edges - 1] if low_edges else 0.0,
-            most_surprise=SURPRISES[::stride][-max(high_edges, 1)],
+            least_probability=probability_edges[low_edges - 1] if low_edges else 0.0,
+            most_surprise=surprise_edges[-max(high_edges, 1)],
         )
+
+
+def _edges(*, private: bool) -> tuple[Floats, Floats]:
+    return (PRIVATE_PROBABILITIES, PRIVATE_SURPRISES) if private else (PROBABILITIES, SURPRISES)
 
 
 def _edges_before(histogram: Floats, rank: int, noise: float) -> int:

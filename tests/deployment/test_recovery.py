@@ -23,6 +23,7 @@ from flwr_cardio.errors import (
     DeploymentError,
     EmptySiteError,
     FederationError,
+    PolicyError,
     QuorumError,
     RestoredStateError,
     StorageError,
@@ -231,6 +232,19 @@ def test_under_dp_each_release_is_charged_once_whatever_stops(new_study, monkeyp
     north.ledger_file.unlink()
     with pytest.raises(DeploymentError, match="Restore it"):
         study.approve("north")
+
+
+def test_sites_share_the_noise_only_if_every_policy_accepts_the_colluders(new_study):
+    study = new_study(budget=2.0, colluders=1)
+    study.join("fourth", budget=2.0)
+    study.plan({"dp.epsilon": 2, "dp.colluders": 1, "rounds": 1})
+    with pytest.raises(PolicyError, match="set `colluders = 1`"):
+        study.approve("fourth")
+    policy = study.sites["fourth"].policy_file
+    policy.write_text(policy.read_text().replace('colluders = "all"', "colluders = 1"))
+    assert study.model(study.approve().run())
+    budget = site.status(study.sites["fourth"].path).budget
+    assert budget["spent"] <= 2 < 3 < budget["spent_against_all"]
 
 
 def test_a_site_restored_from_a_backup_draws_no_new_noise_under_a_used_mask(new_study):

@@ -2,14 +2,22 @@
 
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from flwr_cardio.api.simulate import simulate
+from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
 from flwr_cardio.federation.site import Work
+from flwr_cardio.imaging.preprocess import Preprocessor
+from flwr_cardio.inference.served import ServedModel
+from flwr_cardio.models.folder import TrainedModel
+from flwr_cardio.models.pretrained import REPRESENTATION, shipped
+from flwr_cardio.models.weights import get_weights
 from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.plugin.policy import Policy
 from flwr_cardio.privacy.accounting import epsilon_of
@@ -17,6 +25,7 @@ from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import parse_settings
 from flwr_cardio.training.task import Examples
+from tools.support import faults
 from tools.support.consortium import SCHEMA, write_table
 
 
@@ -41,20 +50,82 @@ def test_what_each_site_runs_in_all_stages_costs_the_epsilon_asked_for(private_r
     monkeypatch.setattr(private_site, "noisy_sums", record_sums)
     monkeypatch.setattr(private_site, "train_privately", record)
     settings = private_run.replace(changes)
-    sums = settings.folds
+    # A head for each fold and for all patients, and a calibration for each fold.
+    heads, sums = 3, 5
     if settings.segmenter == "unet":
         # So few patients would not stand out from the noise of their count.
         monkeypatch.setattr(private_site, "COUNT_DEVIATIONS", -10)
-        sums = 2
+        heads, sums = 2, 3
         settings = settings.replace({"data.path": "", "data.patients": 5, "folds": 1, "data.split_seed": 1})
     metrics = simulate(settings).metrics
     assert len(ran) == 3
     assert len(calibrations) == 3 * sums
     for mechanisms in ran.values():
-        mechanisms += calibrations[::3]
+        # A fold's head and its calibration see different patients, so only one of the two counts.
+        mechanisms += calibrations[:3:3] + calibrations[-1:] * (heads - 1)
         assert 1.98 < epsilon_of(mechanisms, delta=1e-5) <= 2
     assert metrics["privacy"]["epsilon"] == pytest.approx(epsilon_of(ran[0], delta=1e-5))
     assert metrics["facts"]["Differential privacy"].startswith("epsilon 2 at each site")
+
+
+def test_a_head_from_one_release_gives_a_model_like_any_other(small_run, cohort_folder, tmp_path):
+    changes = {"rounds": 50, "dp.epsilon": 2, "dp.ledger": str(tmp_path / "ledgers")}
+    outcome = simulate(small_run.replace(changes))
+    privacy = outcome.metrics["privacy"]
+    assert 1.99 < privacy["epsilon"] == privacy["epsilon_against_all"] == privacy["epsilon_all_runs"] <= 2
+    model = TrainedModel.load(outcome.folder)
+    changed = {
+        n for n, own in get_weights(model.classifier).items() if not np.array_equal(own, shipped(REPRESENTATION)[n])
+    }
+    assert changed == {"network.dense.2.weight", "network.dense.2.bias"}
+    assert ServedModel.load(outcome.folder / "model").description.model == "mf_lstm"
+
+    case = open_cohort(cohort_folder / "patient003").cases[0]
+    sound = replace(case.source.read(), masks={})
+    damaged = faults.drowned_in_noise(sound, np.random.default_rng(0))
+    measured = [
+        Preprocessor(model.segmenter).measure(replace(case, source=faults.InMemory(s))) for s in (sound, damaged)
+    ]
+    surprises = model.flow.surprise(np.array([item.analysis.signs for item in measured]))
+    assert surprises[0] < model.card.calibration.most_surprise < surprises[1]
+
+
+def test_sites_that_share_the_noise_take_one_step_each_and_report_both_guarantees(tmp_path, monkeypatch):
+    def record(task, model, examples, mechanism, **options):
+        ran.append(mechanism)
+        return train(task, model, examples, mechanism, **options)
+
+    train, ran = private_site.train_privately, []
+    monkeypatch.setattr(private_site, "train_privately", record)
+    changes = {"task": "table", "table.rows": 200, "sites": 5, "rounds": 2, "encryption": "masks", "out": str(tmp_path)}
+    settings = parse_settings(changes | {"dp.epsilon": 2, "dp.colluders": 1, "dp.ledger": str(tmp_path / "ledgers")})
+    metrics = simulate(settings).metrics
+    (own,) = set(ran)
+    assert (len(ran), own.steps) == (10, 1)
+    # Four sites do not collude, so their noise together is twice that of one.
+    expected = [epsilon_of([replace(own, noise=own.noise * share)] * 2, delta=1e-5) for share in (2, 1)]
+    assert 1.99 < expected[0] <= 2
+    for key in ("epsilon", "epsilon_all_runs"):
+        assert [metrics["privacy"][key], metrics["privacy"][f"{key}_against_all"]] == pytest.approx(expected)
+    for page in ("report.html", "model/model-card.html"):
+        text = (tmp_path / page).read_text()
+        assert f"against the server and any 1 hospital; epsilon {expected[1]:.3g} against all other" in text
+
+
+@pytest.mark.parametrize(
+    ("unsound", "reason"),
+    [
+        ({"encryption": "none"}, "cannot be shared"),
+        ({"quorum": 3}, "every sum"),
+        ({"dropout": 0.1}, "every sum"),
+        ({"dp.colluders": 3}, "at least 5 sites"),
+        ({"train.optimiser": "adamw"}, "optimiser=sgd"),
+    ],
+)
+def test_noise_is_not_shared_where_that_would_be_unsound(unsound, reason, tmp_path):
+    changes = {"task": "table", "table.rows": 50, "encryption": "masks", "dp.epsilon": 2, "dp.colluders": 1}
+    with pytest.raises(SettingsError, match=reason):
+        simulate(parse_settings(changes | unsound | {"dp.sampling_rate": 1, "out": str(tmp_path)}))
 
 
 @pytest.mark.parametrize(("patients", "takes_part"), [(0, False), (2, False), (200, True)])
@@ -74,8 +145,8 @@ def test_nothing_but_the_model_and_the_noisy_sums_depends_on_the_patients(
     private_run, cohort_folder, tmp_path, monkeypatch
 ):
     def replies(folder):
-        def record(message, totals):
-            seen.append(reply(message, totals))
+        def record(*arguments):
+            seen.append(reply(*arguments))
             return seen[-1]
 
         seen = []
@@ -111,7 +182,12 @@ def test_noise_is_seeded_only_on_synthetic_data_or_when_asked(tmp_path, monkeypa
     for encryption in ("ckks", "none"):
         assert simulate(parse_settings(changes | {"encryption": encryption})).metrics["privacy"]["secure"] == secret
         card = json.loads((tmp_path / "model/model.json").read_text())
-        assert card["privacy"] == {"epsilon": 1, "delta": 1e-5, "noise": "secret" if secret else "seeded"}
+        assert card["privacy"] == {
+            "epsilon": 1,
+            "delta": 1e-5,
+            "noise": "secret" if secret else "seeded",
+            "colluders": 0,
+        }
         models.add((tmp_path / "model/table.safetensors").read_bytes())
     assert len(models) == 1 + secret
 

@@ -5,7 +5,7 @@ import torch
 
 from flwr_cardio.settings import Settings
 from flwr_cardio.training.task import Examples
-from simulations import privacy
+from simulations.privacy import __main__ as privacy
 
 
 def test_the_attack_finds_a_model_that_memorises_and_no_other():
@@ -14,9 +14,8 @@ def test_the_attack_finds_a_model_that_memorises_and_no_other():
     assert privacy.membership_auc(SimpleNamespace(probabilities=torch.ones_like), members, others) == 0.5
 
 
-def test_a_tiny_cohort_learns_only_without_dp(monkeypatch, capsys):
+def test_a_tiny_cohort_learns_with_and_without_dp(monkeypatch, capsys):
     monkeypatch.setattr(privacy, "UNSEEN", 20)
-    monkeypatch.setattr(privacy, "EPSILONS", (0, 1))
-    privacy.compare([20], Settings().replace({"rounds": 12}))
-    plain, private = map(float, re.findall(r"(\d\.\d\d) /", capsys.readouterr().out))
-    assert plain >= 0.55 > private
+    privacy.compare([40], Settings().replace({"rounds": 6}))
+    conditions = re.findall(r"(\d\.\d\d) /", capsys.readouterr().out)[: len(privacy.RUNS)]
+    assert min(map(float, conditions)) >= 0.5

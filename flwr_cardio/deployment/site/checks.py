@@ -151,7 +151,7 @@ def _budget(folder: SiteFolder) -> str:
     from flwr_cardio.federation.budget import Budget
 
     settings = own_settings(folder, plan, {}, folder.runs)
-    Budget(settings, declare(settings).stages(), ledger).check()
+    Budget(settings, declare(settings).stages(), ledger, sites=len(plan.members)).check()
     return f"{ledger.spent():.3g} of epsilon {ledger.epsilon:g} is spent, and a run at {settings.dp.epsilon:g} fits"
 
 

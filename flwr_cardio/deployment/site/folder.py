@@ -15,6 +15,7 @@ from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.policy import SitePolicy
 from flwr_cardio.errors import DeploymentError, ModelError, PolicyError, RosterError, UnapprovedAppError
 from flwr_cardio.models.files import model_digest
+from flwr_cardio.privacy.collusion import name_colluders
 
 if TYPE_CHECKING:
     from flwr_cardio.privacy.ledger import Ledger
@@ -70,6 +71,11 @@ class SiteFolder(Folder):
             )
         if objections := list(plan.objections(policy.demands)):
             raise PolicyError(f"The plan is at odds with {self.policy_file}, by which {' Also, '.join(objections)}")
+        if not plan.own_app and not policy.accepts_colluders(assumed := int(plan.settings.get("dp.colluders", 0))):
+            raise PolicyError(
+                f"The plan shares DP's noise, so its epsilon holds only against {name_colluders(assumed)}. If you "
+                f"trust that no more will side with each other, set `colluders = {assumed}` in {self.policy_file}."
+            )
 
     def earlier_model(self, digest: str) -> Path:
         folder = self.models / digest
@@ -92,7 +98,14 @@ class SiteFolder(Folder):
             return None
         from flwr_cardio.privacy.ledger import Ledger  # Opacus takes seconds to import
 
-        return Ledger(path=self.ledger_file, epsilon=policy.budget, delta=policy.delta, provisioned=True, run=run)
+        return Ledger(
+            path=self.ledger_file,
+            epsilon=policy.budget,
+            delta=policy.delta,
+            colluders=policy.most_colluders,
+            provisioned=True,
+            run=run,
+        )
 
     @staticmethod
     def _private(path: Path) -> Path:

@@ -37,6 +37,11 @@ class SitePolicy(_Section):
         description='The epsilon that all runs together may spend, or "none" to take part without DP.'
     )
     delta: float = Field(default=1e-5, gt=0, lt=1, description="The delta at which the budget is counted.")
+    colluders: Annotated[int, Field(ge=1, strict=True)] | Literal["all"] = Field(
+        default="all",
+        description="How many other hospitals might side with the server. The budget is counted against that many, and "
+        "a number lets a plan share DP's noise among the rest.",
+    )
     min_contributors: int = Field(
         default=3, ge=2, description="The fewest sites in a sum. With 2, each can work out the other's update."
     )
@@ -79,6 +84,15 @@ class SitePolicy(_Section):
         notes = {name: field.description for name, field in type(self).model_fields.items()}
         entries = ((notes[name], tomli_w.dumps({name: value})) for name, value in self.model_dump().items())
         return "\n".join(f"# {note}\n{entry}" if note else entry for note, entry in entries)
+
+    @property
+    def most_colluders(self) -> int:
+        """As `dp.colluders` counts them."""
+        return 0 if self.colluders == "all" else self.colluders
+
+    def accepts_colluders(self, assumed: int) -> bool:
+        """Whether a plan with this `dp.colluders` guards against as many as the policy does."""
+        return not assumed or 0 < self.most_colluders <= assumed
 
     @property
     def demands(self) -> Demands:

@@ -19,7 +19,7 @@ class SiteStatus:
     started: bool
     plan: str | None
     budget: dict[str, float] | None
-    """`epsilon`, `spent` and `delta`; None where the policy has none."""
+    """`epsilon`, `spent`, `delta`, `colluders` (0: all) and `spent_against_all`; None where the policy has none."""
     runs: list[dict[str, Any]]
     model: str | None
     """The latest that a run left here."""
@@ -32,6 +32,7 @@ def status_of(folder: SiteFolder) -> SiteStatus:
     budget = None
     if ledger := folder.ledger():
         budget = {"epsilon": ledger.epsilon, "spent": ledger.spent() if plan else 0.0, "delta": ledger.delta}
+        budget |= {"colluders": ledger.colluders, "spent_against_all": ledger.spent(0) if plan else 0.0}
     runs = [_summary(run) for run in runs_in(folder.runs)]
     model = next((run["model"] for run in reversed(runs) if run["model"]), None)
     digest = model_digest(Path(model)) if model and Path(model, CARD_NAME).exists() else None

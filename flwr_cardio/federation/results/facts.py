@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from flwr_cardio.evaluation.scores import Performance
 from flwr_cardio.federation.site import Site
 from flwr_cardio.plugin.host import Mode
+from flwr_cardio.privacy.collusion import name_colluders
 from flwr_cardio.settings import HOLD_OUT_PARTS, PATH_KEYS
 from flwr_cardio.tasks.relevance import in_effect
 
@@ -15,12 +16,10 @@ FEW_PATIENTS = 100
 
 def run_facts(site: Site) -> dict[str, str]:
     """Of any run, whether it trains or not."""
-    privacy = site.privacy()
-    all_runs = privacy and privacy["epsilon_all_runs"]
     return {
         "Sites": _sites(site),
         "Encryption": ENCRYPTION_NAMES.get(site.settings.encryption, site.settings.encryption),
-        "Differential privacy": _budget(site) + (f"; {all_runs:.3g} over all runs" if all_runs else ""),
+        "Differential privacy": _budget(site) + _all_runs(site),
     }
 
 
@@ -93,4 +92,18 @@ def _sites(site: Site) -> str:
 
 def _budget(site: Site) -> str:
     privacy = site.privacy()
-    return f"epsilon {privacy['epsilon']:.3g} at each site, delta {privacy['delta']:g}" if privacy else "off"
+    if not privacy:
+        return "off"
+    against = name_colluders(site.settings.dp.colluders)
+    stated = f"epsilon {privacy['epsilon']:.3g} at each site, delta {privacy['delta']:g}, against {against}"
+    if not privacy["colluders"]:
+        return stated
+    return f"{stated}; epsilon {privacy['epsilon_against_all']:.3g} against {name_colluders(0)}"
+
+
+def _all_runs(site: Site) -> str:
+    privacy = site.privacy()
+    if not privacy or not privacy["epsilon_all_runs"]:
+        return ""
+    both = f" and {privacy['epsilon_all_runs_against_all']:.3g}" if privacy["colluders"] else ""
+    return f"; {privacy['epsilon_all_runs']:.3g}{both} over all runs"

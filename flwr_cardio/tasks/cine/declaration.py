@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pkgutil import resolve_name
 
 from flwr_cardio.data.cohort.labelled import StudyReader
 from flwr_cardio.data.study import Case
 from flwr_cardio.extensions import installed
 from flwr_cardio.settings import Settings, Value
+from flwr_cardio.tasks.cine.pretrained.choice import NETWORK_KEYS, check_method, learns_head, trains_network
 from flwr_cardio.tasks.declaration import Declaration, Rule, Screening, Stage
 
 HERE = "flwr_cardio.tasks.cine"
 # The flow is small, and starts close to its goal.
 ROUNDS_PER_FLOW_ROUND = 5
 FLOW_TITLE = "check for unfamiliar studies"
+# Of a privacy budget, beside 1 for the DP-SGD that starts from the head.
+HEAD_SHARE = 0.5
 
 
 def _may_use(settings: Settings, *segmenters: str) -> bool:
@@ -36,18 +40,32 @@ class Cine(Declaration):
         ),
         Rule("data.target", "task", lambda _: True, "`task=table`"),
         Rule("imaging.equalise", "task segmenter init", lambda s: not _may_use(s, "kmeans"), "`segmenter=kmeans`"),
+        Rule(
+            " ".join(f"{key}*" for key in NETWORK_KEYS),
+            "dp.method dp.epsilon",
+            lambda s: not trains_network(s) and s.segmenter != "unet",
+            "`dp.method=network`",
+        ),
     )
 
     def fold_stages(self) -> list[Stage]:
-        rounds, epochs = self.settings.rounds, self.settings.train.epochs
-        flow_rounds = math.ceil(rounds / ROUNDS_PER_FLOW_ROUND)
-        return [
-            *_fine_tuning(self.settings),
-            Stage(
-                "distribution", f"{HERE}.distribution:Distribution", rounds=flow_rounds, share=0.05, title=FLOW_TITLE
-            ),
-            Stage("diagnosis", f"{HERE}.diagnosis:CineDiagnosis", rounds=rounds, epochs=epochs, calibration_share=0.15),
-        ]
+        """Under DP the distribution check is the shipped one, which costs nothing."""
+        settings, stages = self.settings, _fine_tuning(self.settings)
+        work, rounds = f"{HERE}.diagnosis:CineDiagnosis", settings.rounds
+        diagnosis = Stage("diagnosis", work, rounds=rounds, epochs=settings.train.epochs, calibration_share=0.15)
+        if not settings.dp.epsilon:
+            flow_rounds = math.ceil(rounds / ROUNDS_PER_FLOW_ROUND)
+            stages.append(
+                Stage("distribution", f"{HERE}.distribution:Distribution", rounds=flow_rounds, title=FLOW_TITLE)
+            )
+        if learns_head(settings):
+            share = HEAD_SHARE if trains_network(settings) else 1
+            stages.append(Stage("head", f"{HERE}.pretrained.private_head:HeadSums", share=share))
+            diagnosis = replace(diagnosis, calibrates_beside="head")
+        return [*stages, diagnosis if trains_network(settings) else replace(diagnosis, rounds=0, share=0)]
+
+    def check(self) -> None:
+        check_method(self.settings)
 
     def planned(self) -> dict[str, Value]:
         return {"segmenter": "builtin"} if self.settings.segmenter == "auto" and not self.settings.init else {}

@@ -15,12 +15,14 @@ from flwr_cardio.evaluation.agreement import contour_rows
 from flwr_cardio.evaluation.predictions import Predictions
 from flwr_cardio.evaluation.scores import Performance
 from flwr_cardio.evaluation.small_cells import say_count
-from flwr_cardio.imaging.features import FEATURES, TYPICAL_FEATURES, cycle_features
+from flwr_cardio.imaging.features import FEATURES, cycle_features
 from flwr_cardio.imaging.signs import SIGNS
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.flow import SignFlow
 from flwr_cardio.models.folder import ModelCard, TrainedModel
 from flwr_cardio.models.networks import NETWORK_NAMES
+from flwr_cardio.models.pretrained import FLOW, shipped
+from flwr_cardio.models.pretrained.network import representation, rescale, widened
 from flwr_cardio.models.scale import feature_moments
 from flwr_cardio.models.segmenters import segmenter_title
 from flwr_cardio.models.weights import get_weights, set_weights
@@ -28,6 +30,8 @@ from flwr_cardio.report.content import Overlay
 from flwr_cardio.report.views import extreme_phases
 from flwr_cardio.settings import TrainSettings
 from flwr_cardio.tasks.cine.measuring import MeasuringTask
+from flwr_cardio.tasks.cine.pretrained.choice import signal_share, starts_pretrained, trains_network
+from flwr_cardio.tasks.cine.pretrained.start import PretrainedStart
 from flwr_cardio.tasks.cine.quality import by_code, count_problems, knows_children, tell_problems
 from flwr_cardio.training.reliability import reliability
 from flwr_cardio.training.task import Examples, Setup, Summary, Totals
@@ -41,6 +45,8 @@ NOISE_PER_PHASE = 0.5
 NOISY_COPIES = 4
 # Under DP the direction of a step is mostly noise, and only longer steps get anywhere in the same rounds.
 PRIVATE_STEP = 3
+# From the pre-trained start, long steps on few patients would wipe out what it knows.
+FINE_TUNING_STEP = 0.4
 STUDIES_PICTURED = 4
 METHODS = {
     "Inputs": f"Measures of a short-axis cine MRI at each phase of the heartbeat: {', '.join(FEATURES)}.",
@@ -71,12 +77,19 @@ class CineDiagnosis(MeasuringTask):
             lstm=settings.lstm,
             sheet=setup.sheet,
         )
+        self._covariates = len(self._card.inputs) - len(FEATURES)
+        if starts_pretrained(settings):
+            self._card = self._card.model_copy(update={"lstm": widened(settings.lstm, self._covariates)})
         self._warm = init if init and settings.init_classifier and self._card.takes_weights_of(init.card) else None
+        otherwise = self._warm or not starts_pretrained(settings)
+        self.start = None if otherwise else PretrainedStart(setup.classes, self._covariates)
 
     @property
     def train_settings(self) -> TrainSettings:
         settings = self.setup.settings
-        gain = PRIVATE_STEP if settings.dp.epsilon else 1
+        gain: float = PRIVATE_STEP if settings.dp.epsilon else 1
+        if self.start:
+            gain = gain * signal_share(settings) if settings.dp.epsilon else FINE_TUNING_STEP
         return replace(settings.train, server_learning_rate=gain * settings.train.server_learning_rate)
 
     def examples(self, cases: Sequence[Case]) -> Examples:
@@ -92,14 +105,17 @@ class CineDiagnosis(MeasuringTask):
 
     def build_model(self, description: Totals | None) -> nn.Module:
         model = self._card.build_classifier()
+        if self.start:
+            set_weights(model, self.start.weights(self.setup.sums.get("head")))
+            if description:
+                rescale(model, description)
+            return model
         if self._warm:
             set_weights(model, get_weights(self._warm.classifier))
         if description is not None:
             model.fit_scale(description, only_new=self._warm is not None)
         elif self.setup.settings.dp.epsilon and not self._warm:
-            # The sheet's covariates are already scaled by their public ranges.
-            own = [(0, 1)] * (len(self._card.inputs) - len(FEATURES))
-            model.set_scale(*np.transpose([*TYPICAL_FEATURES.values(), *own]))
+            model.load_state_dict(dict(representation(self._covariates).named_buffers()), strict=False)
         return model
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -147,8 +163,7 @@ class CineDiagnosis(MeasuringTask):
         return METHODS
 
     def facts(self) -> Mapping[str, str]:
-        model = NETWORK_NAMES.get(self._card.model, self._card.model)
-        facts = {"Segmenter": self._segmenter_used(), "Model": f"{model}, from `init`" if self._warm else model}
+        facts = {"Segmenter": self._segmenter_used(), "Model": self._model_used()}
         k = 1 if self.setup.settings.dp.epsilon else self.setup.settings.anonymity.k
         facts["Age, sex and body size"] = {0: "exact", 1: "in public bands"}.get(k, f"{k}-anonymous at each site")
         return facts
@@ -176,7 +191,15 @@ class CineDiagnosis(MeasuringTask):
 
     @cached_property
     def _flow(self) -> SignFlow:
-        return SignFlow.of(self.setup.earlier["distribution"])
+        return SignFlow.of(shipped(FLOW) if self.setup.settings.dp.epsilon else self.setup.earlier["distribution"])
+
+    def _model_used(self) -> str:
+        model = NETWORK_NAMES.get(self._card.model, self._card.model)
+        if not self.start:
+            return f"{model}, from `init`" if self._warm else model
+        learnt = "" if trains_network(self.setup.settings) else ", with only its last layer learnt from patients"
+        named = f"; it began with the phantom's idea of {', '.join(self.start.named)}" if self.start.named else ""
+        return f"{model}, pre-trained on the phantom{learnt}{named}"
 
     def _segmenter_used(self) -> str:
         title, asked = segmenter_title(self._card.segmenter), self.setup.settings.segmenter

@@ -46,9 +46,7 @@ class Distribution(MeasuringTask):
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         assert isinstance(model, SignFlow)
-        # Opacus's hooks make torch warn unless the inputs take gradients too.
-        noisy = (model.standardise(inputs) + NOISE * torch.randn_like(inputs)).requires_grad_()
-        surprises: Tensor = model(noisy)
+        surprises: Tensor = model(model.standardise(inputs) + NOISE * torch.randn_like(inputs))
         return surprises
 
     def monitor(self, model: nn.Module, unseen: Examples) -> Totals:

@@ -10,7 +10,7 @@ from flwr_cardio.tasks.table.reader import TableReader, read_for_model
 
 FOR_STUDIES = (
     "segmenter init imaging.* lstm.* referral.* unet.* data.patients data.labels data.masks data.label_map "
-    "data.spacing data.covariates"
+    "data.spacing data.covariates pretrained dp.method"
 )
 FOR_OWN_TABLES = (
     "table.schema table.label table.threshold table.columns table.site table.patient table.split table.quasi"

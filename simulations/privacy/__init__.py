@@ -1,0 +1,1 @@
+"""What differential privacy costs, on the phantom and on a real cohort."""
