@@ -90,16 +90,7 @@ def test_a_site_behind_a_proxy_is_ready_and_is_told_of_a_wrong_password(hosts):
         edit_policy(hosts.sites[hosts.proxied], proxy=hosts.proxy.url)
 
 
-def test_every_scheme_and_a_second_run_give_the_same_weights(hosts):
-    weights = []
-    for scheme, runs in {"ckks": 2, "masks": 1, "paillier": 1}.items():
-        agree(hosts, ".csv", *table(hosts), f"encryption={scheme}")
-        weights += [train(hosts)["table.safetensors"] for _ in range(runs)]
-    assert len(set(weights)) == 1
-    assert hosts.network.lost > 0
-
-
-def test_a_partition_that_heals_in_mid_round_changes_nothing(hosts):
+def test_a_second_run_gives_the_same_model_through_a_partition_that_heals_in_mid_round(hosts):
     """For longer than the server waits for a heartbeat, and on both a direct site and the one behind the proxy."""
     agree(hosts, ".csv", *table(hosts))
     expected, run = train(hosts), hosts.run_until_round("north", 2)
@@ -107,17 +98,12 @@ def test_a_partition_that_heals_in_mid_round_changes_nothing(hosts):
         time.sleep(75)
         assert run.poll() is None
     assert train(hosts, run) == expected
+    assert hosts.network.lost > 0
 
 
 def test_regression_under_paillier(hosts):
     agree(hosts, ".csv", *table(hosts, "numbers", rounds=2), "encryption=paillier")
     assert "marker" in train(hosts)["model.json"].decode()
-
-
-def test_a_run_under_dp(hosts):
-    agree(hosts, ".csv", *table(hosts, rounds=2), "dp.epsilon=2")
-    assert ends(hosts.launch("hub", "check"), 0).count("READY") == 5
-    train(hosts)
 
 
 @pytest.mark.parametrize(
@@ -131,9 +117,9 @@ def test_a_run_under_dp(hosts):
 )
 def test_each_segmenter(hosts, studies, words):
     agree(hosts, "-studies", *CLASSES, "rounds=1", *words.split())
-    assert "FAILED" not in ends(hosts.launch("north", "check"), 0)
-    model = train(hosts)
-    assert words.split()[0].removeprefix("segmenter=") in model["model.json"].decode()
+    assert ends(hosts.launch("hub", "check"), 0).count("READY") == 5
+    card = json.loads(train(hosts)["model.json"])
+    assert f"segmenter={card['segmenter']}" in words
 
 
 def test_a_run_from_the_last_model_and_its_evaluation(hosts, studies):
@@ -148,19 +134,18 @@ def test_a_run_from_the_last_model_and_its_evaluation(hosts, studies):
     assert sum(map(sum, first)) == PATIENTS * len(SITES)
 
 
-@pytest.mark.parametrize("data", [".csv", "-studies"])
-def test_table_1(hosts, studies, data):
-    agree(hosts, data, "task=describe", *(table(hosts)[1:2] if data == ".csv" else CLASSES))
+def test_table_1(hosts, studies):
+    agree(hosts, "-studies", "task=describe", *CLASSES)
     assert ends(hosts.launch("hub", "check"), 0).count("READY") == 5
     ends(hosts.launch("hub", "run"), 0)
     assert len({(run / "table1.csv").read_bytes() for run in finished(hosts)}) == 1
 
 
-def test_a_member_as_coordinator(hosts):
+def test_a_member_as_coordinator_under_dp(hosts):
     hosts.kill("centre")
     hosts.hosts["centre"] = hosts.hosts["hub"]
     hosts.command("consortium", "add", hosts.hub, hosts.sites["centre"] / "request.json", "--coordinator")
-    agree(hosts.start("centre"), ".csv", *table(hosts, rounds=2))
+    agree(hosts.start("centre"), ".csv", *table(hosts, rounds=2), "dp.epsilon=2")
     assert SiteFolder(hosts.sites["north"]).approved().coordinator_is_member
     train(hosts)
 

@@ -13,7 +13,7 @@ from flwr_cardio.deployment.apps import import_app
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.readiness import Readiness
 from flwr_cardio.deployment.site.audit import AuditLog
-from flwr_cardio.deployment.site.fleet import Probe, fleet_of, joined, probe_server
+from flwr_cardio.deployment.site.fleet import ServerCheck, fleet_of, joined, probe_server
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
 from flwr_cardio.deployment.site.versions import describe_versions
@@ -125,12 +125,12 @@ def _keys(folder: SiteFolder) -> str:
     return "readable by this user alone"
 
 
-def _clock(probe: Probe) -> str:
+def _clock(probe: ServerCheck) -> str:
     probe.check_clock()
     return f"within {abs(probe.seconds_ahead) + 1:.0f} s of the server's"
 
 
-def _connection(folder: SiteFolder, probe: Probe) -> str:
+def _connection(folder: SiteFolder, probe: ServerCheck) -> str:
     if not probe.control_is_closed:
         raise DeploymentError(
             "Anyone who can reach the server can start runs on it. Ask the coordinator for its proxy."

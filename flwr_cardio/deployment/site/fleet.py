@@ -24,7 +24,7 @@ OFFLINE_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Probe:
+class ServerCheck:
     certificate_ends: datetime
     seconds_ahead: float
     """This machine's clock, against the server's."""
@@ -39,7 +39,7 @@ class Probe:
             )
 
 
-def probe_server(folder: SiteFolder, plan: Plan) -> Probe:
+def probe_server(folder: SiteFolder, plan: Plan) -> ServerCheck:
     """Asks, as anyone on the network could, for a page of the Control API that changes nothing."""
     try:
         with (
@@ -50,7 +50,7 @@ def probe_server(folder: SiteFolder, plan: Plan) -> Probe:
             ends = datetime.fromtimestamp(ssl.cert_time_to_seconds(connection.getpeercert()["notAfter"]), UTC)
             # The header drops the fraction of its second.
             ahead = (now - parsedate_to_datetime(response.headers["date"])).total_seconds() - 0.5
-            return Probe(ends, ahead, response.status_code == httpx.codes.FORBIDDEN)
+            return ServerCheck(ends, ahead, response.status_code == httpx.codes.FORBIDDEN)
     except httpx.ProxyError as error:
         raise DeploymentError(
             f"The web proxy refuses to connect to {plan.address} ({error}). Check `proxy` in {folder.policy_file}, "
