@@ -21,7 +21,10 @@ class CardioError(Exception):
 class SettingsError(CardioError):
     """A setting is unknown, out of range or at odds with another."""
 
-    public = "The site cannot work with the run's settings. `flwr-cardio site check` at that site shows why."
+    public = (
+        "The site cannot work with the run's settings. `flwr-cardio site check` at that site shows why, or in "
+        "simulation ~/flwr-cardio/run-ID/failure.txt."
+    )
 
 
 class DataError(CardioError):
