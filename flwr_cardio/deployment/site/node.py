@@ -14,8 +14,8 @@ from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.site.fleet import OFFLINE_SECONDS, joined, probe_server
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
-from flwr_cardio.deployment.site.runs import runs_in
-from flwr_cardio.errors import CardioError, StorageError
+from flwr_cardio.deployment.site.runs import SiteRun
+from flwr_cardio.errors import CardioError
 from flwr_cardio.plugin.exchange import pause
 from flwr_cardio.progress import log
 from flwr_cardio.runtime.flower_internals import Fleet
@@ -60,32 +60,27 @@ def _serve(folder: SiteFolder, gate: Gate) -> None:
                 fleet.send(gate.answer(message, context, app))
                 last_message = time.monotonic()
             elif time.monotonic() > max(last_message, last_look) + IDLE_POLL_SECONDS:
-                _note_ended_runs(folder, fleet)
+                _close_ended_runs(folder, plan, fleet)
                 gate.delete_expired_keys()
-                if plan.own_app:
-                    _delete_keys_of_ended_runs(folder, plan, fleet)
                 last_look = time.monotonic()
                 if last_look > last_message + REST_SECONDS:
                     gate.rest()
             pause(last_message, IDLE_POLL_SECONDS)
 
 
-def _note_ended_runs(folder: SiteFolder, fleet: Fleet) -> None:
+def _close_ended_runs(folder: SiteFolder, plan: Plan, fleet: Fleet) -> None:
     """No message tells a site that a run has failed elsewhere, or has gone on to its end without it."""
-    for run in runs_in(folder.runs):
-        if (record := run.record()).state == "unfinished" and not fleet.is_running(record.flower_run):
-            log.warning("Run %s: %s", run.name, ENDED_EARLY)
-            # A full disk must not take the site offline, where it could not say so.
-            with suppress(StorageError):
+    for file in folder.runs.glob("[0-9]*/run.json"):
+        # Neither a damaged record nor a full disk may take the site offline.
+        with suppress(CardioError):
+            run = SiteRun(folder.runs, file.parent.name)
+            record = run.record()
+            if record.state == "unfinished" and not fleet.is_running(record.flower_run):
                 run.note(failure=ENDED_EARLY)
-
-
-def _delete_keys_of_ended_runs(folder: SiteFolder, plan: Plan, fleet: Fleet) -> None:
-    """Of the consortium's own app, which sends no message at its end and cannot be resumed."""
-    for run in runs_in(folder.runs):
-        record = run.record()
-        if record.keys_expire and record.plan == plan.fingerprint and not fleet.is_running(int(run.name)):
-            with suppress(StorageError):
+                log.warning("Run %s: %s", run.name, ENDED_EARLY)
+            # The consortium's own app sends no message at its end, and cannot be resumed.
+            keeps_own_apps_keys = plan.own_app and record.keys_expire and record.plan == plan.fingerprint
+            if keeps_own_apps_keys and not fleet.is_running(int(run.name)):
                 run.delete_keys()
 
 
