@@ -16,6 +16,7 @@ from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.inspect import inspect as inspect
 from .api.measure import measure as measure
+from .api.phantom import phantom as phantom
 from .api.predict import predict as predict
 from .api.predict_table import predict_table as predict_table
 from .api.remote import connect as connect

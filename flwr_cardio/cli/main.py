@@ -25,8 +25,15 @@ typer.core.HAS_RICH = False
 
 JOBS: dict[str, list[Callable[..., None]]] = {
     "Train": [simulate.simulate, forecast.forecast, consortium.app, site.app],
-    "Work with studies": [studies.inspect, studies.segment, studies.measure, predict.predict, evaluate.evaluate],
-    "Anonymise data for others": [anonymize.deidentify, anonymize.deface, anonymize.anonymize],
+    "Work with studies": [
+        studies.inspect,
+        studies.segment,
+        studies.measure,
+        predict.predict,
+        evaluate.evaluate,
+        studies.phantom,
+    ],
+    "Anonymise data for others": [anonymize.deidentify, anonymize.deface, anonymize.anonymize, studies.phantom],
     "Predict, store and send under encryption": [
         serve.serve,
         serve.export,

@@ -106,3 +106,12 @@ def measure(
         if place:
             log.info("%s: %s", title, place)
     exit_if_lost(studies.lost)
+
+
+def phantom(
+    out: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    patients: Annotated[int, typer.Option(metavar="N", help="Any five in a row have one of each diagnosis.")] = 5,
+    seed: Annotated[int, typer.Option(metavar="N", help="Fixes the patients and their scanner.")] = 1,
+) -> None:
+    """Write synthetic studies, on which to try the other commands."""
+    print(*flwr_cardio.phantom(out, patients, seed=seed), sep="\n")

@@ -10,6 +10,8 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import flwr_cardio
+from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.data.phantom import CLASSES, PhantomSource, draw_patient, draw_scanner
 from flwr_cardio.data.phantom import source as source_module
 from flwr_cardio.data.study import Structure
@@ -143,3 +145,15 @@ def test_classes_can_be_learnt_but_overlap():
     measures, labels = [clinical_measures(source) for source in sources], [source.patient.label for source in sources]
     accuracy = cross_val_score(make_pipeline(StandardScaler(), LogisticRegression(C=3)), measures, labels).mean()
     assert 0.78 < accuracy < 0.94
+
+
+def test_written_patients_are_read_back_as_they_were_drawn_and_overwrite_nothing(tmp_path):
+    flwr_cardio.phantom(tmp_path, 1, seed=3)
+    (case,) = open_cohort(tmp_path).cases
+    patient = draw_patient(3, 0)
+    drawn, read = PhantomSource(patient, draw_scanner(3, 0)).read(), case.source.read()
+    assert (case.label, case.covariates) == (patient.label, patient.covariates)
+    assert np.array_equal(read.images, drawn.images)
+    assert read.masks.keys() == drawn.masks.keys()
+    with pytest.raises(flwr_cardio.CardioError, match="not empty"):
+        flwr_cardio.phantom(tmp_path, 1, seed=3)
