@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 # Where the system allows it, tests have loopback as their only network. Elsewhere those that start Ray are skipped.
 OFFLINE = $(shell $(BIN)/python tools/offline.py true 2>/dev/null && echo $(BIN)/python tools/offline.py)
 
-.PHONY: run dist deploy-demo faults hosts caddy test lint generated picture segmenter representation lock
+.PHONY: run dist deploy-demo faults hosts caddy test lint docs tutorials generated picture segmenter representation lock
 
 run: .venv/installed
 	$(BIN)/flwr-cardio simulate $(ARGS)
@@ -36,6 +36,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Any broken link or anchor fails the build, and so does a docstring that disagrees with its function.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
+
+# The tutorials at their full size. `make test` runs them on fewer patients and rounds.
+tutorials: .venv/installed-dev
+	FLWR_CARDIO_FULL_TUTORIALS=1 $(OFFLINE) $(BIN)/pytest -v tests/test_tutorials.py $(ARGS)
 
 generated: .venv/installed-dev
 	$(BIN)/python tools/generate.py

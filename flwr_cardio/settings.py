@@ -219,6 +219,8 @@ class UnetSettings(TrainSettings):
 
 @dataclass(frozen=True, config=CHECKS)
 class Settings:
+    """All settings of a run. Start from the defaults, and change them with `replace`."""
+
     task: str = Field(
         default="cine",
         description="`cine` or `table` trains a model, `describe` writes Table 1, and `evaluate` scores the "

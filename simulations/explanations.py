@@ -35,7 +35,7 @@ from simulations.common import cross_validation, open_folds, print_table, with_i
 
 RANDOM_DRAWS = 20
 REMOVED = {"measures": 3, "measures at single phases": 36, "regions": 4}
-# What the phantom changes in each disease, by docs/phantom.md.
+# What the phantom changes in each disease, by its PROFILES.
 PLANTED = {
     "DCM": ("LV volume index", "LV diameter", "LV volume over end-diastolic", "mean wall thickening"),
     "HCM": ("thickest wall", "mean wall", "myocardial mass index", "mass over LV volume"),

@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 SLOW_FILES = (
     "test_flower_runtime.py",
+    "test_tutorials.py",
     "test_simulate.py",
     "test_services.py",
     "test_hosts.py",
@@ -32,7 +33,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder of public data sets named by FLWR_CARDIO_DATA; docs/development.md lists its contents."""
+    """The folder of public data sets named by FLWR_CARDIO_DATA; CONTRIBUTING.md lists its contents."""
     folder = os.environ.get("FLWR_CARDIO_DATA", "")
     if not folder or not Path(folder).is_dir():
         pytest.skip("FLWR_CARDIO_DATA does not name a folder of real data")

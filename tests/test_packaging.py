@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
-def test_generated_tables_match_the_dataclasses():
+def test_generated_tables_and_pages_match_the_code():
     for path, text in generated_files().items():
         assert path.read_text(encoding="utf-8") == text, "run `make generated`"
 

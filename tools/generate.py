@@ -1,15 +1,22 @@
-"""Rewrites the parts of pyproject.toml and of the docs that follow from the settings' dataclasses."""
+"""Rewrites Flower's tables in pyproject.toml and the manual's reference pages from the code."""
 
+import inspect
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 
+import click
 import tomli_w
+import typer
 from packaging.requirements import Requirement
 
+import flwr_cardio
+from flwr_cardio.cli.main import app
 from flwr_cardio.runtime.bundle import run_config_table
 from flwr_cardio.settings import Settings, describe_settings
 
 ROOT = Path(__file__).parents[1]
+HELP_WIDTH = 100
 
 
 def flower_tables() -> str:
@@ -33,9 +40,41 @@ def settings_table() -> str:
     return "".join(["\n| Key | Default | Meaning |\n|---|---|---|\n", *rows])
 
 
+def command_sections(group: click.Group, parent: click.Context) -> Iterator[str]:
+    """The `--help` of every command in the group, at any depth."""
+    for name, command in group.commands.items():
+        context = click.Context(command, parent, name, terminal_width=HELP_WIDTH, help_option_names=[])
+        if isinstance(command, click.Group):
+            yield from command_sections(command, context)
+        else:
+            title = context.command_path.removeprefix("flwr-cardio ")
+            yield f"\n## {title}\n\n```text\n{command.get_help(context)}\n```\n"
+
+
+def commands() -> str:
+    group = typer.main.get_command(app)
+    return "".join(command_sections(group, click.Context(group, info_name="flwr-cardio")))
+
+
+def public_names() -> str:
+    """A table for readers of the Markdown, and then the lines at which mkdocstrings puts each whole docstring."""
+    rows, directives = [], []
+    for name in sorted(flwr_cardio.__all__, key=str.casefold):
+        item = getattr(flwr_cardio, name)
+        home = f"{item.__module__}.{item.__name__}"
+        rows.append(f"| [`{name}`](#{home}) | {inspect.getdoc(item).splitlines()[0]} |\n")
+        directives.append(f"::: {home}\n")
+    return "".join(["\n| Name | Purpose |\n|---|---|\n", *rows, "\n", *directives])
+
+
 def generated_files() -> dict[Path, str]:
     """Each file's whole text: what stands up to its marker line, and then the generated part."""
-    parts = {ROOT / "pyproject.toml": flower_tables(), ROOT / "docs/settings.md": settings_table()}
+    parts = {
+        ROOT / "pyproject.toml": flower_tables(),
+        ROOT / "docs/commands.md": commands(),
+        ROOT / "docs/python.md": public_names(),
+        ROOT / "docs/settings.md": settings_table(),
+    }
     texts = {}
     for path, part in parts.items():
         text = path.read_text(encoding="utf-8")

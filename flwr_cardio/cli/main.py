@@ -33,7 +33,7 @@ JOBS: dict[str, list[Callable[..., None]]] = {
         evaluate.evaluate,
         studies.phantom,
     ],
-    "Anonymise data for others": [anonymize.deidentify, anonymize.deface, anonymize.anonymize, studies.phantom],
+    "Anonymise data for others": [anonymize.deidentify, anonymize.deface, anonymize.anonymize],
     "Predict, store and send under encryption": [
         serve.serve,
         serve.export,

@@ -44,11 +44,14 @@ class Identified:
 
 @dataclass(frozen=True)
 class Prediction(Verdict, Identified):
+    """The answer for one study. `predict --json` prints a list of these, with the same keys."""
+
     function: CardiacFunction | None
     """None if no heart could be outlined."""
     corrected_frames: list[int]
     """From 0: the frames whose contours are the study's own, or came from `options.masks`."""
     warnings: list[str]
+    """From reading the study, and about measures that lie far outside the training data."""
     problems: list[Problem]
     """What quality control found. Each refers the study."""
     interpolated: bool

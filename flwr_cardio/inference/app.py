@@ -1,4 +1,26 @@
-"""The service's HTTP interface. It checks and queues requests, and leaves all computing to the workers."""
+"""The service's HTTP interface. It checks and queues requests, and leaves all computing to the workers.
+
+| Request | Body | Reply |
+|---|---|---|
+| `GET /health`, which needs no token | | `{"status": "ok"}`, however busy the workers are |
+| `GET /v1/model` | | The mode, shapes and fingerprint, as JSON |
+| `POST /v1/maps/NAME/WIDTH` | Ciphertexts | Ciphertexts |
+| `POST /v1/keys` | Evaluation keys | A ticket |
+| `POST /v1/scan/TICKET` | Ciphertexts | One ciphertext |
+
+A body is SEAL objects, each after its length in 8 little-endian bytes. The model fixes the encryption parameters. All
+holders of the token are equal, and one of them can keep the service busy.
+
+| Status | Cause |
+|---|---|
+| 400 | The body is malformed, holds a secret key, or needs over 2 GB of working memory. `detail` says which. |
+| 401, 403 | The token is wrong, or a service without one was not addressed as localhost. |
+| 408 | The upload took over 30 s, plus a second for each 50 kB. |
+| 409 | The header `Flwr-Cardio-Model` does not hold the model's fingerprint. |
+| 410 | The ticket's keys were dropped to make room, so send new ones. They take 173 MB at the default size. |
+| 413 | The body exceeds the model's largest request by over 4 MB. |
+| 503 | The service is busy, a worker is being replaced, or the service was told to stop 10 s ago. |
+"""
 
 import asyncio
 import hmac

@@ -6,6 +6,9 @@ the studies of a batch. So a rotation by whole rows serves a matrix product, and
 Each multiplication in a row uses up one prime. The four affine layers and the square take five, and a recurrence over
 n steps takes ceil(log2 n). The last prime holds the logits: its 54 bits, less a scale of at most 33 and the sign, leave
 room for a mean size of 2^20 over the slots. At most half of them hold a logit, and none exceeds `LOGIT_LIMIT`.
+
+A model fits if ceil(log2 steps) + ceil(log2 segments) is at most 6, its hidden size is at most 256, and its phases
+times that size, rounded up to a power of two, are at most 8192.
 """
 
 import math

@@ -12,6 +12,8 @@ SHORTEST_TOKEN = 16
 
 @dataclass(frozen=True, kw_only=True)
 class ServiceOptions:
+    """Where `serve` listens, and its limits. Any address but loopback needs a certificate, its key and a token."""
+
     host: str = "127.0.0.1"
     port: int = 8000
     """0 takes any that is free."""
@@ -27,6 +29,8 @@ class ServiceOptions:
 
 @dataclass(frozen=True)
 class Server:
+    """A running inference service, as its client reaches it."""
+
     url: str
     token_file: Path | None = None
     ca_file: Path | None = None

@@ -20,8 +20,9 @@ ClientAppCallable = Callable[[Message, Context], Message]
 def encryption_mod(
     message: Message, context: Context, call_next: ClientAppCallable, *, folder: Path | None = None
 ) -> Message:
-    """List it first among a ClientApp's mods, so that it has the last word on every reply.
+    """Decrypt the model that reaches a ClientApp, and encrypt its replies.
 
+    List it first among the app's mods, so that it has the last word on every reply.
     The site keeps a run's final model and its latest failure in `folder/run-ID`, by default under ~/flwr-cardio.
     A provisioned site keeps both in its own folder.
     """

@@ -2,6 +2,9 @@
 
 The server computes the gates' inputs from encrypted studies and weights. The hospital decrypts them, runs and trains
 the other layers, and returns its error signal encrypted, from which the server updates the weights that it cannot read.
+
+Both roles share a process, and nothing is serialised. The model has none of the product's regularisation, and its
+learning rates were chosen on the training loss.
 """
 
 import copy

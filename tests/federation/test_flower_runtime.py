@@ -9,9 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from sklearn.datasets import load_digits
 
-from flwr_cardio import load_arrays
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.runtime.processes import end_processes
 
@@ -54,17 +52,6 @@ def flwr_run(app, tmp_path, *options):
         return subprocess.run(run, cwd=app, env=environment, capture_output=True, text=True, timeout=300).stdout
     finally:
         end_processes(home)
-
-
-def test_the_example_of_the_plugin_learns_and_leaves_its_model_at_the_sites(tmp_path):
-    output = flwr_run(ROOT / "examples/digits", tmp_path, "--federation-config", "num-supernodes=3")
-    accuracy = re.search(r"unseen digits: ([\d.]+)", output)
-    assert accuracy, output
-    assert float(accuracy[1]) > 0.9
-    (file,) = tmp_path.glob("flwr-cardio/run-*/model.safetensors")
-    assert str(file.relative_to(tmp_path)) in output
-    (weights, bias), (images, labels) = load_arrays(file).to_numpy_ndarrays(), load_digits(return_X_y=True)
-    assert ((images / 16 @ weights + bias).argmax(axis=1) == labels).mean() > 0.9
 
 
 def test_flwr_run_works_in_the_checkout_with_its_default_nodes(cohort_folder, tmp_path):

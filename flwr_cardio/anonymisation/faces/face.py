@@ -19,7 +19,7 @@ HISTOGRAM_BINS = 256
 
 @dataclass(frozen=True)
 class Similarity:
-    """Between a volume and its defaced copy. Equation numbers are those of Li et al. (see the docs)."""
+    """Between a volume and its defaced copy. Equation numbers are those of Li et al. (docs/papers.md)."""
 
     squared_difference: float
     """Equation 12."""

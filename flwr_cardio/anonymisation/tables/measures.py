@@ -1,4 +1,8 @@
-"""The risk that a release leaves, and what it keeps. Equation numbers are those of Li et al. (see the docs)."""
+"""The risk that a release leaves, and what it keeps. Equation numbers are those of Li et al. (docs/papers.md).
+
+The linkage attack gives, for a sample of people, the chance that the record most like their true values is theirs. The
+certainty penalty is the mean share of its column's range or categories that a released cell spans.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -23,6 +23,8 @@ COLUMN_LISTS = ("quasi", "person", "pseudonymize", "drop", "keep", "categories")
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """What `anonymize` does with each column of a table."""
+
     quasi: Sequence[str]
     """Columns that someone may know of a person from elsewhere."""
     k: int

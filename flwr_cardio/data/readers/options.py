@@ -19,6 +19,8 @@ STRUCTURE_NAMES = {structure.name.casefold(): structure for structure in Structu
 
 @dataclass(frozen=True)
 class ReadingOptions:
+    """What the files of a study do not say themselves: labels, contours and the size of a voxel."""
+
     labels: Path | None = None
     """A CSV or Excel sheet keyed by patient, or a manifest."""
     masks: Path | None = None

@@ -1,4 +1,15 @@
-"""What differs between patients: each parameter's healthy value and its range. docs/physiology.md gives the sources."""
+"""What differs between patients: each parameter's healthy value and its range.
+
+The ranges come from these sources, which the package's docstring numbers.
+
+- Dead volumes: 3 and 4. Resistances: 3, 4 and 5. Diastolic elastances: 4. Valve areas: 8.
+- Time at peak elastance: 4, which has 0.3 to 0.4 times the root of the beat's length.
+- Arterial compliances: 4, summed over its arteries.
+- Ratio of resistances: half to twice that of 3 for the body, and from 3 to 6 for the lungs.
+- Peak elastance: 7 for the LV, partly under dobutamine, and 4 for the RV. Atrial elastances: from 2 to 4.
+- Venous compliance: 3, give or take half, for the body, and from 4 to 3 for the lungs.
+- Heart rate: 4, widened from 85. Stressed volume: our own choice of half to twice the healthy adult's.
+"""
 
 import difflib
 from collections.abc import Iterable, Mapping
