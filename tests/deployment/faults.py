@@ -14,6 +14,7 @@ from flwr_cardio.deployment.certificates import new_node_key
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.coordinator.runs import connected
 from flwr_cardio.deployment.coordinator.server_app import recorded_runs
+from flwr_cardio.deployment.site.runs import runs_in
 from flwr_cardio.errors import (
     BudgetError,
     FederationError,
@@ -23,6 +24,7 @@ from flwr_cardio.errors import (
     UnapprovedAppError,
     UnapprovedRunError,
 )
+from flwr_cardio.plugin.session_state import SessionState
 from flwr_cardio.runtime.processes import free_port, running
 from flwr_cardio.runtime.superlink import follow
 from tools.support.consortium import NAMES, PROGRAM, ROOT, SCHEMA, Consortium, ends, wait_until, write_app, write_table
@@ -197,6 +199,8 @@ def test_an_approved_app_of_ones_own_runs_after_a_rekey(consortium):
     assert "keeps the metrics from the server" in ends(consortium.launch("hub", "run"), 0)
     files = [site.status(folder).model for folder in consortium.sites.values()]
     assert len({load_arrays(file)["0"].data for file in files}) == 1
+    runs = [runs_in(folder / "runs")[-1] for folder in consortium.sites.values()]
+    wait_until(lambda: all(SessionState.load(run.load()).closed for run in runs), "the sites to delete the keys", 1)
 
 
 def test_a_run_under_dp_outlasts_both_kills_on_a_budget_of_one_run(consortium):
