@@ -1,5 +1,6 @@
 """A round of the real strategy and mod at 100 times the values, and at 20 times the sites. Linux only, and 12 GB."""
 
+import gc
 import logging
 import multiprocessing
 import tempfile
@@ -28,6 +29,7 @@ def run() -> dict[str, object]:
         for millions, sites in SIZES:
             updates = Updates.draw(sites, 1000 * millions, 1000)
             for encryption in ("masks", "ckks"):
+                gc.collect()
                 log.info("%dM values at %d sites, under %s", millions, sites, encryption)
                 costs[f"{encryption}_{millions}M_values_{sites}_sites"] = _measure(updates, encryption)
     return {"ratios": {}, **costs}

@@ -136,7 +136,7 @@ class Coordinator:
         if not self._interrupted:
             state.number, state.action = state.number + 1, action
         # Some sites have already answered, and can only repeat themselves.
-        elif state.action in ("train", "release"):
+        elif state.action in ("train", "send_held"):
             self._asked = set(self.sums[state.census].nodes)
         self._interrupted = False
         if state.action == "hold":
@@ -169,7 +169,7 @@ class Coordinator:
             # A site knows its examples and its values only after training, so a census is a round trip of its own.
             census = self.add(replies)
             state.census = census.number
-            replies = self.send(self.ask(census.nodes, MessageType.TRAIN, "release", RecordDict()))
+            replies = self.send(self.ask(census.nodes, MessageType.TRAIN, "send_held", RecordDict()))
         earlier, state.model = state.model, self.add(replies).number
         if self._conventions.replay_missed:
             # A site that has yet to connect has missed them all.
@@ -208,7 +208,7 @@ class Coordinator:
     def _messages(self, message_type: str, action: Action, records: RecordDict) -> list[Message]:
         state, agreement, messages = self.state, self.membership.agreement, []
         self._cohort = tuple(sorted(self.membership.positions[node] for node in self._asked))
-        order = max(self._orders, key=self._orders.__getitem__, default=()) if action in ("train", "release") else ()
+        order = max(self._orders, key=self._orders.__getitem__, default=()) if action in ("train", "send_held") else ()
         for node in sorted(self._asked):
             position = self.membership.positions[node]
             request = Request(
@@ -283,7 +283,7 @@ class Coordinator:
         if (upload.header.number, upload.header.contributors) != (self.state.number, (position,)):
             raise ProtocolError("The upload is for another round, or in another site's name.")
         if reply.cohort != self._cohort:
-            raise ProtocolError("The upload is masked for another cohort.")
+            raise ProtocolError("The upload is masked for other sites than were asked.")
         manifest, agreement = (upload.header.length, upload.manifest), self.membership.agreement
         terms, public_key = agreement.terms, agreement.grants[0].public_key
         running = sums.get(manifest) or RunningSum(terms.encryption, terms.sites, public_key, like=upload)

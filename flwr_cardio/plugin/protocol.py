@@ -34,7 +34,7 @@ SITE_FAILED = 101
 REFUSED = 102
 NO_EXAMPLES = 103
 
-Action = Literal["hello", "deal", "train", "hold", "release", "report", "remask", "conclude", "end"]
+Action = Literal["hello", "deal", "train", "hold", "send_held", "report", "remask", "conclude", "end"]
 
 
 class Conventions(WireModel):
@@ -51,15 +51,15 @@ class Conventions(WireModel):
 class Request(WireModel):
     """The server's words. The sums that the site has not yet seen travel beside them.
 
-    hello     show a card
-    deal      seal the run's key to every member, making it first if there is none
-    train     run the handler and upload its reply
-    hold      run the handler, keep its reply, and upload only its number of examples and its bounds: the census
-    release   upload the reply that was held, now scaled by the census
-    report    run the handler and upload its reply, less any model
-    remask    upload the same again, masked for another cohort
-    conclude  only open the sums, and save the model
-    end       delete the run's keys
+    hello      show a card
+    deal       seal the run's key to every member, making it first if there is none
+    train      run the handler and upload its reply
+    hold       run the handler, keep its reply, and upload only its number of examples and its bounds: the census
+    send_held  upload the reply that was held, now scaled by the census
+    report     run the handler and upload its reply, less any model
+    remask     upload the same again, masked for another cohort
+    conclude   only open the sums, and save the model
+    end        delete the run's keys
     """
 
     version: str = __version__

@@ -88,14 +88,14 @@ class Session:
             return Reply(releases=releases, crypto_seconds=self._crypto_seconds), []
 
         key.check_cohort(request.cohort)
-        if request.number > key.last_sealed and request.action != "remask":
+        if request.number > key.last_encrypted and request.action != "remask":
             state.last_reply = None
             self._records.pop(session_state.UNMASKED, None)
             releases = self._open_all(key, sums, request)
             order = self._encrypt(key, request, self._reply_of(request, content, handler))
             state.last_reply = Reply(releases=releases, order=order)
         # Asked again, the site neither trains nor draws noise anew: a sum gets one content, whatever the cohort.
-        if request.number != key.last_sealed or state.last_reply is None:
+        if request.number != key.last_encrypted or state.last_reply is None:
             raise ProtocolError(f"This site has no upload for sum {request.number}.")
         upload = key.mask(session_state.kept_unmasked(self._records), request.cohort)
         words = {"cohort": request.cohort, "checksum": checksum_of(upload), "crypto_seconds": self._crypto_seconds}
@@ -131,9 +131,9 @@ class Session:
             raise ProtocolError("The server changed the strategy's arguments during the run.")
 
     def _reply_of(self, request: Request, content: RecordDict, handler: Handler) -> RecordDict:
-        if request.action == "release":
+        if request.action == "send_held":
             if not (held := session_state.take_held(self._records)):
-                raise ProtocolError("This site holds no update to release.")
+                raise ProtocolError("This site holds no update to send.")
             return held
         if request.edition and not self._state.model:
             prepare_output(self._folder)

@@ -54,7 +54,7 @@ class SessionState(WireModel):
         """The site contributes nothing new to this sum or an earlier one. It only ever grows."""
         if self.closed:
             return MAX_SUMS
-        return self.key.last_sealed if self.key else 0
+        return self.key.last_encrypted if self.key else 0
 
 
 def delete_keys(records: RecordDict, reason: Literal["ended", "retired"] = "ended") -> None:

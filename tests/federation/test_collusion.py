@@ -287,5 +287,5 @@ def test_a_round_with_everyone_takes_no_extra_trip_and_one_without_a_site_takes_
         run = Hostile(faults, Random(0)).start(2, encryption=encryption, quorum=3, value_range=2.0)
         return [request.action for site, request, _ in run.traffic if site == 4]
 
-    assert actions({}) == ["hello", "hold", "release", "train", "conclude"]
-    assert actions({11: "drop request"}) == ["hello", "hold", "release", "train", "remask", "conclude"]
+    assert actions({}) == ["hello", "hold", "send_held", "train", "conclude"]
+    assert actions({11: "drop request"}) == ["hello", "hold", "send_held", "train", "remask", "conclude"]

@@ -1,5 +1,7 @@
 """Pairwise masks, which hide each upload from whoever holds the run's key, and cancel in the sum of a whole cohort.
 
+A cohort is here the sites that the server asks for one sum.
+
 Two sites derive a keystream from their X25519 keys for the run. The earlier adds it and the later subtracts it. Each
 stream is bound to all that the two must agree on, so uploads that were made for different things never cancel.
 """

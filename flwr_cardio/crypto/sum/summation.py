@@ -77,7 +77,7 @@ class SiteKey(WireModel):
     masking_secret: bytes = Field(repr=False)
     masking_keys: tuple[bytes, ...]
     """The members' public keys, by position."""
-    last_sealed: int = 0
+    last_encrypted: int = 0
     """The last sum for which this site encrypted anything."""
     purpose: bytes = Field(default=b"", repr=False)
     """A digest of all that the masks of that sum are bound to, but for the cohort."""
@@ -88,13 +88,13 @@ class SiteKey(WireModel):
         """`basis` is what the values were computed from. Masks cancel only among sites that name the same."""
         self.check_in_service()
         # Two contents under one mask would show their difference. Two tags under one pad would let the server forge.
-        if number <= self.last_sealed:
-            raise ProtocolError(f"This site has already contributed to sum {self.last_sealed}.")
+        if number <= self.last_encrypted:
+            raise ProtocolError(f"This site has already contributed to sum {self.last_encrypted}.")
         if not self._in_range(values):
             raise RangeError("A value is too large to be summed without overflow.")
         run = b"%b:%d" % (self.encryption.encode(), self.sites), self.cipher_secret, self.tag_secret
         purpose = framing.join([*run, b"%d" % number, _digest(manifest, len(values)), basis])
-        self.last_sealed, self.purpose = number, hashlib.sha256(purpose).digest()
+        self.last_encrypted, self.purpose = number, hashlib.sha256(purpose).digest()
         contributors = (self.position,)
         tag = compute_tag(self.tag_secret, number, _digest(manifest, len(values)), contributors, values)
         header = VectorHeader(number=number, length=len(values), contributors=contributors, tag=tag)
@@ -103,17 +103,19 @@ class SiteKey(WireModel):
     def check_cohort(self, cohort: tuple[int, ...]) -> None:
         members = set(cohort) & set(range(len(self.masking_keys)))
         if list(cohort) != sorted(members) or self.position not in members:
-            raise ProtocolError("The cohort leaves this site out, or is not a list of the run's members.")
+            raise ProtocolError("The sites asked for the sum leave this one out, or are not all members of the run.")
         if len(cohort) < self.min_contributors:
-            raise SmallCohortError(f"The cohort has {len(cohort)} sites; this site needs {self.min_contributors}.")
+            raise SmallCohortError(
+                f"The server asked {len(cohort)} sites for a sum; this site needs {self.min_contributors}."
+            )
 
     def mask(self, unmasked: Unmasked, cohort: tuple[int, ...]) -> bytes:
         """The upload for that cohort. The same cohort always gives the same bytes, and another one new masks."""
         self.check_in_service()
         self.check_cohort(cohort)
         header, manifest, ciphertext = unmasked.header, unmasked.manifest, unmasked.ciphertext
-        if header.number != self.last_sealed:
-            raise ProtocolError(f"This site has gone on to sum {self.last_sealed}.")
+        if header.number != self.last_encrypted:
+            raise ProtocolError(f"This site has gone on to sum {self.last_encrypted}.")
         keys = {position: self.masking_keys[position] for position in cohort}
         mask = pairwise_mask(self.masking_secret, self.position, keys, self.purpose)
         if self.encryption == "masks" and self.position == cohort[0]:

@@ -50,4 +50,7 @@ def _key_in(state: RecordDict) -> SiteKey | None:
     if OLD_SESSION not in state:
         return SessionState.load(state).key
     key = json.loads(state.config_records[OLD_SESSION]["json"])["key"]  # type: ignore[arg-type]
-    return SiteKey.from_bytes(json.dumps(key | {"masking_secret": "", "masking_keys": []}).encode()) if key else None
+    if key is None:
+        return None
+    kept = {name: value for name, value in key.items() if name in SiteKey.model_fields}
+    return SiteKey.from_bytes(json.dumps(kept | {"masking_secret": "", "masking_keys": []}).encode())
