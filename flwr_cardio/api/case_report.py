@@ -76,7 +76,7 @@ class CaseReports:
         explainer = None
         if classifier is None:
             log.info("The reports have no explanations or similar patients, since those need the network's weights.")
-        elif any(prediction.has_diagnosis for prediction in predictions):
+        elif any(prediction.label and prediction.has_diagnosis for prediction in predictions):
             others = measure_cohort(*self._cohort, model, studies) if self._cohort else []
             explainer = Explainer(classifier, model.card, others)
         writer = CaseWriter(self._folder, model.card, explainer, self._show_ids)

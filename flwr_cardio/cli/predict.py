@@ -83,7 +83,9 @@ def _plain(cell: object) -> str:
 
 def _print_predictions(predictions: Sequence["Prediction"]) -> None:
     rows = [_cells(prediction) for prediction in predictions]
-    print_table(["Study", "Decision", "Diagnosis", *predictions[0].probabilities, "EDV ml", "ESV ml", "EF %"], rows)
+    outcome, classes = predictions[0].outcome, predictions[0].probabilities
+    answers = ["Diagnosis" if outcome == "diagnosis" else outcome, *(_title(outcome, name) for name in classes)]
+    print_table(["Study", "Decision", *answers, "EDV ml", "ESV ml", "EF %"], rows)
     if any(row[-2].endswith(UNRELIABLE) for row in rows):
         print(f"Figures marked {UNRELIABLE} are unreliable.")
     for prediction in predictions:
@@ -95,12 +97,16 @@ def _print_predictions(predictions: Sequence["Prediction"]) -> None:
 
 def _cells(prediction: "Prediction") -> list[str]:
     """An unfamiliar or misleading study shows no diagnosis, and a doubtful one all that remain."""
+    from flwr_cardio.diagnosis.prediction import NumberPrediction
+
     diagnosis = [
         " or ".join(prediction.prediction_set) if prediction.prediction_set[1:] else str(prediction.label),
         *(f"{value:.2f}" for value in prediction.probabilities.values()),
     ]
     if not prediction.has_diagnosis:
         diagnosis = ["-"] * len(diagnosis)
+    elif isinstance(prediction, NumberPrediction):
+        diagnosis = [_with_interval(value, prediction.intervals.get(name)) for name, value in prediction.values.items()]
     elif len(prediction.prediction_set) == len(prediction.probabilities) > 2:
         diagnosis[0] = "any"
     figures = ["-"] * 3
@@ -120,7 +126,8 @@ def _print_rows(rows: Sequence["RowPrediction | RowEstimate"]) -> None:
     answers = [
         {name: _with_interval(value, row.intervals.get(name)) for name, value in row.values.items()}
         if isinstance(row, RowEstimate)
-        else {"Prediction": row.label} | {name: f"{value:.2f}" for name, value in row.probabilities.items()}
+        else {"Prediction": row.label}
+        | {_title(row.outcome, name): f"{p:.2f}" for name, p in row.probabilities.items()}
         for row in rows
     ]
     print_table(
@@ -130,6 +137,12 @@ def _print_rows(rows: Sequence["RowPrediction | RowEstimate"]) -> None:
     for row in rows:
         if row.decision == "refer":
             print(f"Row {row.row}{f' of `{row.sheet}`' if row.sheet else ''} is referred. {row.reason}")
+
+
+def _title(outcome: str, name: str) -> str:
+    from flwr_cardio.data.tables.schema import class_title
+
+    return class_title(outcome, name)
 
 
 def _with_interval(value: float, interval: tuple[float, float] | None) -> str:

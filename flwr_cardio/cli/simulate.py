@@ -68,7 +68,8 @@ def print_outcome(outcome: "Outcome") -> None:
 def _print_errors(scores: dict[str, Any]) -> None:
     from flwr_cardio.report.page import figure
 
-    print(f"On {scores['tested']} unseen rows; in brackets, always predicting {scores['baseline']}:")
+    unit = "rows" if "rows" in scores else "studies"
+    print(f"On {scores['tested']} unseen {unit}; in brackets, always predicting {scores['baseline']}:")
     print_table(
         ["Target", "MAE", "RMSE", "MAPE %", "Pearson"],
         (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import Protocol
@@ -27,9 +27,10 @@ from flwr_cardio.imaging.quality.problems import LOST_SLICES, Problem, misleads
 from flwr_cardio.inference.network import Network, open_network
 from flwr_cardio.inference.options import Server
 from flwr_cardio.models.classifier import Classifier
-from flwr_cardio.models.folder import Preprocessing, TrainedModel
+from flwr_cardio.models.folder import ModelCard, Preprocessing, TrainedModel
 from flwr_cardio.models.scale import INPUT_LIMIT
 from flwr_cardio.progress import log
+from flwr_cardio.uncertainty.intervals import IntervalCalibration, NumberVerdict, judge_number
 from flwr_cardio.uncertainty.referral import Oddity, Verdict, judge, with_problems, without_answer
 
 KEPT_BACK = "Its measures are beyond the range that can be encrypted, so it was not sent. Check the contours."
@@ -56,11 +57,23 @@ class Prediction(Verdict, Identified):
     """What quality control found. Each refers the study."""
     interpolated: bool
     """Whether only end-diastole and end-systole were measured, and the cycle between them is a typical one."""
+    outcome: str = "diagnosis"
+    """The name of what is predicted."""
 
     @property
     def has_diagnosis(self) -> bool:
         """Otherwise `label` is a guess, which is better not shown."""
         return not (self.uncertainty.unfamiliar or misleads(self.problems))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberPrediction(Prediction):
+    """Of a model that predicts a number. It has no `label`, `probabilities` or `prediction_set`."""
+
+    values: dict[str, float] = field(default_factory=dict)
+    """By the number's name. Empty if no heart could be outlined."""
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Conformal, at the model's `referral.coverage`. Empty where that coverage cannot be promised."""
 
 
 class Reports(Protocol):
@@ -111,40 +124,46 @@ def diagnose(
     predictions = []
     for study in studies:
         if isinstance(study, Unoutlined):
-            predictions.append(_unanswered(study, card.classes))
+            predictions.append(_unanswered(study, card))
             continue
         cycle, own_inputs, own_logits = next(answers)
         if np.isnan(own_logits).any():
             verdict = without_answer(card.classes, KEPT_BACK)
+        elif isinstance(card.calibration, IntervalCalibration):
+            unit = float(model.scale.to_units(own_logits[None])[0])
+            verdict = judge_number(card.targets, card.calibration, unit, _oddity(study, model))
         else:
             draws = local.dropout_logits(cycle) if local else None
             verdict = judge(card.classes, card.calibration, own_logits, _oddity(study, model), draws, card.title)
-        predictions.append(_checked(study, verdict, list(_extremes(own_inputs)), of_children=card.children))
+        predictions.append(_checked(study, verdict, list(_extremes(own_inputs)), card))
     return predictions
 
 
-def _unanswered(study: Unoutlined, classes: Sequence[str]) -> Prediction:
-    return Prediction(
+def _unanswered(study: Unoutlined, card: ModelCard) -> Prediction:
+    return (NumberPrediction if card.targets else Prediction)(
         study.case.id,
-        **vars(without_answer(classes, study.reason)),
+        **vars(without_answer(card.classes, study.reason)),
         function=None,
         corrected_frames=[],
         warnings=[*study.case.warnings, *study.warnings],
         problems=[LOST_SLICES] if study.lost else [],
         interpolated=False,
+        outcome=card.outcome,
     )
 
 
-def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], *, of_children: bool) -> Prediction:
+def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], card: ModelCard) -> Prediction:
     """Quality control has the last word."""
     analysis, patient = study.analysis, study.case.covariates
     function = analysis.function(patient.body_surface_m2)
-    problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=of_children)]
+    problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=card.children)]
     doubts = [text for text in study.warnings if text in DOUBTFUL_WARNINGS]
     reasons = [*(problem.reason for problem in problems), *doubts, *study.case.doubts]
-    if verdict.label:
+    if verdict.label or isinstance(verdict, NumberVerdict):
         verdict = with_problems(verdict, reasons, misleading=misleads(problems))
-    return Prediction(
+    if isinstance(verdict, NumberVerdict) and misleads(problems):
+        verdict = replace(verdict, intervals={})
+    return (NumberPrediction if card.targets else Prediction)(
         study.case.id,
         **vars(verdict),
         function=marked(function, problems).renumbered(analysis.frames.tolist()),
@@ -152,6 +171,7 @@ def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], *, of_c
         warnings=[*study.case.warnings, *study.warnings, *warnings],
         problems=problems,
         interpolated=analysis.is_pair,
+        outcome=card.outcome,
     )
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from flwr_cardio.data.cohort import Cohort, Skipped, nothing_usable, open_cohort, warn_of_cohort, warn_of_skipped
+from flwr_cardio.data.cohort import Cohort, Skipped, nothing_usable, warn_of_cohort, warn_of_skipped
+from flwr_cardio.data.cohort.labelled import open_for_model
 from flwr_cardio.data.readers.contours import without_contours
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.results import Results
@@ -25,12 +26,7 @@ def examine_studies(
     path: Path, segmenter: Segmenter, options: ReadingOptions | None, sheet: Schema | None = None
 ) -> Results[Examined]:
     """Masks outside `options.masks` play no part, unless the segmenter is `contours`. `sheet` is a model's."""
-    if sheet is None or not (sheet.columns or sheet.label or sheet.targets):
-        cohort = open_cohort(path, options)
-    else:
-        from flwr_cardio.data.cohort.outcome import open_for_model  # It imports pandas, which is slow.
-
-        cohort = open_for_model(path, options, sheet)
+    cohort = open_for_model(path, options, sheet)
     # Each result repeats its case's warnings, so those are shown with it.
     warn_of_cohort(replace(cohort, cases=()))
     cases, corrects = cohort.cases, bool(options and options.masks)

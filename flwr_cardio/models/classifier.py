@@ -11,8 +11,8 @@ DROPOUT_DRAWS = 32
 
 
 class Classifier(Standardiser):
-    def __init__(self, network: nn.Module, features: int) -> None:
-        super().__init__(features)
+    def __init__(self, network: nn.Module, features: int, *, of_number: bool = False) -> None:
+        super().__init__(features, of_number=of_number)
         self.network = network
 
     def forward(self, cycles: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from flwr_cardio import __version__
 from flwr_cardio.anonymisation.covariates import Hierarchy
 from flwr_cardio.data.study import Case, Covariates
-from flwr_cardio.data.tables.schema import Schema, class_title
+from flwr_cardio.data.tables.schema import NumberRange, Schema, class_title
 from flwr_cardio.errors import ModelError
 from flwr_cardio.imaging.features import FEATURES
 from flwr_cardio.imaging.segmenters import Segmenter
@@ -34,6 +34,7 @@ from flwr_cardio.models.segmenters import FIRST_UNET, NETWORKS, build_segmenter
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
 from flwr_cardio.settings import ImagingSettings, LstmSettings, Privacy
 from flwr_cardio.uncertainty.calibration import Calibration
+from flwr_cardio.uncertainty.intervals import IntervalCalibration
 
 SEGMENTER_NAME = "segmenter.safetensors"
 FLOW_NAME = "flow.safetensors"
@@ -62,7 +63,7 @@ class ModelCard(BaseModel):
     lstm: LstmSettings
     sheet: Schema | None = None
     """The outcome's name and kind, and the covariates that the network takes after `features`."""
-    calibration: Calibration | None = None
+    calibration: Calibration | IntervalCalibration | None = None
     """Without it, every study is referred."""
 
     @property
@@ -74,13 +75,19 @@ class ModelCard(BaseModel):
     def outcome(self) -> str:
         return (self.sheet or Schema()).outcome
 
+    @property
+    def targets(self) -> dict[str, NumberRange]:
+        """The number that it predicts in place of a class, if it does."""
+        return self.sheet.targets if self.sheet else {}
+
     def title(self, name: str) -> str:
         """Of a class, for pages and messages."""
         return class_title(self.outcome, name)
 
     def build_classifier(self) -> Classifier:
         features = len(self.inputs)
-        return Classifier(build_network(self.model, features, len(self.classes), self.lstm), features)
+        network = build_network(self.model, features, len(self.targets or self.classes), self.lstm)
+        return Classifier(network, features, of_number=bool(self.targets))
 
     def banded(self, case: Case) -> Covariates:
         """A patient's covariates as this model takes them."""
@@ -110,7 +117,7 @@ class Preprocessing:
     @property
     def files(self) -> dict[str, Weights]:
         parts = {
-            SCALE_NAME: {name: get_weights(self.scale)[name] for name in ("mean", "gain")},
+            SCALE_NAME: {name: own for name, own in get_weights(self.scale).items() if "." not in name},
             SEGMENTER_NAME: self.segmenter_weights,
             FLOW_NAME: get_weights(self.flow) if self.flow else None,
         }
@@ -123,7 +130,7 @@ class Preprocessing:
     def load(cls, folder: Path) -> Self:
         """`folder` holds this part alone or a whole model, or is the run's folder around one."""
         with _reading(folder) as (folder, card):
-            scale = Standardiser(len(card.inputs))
+            scale = Standardiser(len(card.inputs), of_number=bool(card.targets))
             set_weights(scale, safetensors.numpy.load_file(folder / SCALE_NAME))
             return cls(card, scale, *_segmenter_and_flow(folder, card))
 

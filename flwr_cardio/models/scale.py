@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from flwr_cardio.data.tables.schema import HALF_RANGE
+
 # Standard deviations. A failed segmentation gives values far outside, which would otherwise swamp the rest.
 INPUT_LIMIT = 4.0
 MIN_DEVIATION = 1e-4
@@ -34,11 +36,15 @@ class Standardiser(nn.Module):
 
     mean: Tensor
     gain: Tensor
+    target: Tensor
+    """Of a model of a number: its mean and deviation, on the scale of `NumberRange.to_unit`."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, *, of_number: bool = False) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("gain", torch.ones(features))
+        if of_number:
+            self.register_buffer("target", torch.tensor([0, 1 / HALF_RANGE]))
 
     def fit_scale(self, moments: Mapping[str, NDArray[Any]], *, only_new: bool = False) -> None:
         """A feature that never varied, such as an age that no site recorded, taught nothing and is switched off.
@@ -52,6 +58,11 @@ class Standardiser(nn.Module):
         kept = (self.gain > 0) & only_new
         self.mean.copy_(self.mean.where(kept, torch.tensor(mean)))
         self.gain.copy_(self.gain.where(kept, torch.tensor(gain)))
+
+    def to_units(self, outputs: NDArray[np.float64]) -> NDArray[np.float64]:
+        """From the (study, 1) outputs of a model of a number to the scale of `NumberRange.to_unit`."""
+        mean, deviation = self.target.tolist()
+        return np.asarray(mean + deviation * outputs[:, 0])
 
     def deviations(self, inputs: Tensor) -> Tensor:
         return ((inputs - self.mean) * self.gain).nan_to_num()

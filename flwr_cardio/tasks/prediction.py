@@ -10,7 +10,7 @@ import safetensors.numpy
 import torch
 
 from flwr_cardio.data.cohort import nothing_usable, warn_of_cohort, warn_of_skipped
-from flwr_cardio.data.cohort.outcome import open_for_model
+from flwr_cardio.data.cohort.labelled import open_for_model
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.results import Results
 from flwr_cardio.data.study import Case, Skipped

@@ -35,14 +35,17 @@ NOISE_VARIANCE = "noise variance"
 
 def calibration_rows(logits: Floats, truth: NDArray[np.int64], surprises: Floats, *, private: bool) -> Totals:
     """Each study's part of the sums, along the first axis. No row's norm exceeds 1."""
-    probability_edges, surprise_edges = _edges(private=private)
     is_true = truth[:, None] == np.arange(logits.shape[1])
     errors = tempered(logits[:, None], TEMPERATURES[:, None]) - is_true[:, None]
     return {
         "brier": BRIER_SCALE * np.square(errors).sum(axis=2),
-        "true probability": in_bins(tempered(logits)[is_true], probability_edges),
-        "surprise": in_bins(surprises, surprise_edges),
+        "true probability": in_bins(tempered(logits)[is_true], PRIVATE_PROBABILITIES if private else PROBABILITIES),
+        "surprise": surprise_rows(surprises, private=private),
     }
+
+
+def surprise_rows(surprises: Floats, *, private: bool) -> NDArray[np.bool_]:
+    return in_bins(surprises, PRIVATE_SURPRISES if private else SURPRISES)
 
 
 def mean_by_patient(rows: NDArray[Any], patients: Sequence[str]) -> Floats:
@@ -78,31 +81,34 @@ class Calibration(BaseModel):
     def fit(cls, totals: Totals, settings: ReferralSettings) -> Self:
         """`totals` holds the sums of `calibration_rows`, each patient counted once."""
         noise = math.sqrt(totals.get(NOISE_VARIANCE, 0))
-        scores, surprises = totals["true probability"], totals["surprise"]
-        probability_edges, surprise_edges = _edges(private=len(scores) < len(PROBABILITIES))
+        scores = totals["true probability"]
+        edges = PRIVATE_PROBABILITIES if len(scores) < len(PROBABILITIES) else PROBABILITIES
         patients = max(0, round(scores.sum()))
 
         prior = (TEMPERATURE_PRIOR + 2 * NOISE_MARGIN * noise / BRIER_SCALE) * np.log(TEMPERATURES) ** 2
         # Split conformal prediction: a new patient falls below the k-th of n with a chance of at most k / (n + 1).
         misses = math.floor(round((1 - settings.coverage) * (patients + 1), 9))
-        low_edges = _edges_before(scores, misses, noise)
-        # With too few patients for so rare an alarm, the strangest of them sets the threshold.
-        alarms = max(1, math.floor(round(settings.false_alarms * (patients + 1), 9)))
-        high_edges = _edges_before(surprises[::-1], alarms, noise) if patients else 0
+        low_edges = edges_before(scores, misses, noise)
         return cls(
             settings=settings,
             patients=patients,
             temperature=TEMPERATURES[np.argmin((totals["brier"] / BRIER_SCALE + prior).round(DIGITS))],
-            least_probability=probability_edges[low_edges - 1] if low_edges else 0.0,
-            most_surprise=surprise_edges[-max(high_edges, 1)],
+            least_probability=edges[low_edges - 1] if low_edges else 0.0,
+            most_surprise=surprise_limit(totals, patients, settings),
         )
 
 
-def _edges(*, private: bool) -> tuple[Floats, Floats]:
-    return (PRIVATE_PROBABILITIES, PRIVATE_SURPRISES) if private else (PROBABILITIES, SURPRISES)
+def surprise_limit(totals: Totals, patients: int, settings: ReferralSettings) -> float:
+    """From the sums of `surprise_rows`: the surprise from which a study is unfamiliar."""
+    surprises, noise = totals["surprise"], math.sqrt(totals.get(NOISE_VARIANCE, 0))
+    edges = PRIVATE_SURPRISES if len(surprises) < len(SURPRISES) else SURPRISES
+    # With too few patients for so rare an alarm, the strangest of them sets the threshold.
+    alarms = max(1, math.floor(round(settings.false_alarms * (patients + 1), 9)))
+    high_edges = edges_before(surprises[::-1], alarms, noise) if patients else 0
+    return float(edges[-max(high_edges, 1)])
 
 
-def _edges_before(histogram: Floats, rank: int, noise: float) -> int:
+def edges_before(histogram: Floats, rank: int, noise: float) -> int:
     """How many edges lie wholly before the value of this rank, counted from 1. Noise errs towards fewer."""
     passed = np.cumsum(histogram[:-1]) + NOISE_MARGIN * noise * np.sqrt(np.arange(1, len(histogram)))
     return int(np.cumprod(passed.round(6) <= rank - 1).sum())

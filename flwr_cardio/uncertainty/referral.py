@@ -47,9 +47,13 @@ class Oddity:
     cause: str
     """A sentence for when the study proves unfamiliar."""
 
+    def degree(self, limit: float) -> float:
+        """From 0 to 1, and 0.5 at the `limit` of surprise."""
+        return 1 - 1 / (1 + max(self.surprise, 0) / limit) if math.isfinite(self.surprise) else 1.0
+
 
 def without_answer(classes: Sequence[str], reason: str) -> Verdict:
-    even = dict.fromkeys(classes, 1 / len(classes))
+    even = {name: 1 / len(classes) for name in classes}
     return Verdict(None, even, list(classes), "refer", reason, Uncertainty(1.0, None, 1.0, unfamiliar=True))
 
 
@@ -72,7 +76,7 @@ def judge(
     uncertainty = Uncertainty(
         data=float(_entropy(probabilities)),
         model=None if draws is None else _disagreement(tempered(draws, temperature)),
-        distribution=1 - 1 / (1 + max(oddity.surprise, 0) / limit) if math.isfinite(oddity.surprise) else 1.0,
+        distribution=oddity.degree(limit),
         unfamiliar=unfamiliar,
     )
     order = np.argsort(-logits, kind="stable")

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flwr_cardio.anonymisation.covariates import Hierarchy
-from flwr_cardio.data.cohort.labelled import StudyReader
-from flwr_cardio.data.cohort.outcome import open_for_model
+from flwr_cardio.data.cohort.labelled import StudyReader, open_for_model
 from flwr_cardio.data.site_data import Codebook
 from flwr_cardio.data.study import Case, Covariates
 from flwr_cardio.data.tables.schema import Column, Schema, class_title

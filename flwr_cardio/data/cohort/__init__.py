@@ -165,8 +165,9 @@ def _check_columns(tables: Mapping[File, Sequence[SheetRow]], options: ReadingOp
     if absent := [name for name in options.needed_columns if name not in present]:
         by_folder = f" For hospitals that each have a folder, set `data.site={FOLDERS}`." * (options.site in absent)
         raise DataError(
-            f"No sheet has the column `{'`, `'.join(absent)}`. Give one that has it beside `patient`, as `--labels` or "
-            f"`data.labels`.{by_folder}" + "".join(f"\n  {warning}" for warning in findings.warnings[:REASONS_SHOWN])
+            f"No sheet has the column `{'`, `'.join(absent)}`. Give one that has it beside `patient`, with a row for "
+            f"each, as `--labels` or `data.labels`.{by_folder}"
+            + "".join(f"\n  {warning}" for warning in findings.warnings[:REASONS_SHOWN])
         )
 
 

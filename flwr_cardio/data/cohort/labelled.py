@@ -80,6 +80,21 @@ class StudyReader(Reader):
         return draw_folds(labels, settings, position) if self.splits else dict.fromkeys(labels, 0)
 
 
+def open_for_model(path: Path, options: ReadingOptions | None, sheet: Schema | None) -> Cohort:
+    """Studies that a trained model is to answer for, with the covariates that it takes."""
+    sheet = sheet or Schema()
+    cohort = open_cohort(path, replace(options or ReadingOptions(), columns=tuple(sheet.columns)))
+    return _with_covariates(cohort, sheet, strict=False)
+
+
+def _with_covariates(cohort: Cohort, sheet: Schema, *, strict: bool, alone: bool = False) -> Cohort:
+    if not (sheet.columns or sheet.roles):
+        return cohort
+    from flwr_cardio.data.cohort.outcome import with_covariates
+
+    return replace(cohort, cases=with_covariates(cohort.cases, sheet, strict=strict, alone=alone))
+
+
 def _open(settings: Settings, sheet: Schema, more_columns: Sequence[str] = ()) -> Cohort:
     """Without the studies that have no label, where the outcome is a class."""
     columns = (*sheet.targets, *sheet.columns, *more_columns)
@@ -129,13 +144,16 @@ def _with_classes(sheet: Schema, cohort: Cohort) -> Schema:
 
 def _with_outcome(cohort: Cohort, sheet: Schema, settings: Settings, *, strict: bool = True) -> Cohort:
     """Each case with its class or number and its covariates, as `sheet` describes them."""
-    from flwr_cardio.data.cohort.outcome import with_covariates, with_targets
-
     alone = bool(settings.dp.epsilon)
-    cohort = with_targets(cohort, sheet, alone=alone) if sheet.targets else _of_classes(cohort, sheet)
+    if sheet.targets:
+        from flwr_cardio.data.cohort.outcome import with_targets
+
+        cohort = with_targets(cohort, sheet, alone=alone)
+    else:
+        cohort = _of_classes(cohort, sheet)
     if not cohort.cases:
         raise DataError(f"No study has a value of `{sheet.outcome}`. Check the IDs in the sheet.")
-    return replace(cohort, cases=with_covariates(cohort.cases, sheet, strict=strict, alone=alone))
+    return _with_covariates(cohort, sheet, strict=strict, alone=alone)
 
 
 def _of_classes(cohort: Cohort, sheet: Schema) -> Cohort:

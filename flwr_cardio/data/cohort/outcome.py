@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from flwr_cardio.data.cohort import Cohort, open_cohort
-from flwr_cardio.data.readers.options import ReadingOptions
+from flwr_cardio.data.cohort import Cohort
 from flwr_cardio.data.study import PERSONAL, Case, Unlabelled
 from flwr_cardio.data.tables.identifiers import suspect
 from flwr_cardio.data.tables.inference import infer_column, infer_target
@@ -89,14 +87,6 @@ def with_covariates(cases: Sequence[Case], sheet: Schema, *, strict: bool, alone
 
 def covariate_cells(cases: Sequence[Case], sheet: Schema, *, strict: bool, alone: bool) -> tuple[Cells, pd.DataFrame]:
     return read_cells(_cells(cases, list(sheet.columns)), sheet, SHEET, strict=strict, alone=alone)
-
-
-def open_for_model(path: Path, options: ReadingOptions | None, sheet: Schema | None) -> Cohort:
-    """Studies that a trained model is to answer for, with the covariates that it takes."""
-    if sheet is None:
-        return open_cohort(path, options)
-    cohort = open_cohort(path, replace(options or ReadingOptions(), columns=tuple(sheet.columns)))
-    return replace(cohort, cases=with_covariates(cohort.cases, sheet, strict=False))
 
 
 def _cells(cases: Sequence[Case], names: Sequence[str]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""`task=cine`: a diagnosis from each cine study."""
+"""`task=cine`: a diagnosis, or a number, from each cine study."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,8 @@ class Cine(Declaration):
             lambda s: s.segmenter in ("auto", "builtin", "kmeans") and not _may_use(s),
             "a segmenter that reads masks: `segmenter=unet` or `segmenter=contours`",
         ),
-        Rule("data.target", "task", lambda _: True, "`task=table`"),
+        Rule("data.target", "data.path", lambda s: not s.data.path, "your own data as `data.path`"),
+        Rule("referral.confidence", "data.target", lambda s: s.data.target, "classes, and so no `data.target`"),
         Rule("imaging.equalise", "task segmenter init", lambda s: not _may_use(s, "kmeans"), "`segmenter=kmeans`"),
         Rule(
             " ".join(f"{key}*" for key in NETWORK_KEYS),
@@ -51,8 +52,9 @@ class Cine(Declaration):
     def fold_stages(self) -> list[Stage]:
         """Under DP the distribution check is the shipped one, which costs nothing."""
         settings, stages = self.settings, _fine_tuning(self.settings)
-        work, rounds = f"{HERE}.diagnosis:CineDiagnosis", settings.rounds
-        diagnosis = Stage("diagnosis", work, rounds=rounds, epochs=settings.train.epochs, calibration_share=0.15)
+        name, kind = ("estimation", "CineEstimation") if settings.data.target else ("diagnosis", "CineDiagnosis")
+        work, rounds = f"{HERE}.{name}:{kind}", settings.rounds
+        diagnosis = Stage(name, work, rounds=rounds, epochs=settings.train.epochs, calibration_share=0.15)
         if not settings.dp.epsilon:
             flow_rounds = math.ceil(rounds / ROUNDS_PER_FLOW_ROUND)
             stages.append(

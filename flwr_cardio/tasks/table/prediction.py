@@ -46,6 +46,8 @@ class RowAnswer:
 class RowPrediction(RowAnswer):
     label: str
     probabilities: dict[str, float]
+    outcome: str
+    """The name of the label's column."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +96,7 @@ def predict_rows(
         return Results((RowEstimate(**vars(a), values=own, intervals=ends) for a, own, ends in estimates), lost)
     probabilities = [dict(zip(schema.classes, own, strict=True)) for own in logits.softmax(1).tolist()]
     predictions = [
-        RowPrediction(**vars(answer), label=max(own, key=own.__getitem__), probabilities=own)
+        RowPrediction(**vars(answer), label=max(own, key=own.__getitem__), probabilities=own, outcome=schema.outcome)
         for answer, own in zip(answers, probabilities, strict=True)
     ]
     return Results(predictions, lost)
