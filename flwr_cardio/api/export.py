@@ -5,7 +5,7 @@ from pathlib import Path
 from flwr_cardio.errors import OutputError, writing
 from flwr_cardio.files import write_atomically
 from flwr_cardio.inference.served import ServedModel
-from flwr_cardio.models.files import FINGERPRINT_NAME, fingerprint_lines, is_table_model
+from flwr_cardio.models.files import FINGERPRINT_NAME, MODEL_CARD_NAME, fingerprint_lines, is_table_model, model_folder
 from flwr_cardio.models.folder import Preprocessing
 from flwr_cardio.models.segmenters import FIRST_UNET
 from flwr_cardio.models.table import TableModel
@@ -37,4 +37,6 @@ def export(model: Path, out: Path) -> None:
             preprocessing.save(out)
             if preprocessing.card.segmenter in ("unet", FIRST_UNET):
                 log.warning("It holds a segmenter that was trained on patients. Share it only with those who may.")
+        for card in model_folder(model).glob(MODEL_CARD_NAME):
+            write_atomically(out / card.name, card.read_bytes())
         write_atomically(out / FINGERPRINT_NAME, "\n".join([*fingerprint_lines(out, fingerprint), ""]).encode())

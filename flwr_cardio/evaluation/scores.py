@@ -63,12 +63,16 @@ class Performance:
             f"by_{factor}": {name: self._scores(own) for name, own in groups.items()}
             for factor, groups in self.groups.items()
         }
+        contours = {f"{name} Dice": own.estimates["mean"].value for name, own in self.dice.items()}
+        if fraction := self.bland_altman.get("lv_ef_percent"):
+            contours["Ejection fraction error (points)"] = fraction.estimates["mae"].value
         return {
             "outcome": self.outcome.name,
             **({} if self.outcome.targets else {"classes": list(self.outcome.classes)}),
             "positive_class": self.outcome.positive or None,
             **self._scores(self.overall),
             **groups,
+            "segmentation": contours,
             "dice": agreements(self.dice),
             "bland_altman": agreements(self.bland_altman),
             "small_cells_below": self.k,

@@ -15,6 +15,8 @@ from flwr_cardio.files import digest_files, write_atomically
 
 CARD_NAME = "model.json"
 FOLDS_FOLDER = "folds"
+MODEL_CARD_NAME = "model-card.html"
+"""For people. No program reads it, and no digest covers it."""
 WEIGHTS_NAME = "diagnosis.safetensors"
 TABLE_WEIGHTS_NAME = "table.safetensors"
 SCALE_NAME = "scale.safetensors"

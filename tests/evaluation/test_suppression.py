@@ -53,6 +53,12 @@ def test_a_small_cell_at_one_site_costs_no_pooled_figure():
     assert withheld[:, 3:].sum() == 4
 
 
+def test_a_variable_with_very_many_small_cells_is_not_divided_by_site():
+    withheld = withheld_counts([np.ones((40, 2, 20), np.int64) + np.eye(40, dtype=np.int64)[:, :20][:, None]], K)[1][0]
+    assert not withheld[:, :3].any()
+    assert withheld[:, 3:].all()
+
+
 def test_nothing_is_withheld_without_a_small_cell():
     crossed, (withheld,) = withheld_counts([np.array([[[5, 0], [9, 7]], [[0, 0], [0, 30]]])], K)
     assert not crossed.any()

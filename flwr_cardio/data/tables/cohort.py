@@ -176,7 +176,7 @@ def _add(cohort: TableCohort, table: pd.DataFrame, file: str, hospital: str) -> 
     lacking = [name for name in outside if name not in table or (len(table) and (table[name] == "").all())]
     cohort.warnings += [f"{file} has no `{name}`, so it counts as missing." for name in lacking]
     cohort.warnings += [
-        f"In {file}, values of `{name}` beyond its range count as its ends: {count}."
+        f"In {file}, values of `{name}` beyond its range, which a model takes as its ends: {count}."
         for name, count in outside.sum().items()
         if count
     ]

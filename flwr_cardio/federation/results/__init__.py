@@ -18,12 +18,11 @@ from flwr_cardio.federation.output import new_results
 from flwr_cardio.federation.results import facts
 from flwr_cardio.federation.site import Site
 from flwr_cardio.files import write_files
-from flwr_cardio.models.files import CARD_NAME, FOLDS_FOLDER, model_digest
+from flwr_cardio.models.files import CARD_NAME, FOLDS_FOLDER, MODEL_CARD_NAME, model_digest
 from flwr_cardio.plugin.host import Mode
 from flwr_cardio.report.content import ModelFacts, Report, Round, Training
 from flwr_cardio.report.study.results import (
     LOCAL_FOLDER,
-    MODEL_CARD_NAME,
     prediction_files,
     render_model_card,
     result_files,
@@ -230,13 +229,8 @@ class _Run:
 
 
 def _metrics(report: Report) -> dict[str, Any]:
-    performance = report.performance
-    contours = {f"{name} Dice": own.estimates["mean"].value for name, own in performance.dice.items()}
-    if fraction := performance.bland_altman.get("lv_ef_percent"):
-        contours["Ejection fraction error (points)"] = fraction.estimates["mae"].value
     return {
-        **performance.as_json(),
-        "segmentation": contours,
+        **report.performance.as_json(),
         "reliability": asdict(report.reliability) if report.reliability else None,
         "facts": report.facts,
         "synthetic": report.synthetic,

@@ -26,7 +26,7 @@ def run_facts(site: Site) -> dict[str, str]:
 def data_facts(site: Site, count: int | None) -> dict[str, str]:
     """`count` is that of the usable studies or rows, if it may be shown."""
     settings, unit = site.settings, site.data.unit
-    invented = "" if settings.data.path else "synthetic " if site.data.schema else "phantom "
+    invented = "" if settings.data.path else "synthetic "
     split = f"every patient, in {settings.folds} folds" if settings.folds > 1 else f"one patient in {HOLD_OUT_PARTS}"
     size = {} if count is None else {"Data": f"{count} {invented}{unit}"}
     return {**size, "Sites": _sites(site), "Tested on": split, **site.data.facts}
@@ -45,7 +45,7 @@ def protection(site: Site) -> dict[str, str]:
     encryption = (
         f"{run_facts(site)['Encryption']}. The server added the sites' updates without being able to read them."
     )
-    anonymity = f"k = {k}. In training, each set of quasi-identifiers, such as age and sex, was shared by that many."
+    anonymity = f"k = {k}. Quasi-identifiers, such as age and sex, were coarsened until k patients shared them."
     if privacy or k == 1:
         anonymity = "None. Quasi-identifiers, such as age and sex, were put in fixed public bands."
     if not (privacy or k) or (site.data.schema and not site.data.schema.quasi):
@@ -65,7 +65,7 @@ def limits(site: Site, performance: Performance | None) -> Iterator[str]:
         yield "It has seen no real patient."
     if site.mode is Mode.SIMULATED:
         yield "The sites were simulated on one machine, which held all the data."
-    yield "It was tested on patients of this study alone, and may do worse at other hospitals or with other scanners."
+    yield "It was tested on patients of this study alone, and may do worse at other hospitals or with other equipment."
     if performance is None:
         return
     if any((own.support or 0) < FEW_PATIENTS for own in performance.overall.parts.values()):

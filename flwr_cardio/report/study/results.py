@@ -19,7 +19,6 @@ from flwr_cardio.report.study.reliability import referral_chart
 from flwr_cardio.report.study.tables import OF_CLASSES, TITLES, csv_tables, page_tables, text_of
 
 PAGE_NAME = "report.html"
-MODEL_CARD_NAME = "model-card.html"
 METRICS_NAME = "metrics.json"
 METRICS_FORMAT = 1
 PREDICTIONS_NAME = "predictions.csv"

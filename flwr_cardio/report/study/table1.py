@@ -72,7 +72,7 @@ def render_table1(
 ) -> str:
     """`tables` are by their titles. `noise` is the deviation on each count under DP, and otherwise 0."""
     first = next(iter(tables.values()))
-    unrecorded = [row.name for row in first.rows if row.cells[0].get("missing") == first.patients[0]]
+    unrecorded = [row.name for row in first.rows if row.cells[0].get("missing") == first.patients[0] and not noise]
     return render_page(
         "table1.html",
         synthetic=synthetic,
@@ -96,10 +96,10 @@ def _lines(table: Table, unrecorded: Sequence[str]) -> Iterator[Line]:
 def _variable_lines(name: str, rows: Sequence[Characteristic]) -> Iterator[Line]:
     last = rows[-1].cells
     if "mean" in last[0]:
-        yield Line("variable", f"{name}, mean (SD)", [_pair(own["mean"], _text(own["sd"])) for own in last])
-        yield Line("detail", "median (quartiles)", [_pair(own["median"], _quartiles(own)) for own in last])
+        yield Line("variable", name, [_pair(own["mean"], own["sd"]) for own in last])
+        yield Line("detail", "median (quartiles)", [_pair(own["median"], own["q1"], own["q3"]) for own in last])
     else:
-        yield Line("variable", f"{name}, n (%)")
+        yield Line("variable", name)
         for row in rows:
             if row.level and row.cells[0]["n"]:
                 shares = ((own["n"], own["percent"]) for own in row.cells)
@@ -108,15 +108,15 @@ def _variable_lines(name: str, rows: Sequence[Characteristic]) -> Iterator[Line]
         yield Line("detail", "missing", [_text(own["missing"]) for own in last])
 
 
-def _quartiles(cell: Cell) -> str:
-    return MARK if cell["q1"] == WITHHELD else f"{_text(cell['q1'])} to {_text(cell['q3'])}"
-
-
-def _pair(value: Value, remark: str) -> str:
-    return _text(value) if value is None or value == WITHHELD else f"{_text(value)} ({remark})"
+def _pair(value: Value, *spread: Value) -> str:
+    """The spread has as many decimals as the value."""
+    if value is None or isinstance(value, str):
+        return _text(value)
+    text = significant(value)
+    form = f"z.{len(text.partition('.')[2])}f" if value and "e" not in text else ".3g"
+    ends = dict.fromkeys(_text(own) if own is None or isinstance(own, str) else format(own, form) for own in spread)
+    return f"{text} ({', '.join(ends)})"
 
 
 def _text(value: Value) -> str:
-    if value is None or isinstance(value, str):
-        return MARK if value else MISSING
-    return str(value) if isinstance(value, int) else significant(value)
+    return MISSING if value is None else MARK if isinstance(value, str) else str(value)

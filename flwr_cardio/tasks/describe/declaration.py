@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
-from flwr_cardio.data.cohort import MANIFEST_NAME, SHEET_NAMES
 from flwr_cardio.data.cohort.labelled import StudyReader
 from flwr_cardio.data.site_data import Codebook, Reader, SiteData
 from flwr_cardio.data.study import Case, Skipped
@@ -14,18 +13,18 @@ from flwr_cardio.tasks.declaration import FOR_TRAINING, Declaration, Rule, Scree
 from flwr_cardio.tasks.table.declaration import FOR_OWN_TABLES, FOR_STUDIES
 from flwr_cardio.tasks.table.reader import TableReader
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls")
+NOTE_SUFFIXES = (".md", ".pdf", ".names", ".yaml", ".yml", ".json")
 
 
 def reads_tables(settings: Settings) -> bool:
-    """If any `table` setting is given, or `data.path` is a table or holds nothing but tables."""
+    """If any `table` setting is given, or `data.path` holds nothing but tables and notes."""
+    from flwr_cardio.data.tables.folder import is_table_name  # pandas is slow to import
+
     if settings.table != TableSettings() or not settings.data.path:
         return settings.table != TableSettings()
     path = Path(settings.data.path).expanduser()
-    files = (own for own in (path.rglob("[!.]*") if path.is_dir() else [path]) if own.is_file())
-    return all(
-        own.suffix.casefold() in TABLE_SUFFIXES and own.name not in (MANIFEST_NAME, *SHEET_NAMES) for own in files
-    )
+    files = filter(Path.is_file, path.rglob("[!.]*") if path.is_dir() else [path])
+    return all(is_table_name(own.name) or own.suffix.casefold() in NOTE_SUFFIXES for own in files)
 
 
 class StudiesOrRows(Reader):

@@ -7,7 +7,7 @@ then fits both cohorts, so no sum or difference of its cells, within a table or 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import networkx
 import numpy as np
@@ -20,7 +20,8 @@ Counts = NDArray[np.int64]
 
 # What it costs to withhold a cell of the column for all patients, of a class, and of a site.
 COSTS = (100, 10, 1)
-ALREADY_WITHHELD = 0.001
+# The work grows with a variable's counts times its small cells. This much takes a few seconds.
+MOST_WORK = 200_000
 
 
 def withheld_counts(tables: Sequence[Counts], k: int) -> tuple[Flags, list[Flags]]:
@@ -80,6 +81,8 @@ class _Variable:
 
     def withheld(self, shifts: Sequence[Counts]) -> Flags:
         levels, classes, sites = self.table.shape
+        if classes * sites > 1 and self.table.size * is_small(by_column(self.table), self.k).sum() > MOST_WORK:
+            return self._withheld_coarsely()
         parts = [_sums(self.table.shape, keep) for keep in ((0,), (0, 1), (0, 2))]
         costs = np.repeat(COSTS, [part.shape[0] for part in parts])
         program = _Program(self.table.ravel(), sparse.vstack(parts), _sums(self.table.shape, (1, 2)), costs)
@@ -90,6 +93,13 @@ class _Variable:
                 program.change(shift.ravel())
         overall, by_class, by_site = np.split(program.withheld, [levels, levels * (1 + classes)])
         return np.column_stack([overall, by_class.reshape(levels, classes), by_site.reshape(levels, sites)])
+
+    def _withheld_coarsely(self) -> Flags:
+        """Every site's cells, or if there is one site, every class's."""
+        levels, classes, sites = self.table.shape
+        coarse = self.table.sum(axis=2 if sites > 1 else 1, keepdims=True)
+        rest = _Variable(coarse, self.k).withheld([])[:, : 1 + classes * (sites > 1)]
+        return np.hstack([rest, np.ones((levels, 1 + classes + sites - rest.shape[1]), bool)])
 
 
 class _Program:
@@ -121,15 +131,19 @@ class _Program:
         most = np.full(len(least), np.inf)
         if rise:
             least[counts + cell], most[counts + cells + cell] = rise, 0
-        costs = np.where(self.withheld, ALREADY_WITHHELD, self._costs)
+        costs = np.where(self.withheld, 0, self._costs)
         wanted = np.concatenate([np.zeros(cells), np.broadcast_to(of_totals, self._totals.shape[0])])
-        solution = optimize.milp(
+        solve = partial(
+            optimize.milp,
             np.concatenate([np.zeros(counts), costs, costs]),
             constraints=optimize.LinearConstraint(self._equations, wanted, wanted),
-            integrality=np.arange(len(least)) < counts,
             bounds=optimize.Bounds(least, most),
         )
-        change: Counts = np.rint(solution.x[:counts]).astype(np.int64)
+        # Without the demand for whole patients it is many times quicker, and nearly always meets that all the same.
+        found = solve(options={"presolve": False}).x[:counts]
+        if not np.allclose(found, np.rint(found)):
+            found = solve(integrality=np.arange(len(least)) < counts, options={"mip_rel_gap": 0.2}).x[:counts]
+        change: Counts = np.rint(found).astype(np.int64)
         self.withheld |= self._cells @ change != 0
         return change
 

@@ -53,7 +53,7 @@ def study_variables() -> list[Variable]:
     names = {key: f"{own.title}, {own.unit}" for key, own in FIGURES.items() if key in MEASURES}
     ranges = {key: ends for key in names for ending, ends in RANGES.items() if key.endswith(ending)}
     measures = [
-        Variable("Cardiac measures", name, range=ranges[key], within=[SURFACE] * key.endswith("_m2"))
+        Variable("Cardiac measures", name, range=ranges[key], within=[names.get(own, own) for own in _needs(key)])
         for key, name in names.items()
     ]
     return [*DEMOGRAPHICS, *IMAGING, *measures]
@@ -86,6 +86,12 @@ def sheet_values(cases: Sequence[Case], sheet: Schema, *, alone: bool) -> NDArra
     covariates = [covariate_cells(cases, sheet, strict=True, alone=alone)[0]] if sheet.columns else []
     targets = np.array([[case.target] * len(sheet.targets) for case in cases], np.float64)
     return np.hstack([*covariates, targets.reshape(len(cases), len(sheet.targets))])
+
+
+def _needs(measure: str) -> list[str]:
+    """What is known wherever this measure is."""
+    volume = [f"{measure[:2]}_edv_ml"] * ("_mass_" not in measure)
+    return [*volume, SURFACE, measure.removesuffix("_m2")] if measure.endswith("_m2") else volume
 
 
 def _number(section: str, name: str, scale: NumberRange) -> Variable:

@@ -87,7 +87,9 @@ class Evaluation(Statistic):
 
     def totals(self, data: SiteData) -> Totals:
         tested = self.test(data)
-        self.check_takes_part(len(tested.scored))
+        if self.setup.deployed:
+            # Zeros from a site would make the sum seem to hide the others.
+            _check_any_scored([tested])
         return tested.totals()
 
     def test(self, data: SiteData) -> Tested:
