@@ -57,7 +57,7 @@ def test_predict_gives_the_number_and_its_interval_as_evaluate_does(run, cohort_
     ends = np.array([own["intervals"]["EF"] for own in answers if own["intervals"]])
     assert len(ends) > 10
     assert (ends[:, 0] < ends[:, 1]).all()
-    scores = evaluate(cohort_folder, run.folder, tmp_path, labels=sheet).metrics
+    scores = evaluate(cohort_folder, run.folder, tmp_path, labels=sheet, include_trained=True).metrics
     assert scores["targets"]["EF"]["mae"] == pytest.approx(abs(values - pd.read_csv(sheet).EF).mean(), abs=1e-3)
 
 
