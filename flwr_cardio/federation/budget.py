@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.federation.dropout import quorum_of
+from flwr_cardio.federation.attendance import quorum_of
 from flwr_cardio.privacy.accounting import Demand, Mechanism, calibrate, epsilon_of
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.settings import Settings

@@ -11,8 +11,8 @@ from flwr.clientapp import ClientApp
 from pydantic import TypeAdapter
 
 from flwr_cardio.crypto.sum.packing import Arrays
+from flwr_cardio.federation.attendance import Turnout
 from flwr_cardio.federation.steps import DECIDE, DESCRIBE, EVALUATE, FINISH, StepLabel
-from flwr_cardio.federation.turnout import Turnout
 from flwr_cardio.federation.update import Mean
 from flwr_cardio.plugin.coordinator import Cost
 from flwr_cardio.plugin.mod import ClientAppCallable, encryption_mod

@@ -13,7 +13,7 @@ from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.errors import PolicyError
 from flwr_cardio.federation.budget import Budget, Release
 from flwr_cardio.federation.history import History, Totals, file_under
-from flwr_cardio.federation.site import Site, Work
+from flwr_cardio.federation.site import Prepared, Site
 from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.privacy.randomness import choose_randomness
@@ -51,14 +51,14 @@ class PrivateSite(Site):
     def privacy(self) -> dict[str, Any] | None:
         return self._budget.summary()
 
-    def _describe_examples(self, work: Work) -> Totals:
+    def _describe_examples(self, work: Prepared) -> Totals:
         takes_part = not self.stages[work.stage].optional or self._count_privately(work.stage)
         return file_under("cohort", work.stage, {"examples": np.array(int(takes_part))})
 
     def _add_statistic(self, stage: int, statistic: Statistic, data: SiteData) -> Totals:
         return self._add_patients(stage, statistic.rows(data), "statistics")
 
-    def _scores(self, work: Work, model: nn.Module) -> Totals:
+    def _scores(self, work: Prepared, model: nn.Module) -> Totals:
         return {}
 
     def _count_privately(self, stage: int) -> bool:
@@ -81,7 +81,7 @@ class PrivateSite(Site):
     def _describe_model(self, stage: int) -> Totals | None:
         return None
 
-    def _train_round(self, work: Work, model: nn.Module, round_: int, elapsed: float) -> Contribution:
+    def _train_round(self, work: Prepared, model: nn.Module, round_: int, elapsed: float) -> Contribution:
         if self.stages[work.stage].optional and not self.state.has_enough_examples(work.stage):
             return Contribution()
         mechanism = self._budget.charge(work.stage, round_)

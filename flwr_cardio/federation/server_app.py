@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
 from flwr_cardio.errors import FederationError, SettingsError
-from flwr_cardio.federation.dropout import quorum_of
+from flwr_cardio.federation.attendance import quorum_of
 from flwr_cardio.federation.history import History
 from flwr_cardio.federation.run_config import run_settings
 from flwr_cardio.federation.steps import DECIDE, DESCRIBE, EVALUATE, FINISH, RunProgress, StepLabel

@@ -1,4 +1,4 @@
-"""What one hospital does with its own patients at each step of the plan. It knows no task by name."""
+"""What one hospital does with its own patients at each step of a run. It knows no task by name."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +14,10 @@ from torch import nn
 from flwr_cardio.crypto.sum.packing import Contribution
 from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.errors import AbsentError, EmptySiteError, NoExamplesError, ProtocolError
-from flwr_cardio.federation.dropout import absentees
+from flwr_cardio.federation.attendance import Turnout, absentees, turnout_of
 from flwr_cardio.federation.history import History, Totals, file_under
 from flwr_cardio.federation.state import SiteState
 from flwr_cardio.federation.steps import StepLabel
-from flwr_cardio.federation.turnout import Turnout, turnout_of
 from flwr_cardio.federation.update import Mean, read_mean, wrap_update
 from flwr_cardio.files import prepare_output
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
@@ -34,7 +33,7 @@ from flwr_cardio.training.task import Examples, Setup, Task
 
 
 @dataclass(frozen=True)
-class Work:
+class Prepared:
     """A stage's task and examples, which take a while to make and serve all its rounds."""
 
     stage: int
@@ -51,7 +50,7 @@ class Site:
 
         `plan` is the fingerprint of a deployed site's plan.
         """
-        self.settings, self.cohorts, self.host, self.plan = settings, cohorts, host, plan
+        self.settings, self.cohorts, self.host, self.plan_fingerprint = settings, cohorts, host, plan
         self.mode, self.index, self.sites = host.mode, host.index, host.policy.sites
         self.data = cohorts[0 if self.mode is Mode.DEPLOYED else self.index]
         self.declaration = declare(settings)
@@ -60,7 +59,7 @@ class Site:
             parts = {fold: f"without {data.name}" for fold, data in enumerate(cohorts)}
             self.stages = [s if s.fold is None else replace(s, part=parts[s.fold]) for s in self.stages]
         self.state = SiteState(RecordDict())
-        self._work: Work | None = None
+        self._work: Prepared | None = None
 
     def begin(self, records: RecordDict, stage: int, step: int) -> dict[int, Mean]:
         """Takes up the state that Flower holds for this site. Returns the stage's unread means, by round."""
@@ -86,14 +85,14 @@ class Site:
 
     def work(self, stage: int) -> Task | Statistic:
         fold = self.stages[stage].fold
-        earlier = {n: plan for n, plan in enumerate(self.stages[:stage]) if plan.fold == fold}
+        earlier = {n: spec for n, spec in enumerate(self.stages[:stage]) if spec.fold == fold}
         setup = Setup(
             self.settings,
             self.data.classes,
             self._held_out(fold),
             fold,
-            earlier={plan.name: self.state.model(n) for n, plan in earlier.items() if plan.rounds},
-            sums={plan.name: self.state.sums(n) for n, plan in earlier.items() if not plan.rounds},
+            earlier={spec.name: self.state.model(n) for n, spec in earlier.items() if spec.rounds},
+            sums={spec.name: self.state.sums(n) for n, spec in earlier.items() if not spec.rounds},
             schema=self.data.schema,
             sheet=self.data.sheet,
             options=self.declaration.options,
@@ -163,7 +162,7 @@ class Site:
         return replace(update, model=model)
 
     def train(self, stage: int, round_: int, mean: Weights) -> Contribution:
-        """`mean` is the last round's average. Test the model that follows from it, then train that."""
+        """The learning within `take_part`: test the model that follows from the last round's `mean`, then train it."""
         work, rounds = self._prepare(stage), self.stages[stage].rounds
         model, state = self._take_server_step(stage, round_, mean)
         outcome = self._train_round(work, model, round_, elapsed=(round_ - 1) / rounds)
@@ -188,7 +187,7 @@ class Site:
         for data in cohorts:
             site = Site(self.settings, [data], replace(self.host, mode=Mode.SIMULATED, index=0))
             site.state = self.state
-            for stage in {plan.fold: n for n, plan in enumerate(self.stages)}.values():
+            for stage in {spec.fold: n for n, spec in enumerate(self.stages)}.values():
                 totals = site.describe(stage) | site.evaluate(stage)
                 filed |= {name: filed.get(name, 0) + array for name, array in totals.items() if "curve/" not in name}
         return History(filed)
@@ -206,7 +205,7 @@ class Site:
     def _held_out(self, fold: int | None) -> str | None:
         """A deployed site knows only its own split, and every site must write the same model."""
         if self.mode is Mode.DEPLOYED and fold is not None:
-            return f"fold {fold + 1} of {self.settings.parts} at each site, under plan {self.plan}"
+            return f"fold {fold + 1} of {self.settings.parts} at each site, under plan {self.plan_fingerprint}"
         return self.data.held_out(self.settings, fold)
 
     def _drops_out(self, stage: int, round_: int) -> bool:
@@ -214,7 +213,7 @@ class Site:
             return False
         return self.index in absentees(self.settings, self.sites, stage, round_)
 
-    def _describe_examples(self, work: Work) -> Totals:
+    def _describe_examples(self, work: Prepared) -> Totals:
         stage, unusable = work.stage, work.task.unusable(self.data.cases)
         # Only some sites may have examples for an optional stage, so their number must not show.
         examples = min(1, len(work.training)) if self.stages[stage].optional else len(work.training)
@@ -228,15 +227,15 @@ class Site:
     def _add_statistic(self, stage: int, statistic: Statistic, data: SiteData) -> Mapping[str, NDArray[Any]]:
         return statistic.totals(data)
 
-    def _scores(self, work: Work, model: nn.Module) -> Totals:
-        stage, plan = work.stage, self.stages[work.stage]
+    def _scores(self, work: Prepared, model: nn.Module) -> Totals:
+        stage, spec = work.stage, self.stages[work.stage]
         return {
-            **file_under("curve", stage, work.task.monitor(model, work.unseen), plan.rounds),
-            **file_under("evaluation", stage, work.task.evaluate(model, self.data.split(plan.fold)[1], work.unseen)),
+            **file_under("curve", stage, work.task.monitor(model, work.unseen), spec.rounds),
+            **file_under("evaluation", stage, work.task.evaluate(model, self.data.split(spec.fold)[1], work.unseen)),
             **file_under("cohort", stage, {"sites tested": np.array(1)}),
         }
 
-    def _train_round(self, work: Work, model: nn.Module, round_: int, elapsed: float) -> Contribution:
+    def _train_round(self, work: Prepared, model: nn.Module, round_: int, elapsed: float) -> Contribution:
         """Trains in place, and returns all that goes into the sum beside the model."""
         curves = file_under("curve", work.stage, work.task.monitor(model, work.unseen), round_ - 1)
         seeds, count = (*self._seeds(work.stage), round_, self.index), len(work.training)
@@ -244,11 +243,11 @@ class Site:
         losses = file_under("curve", work.stage, {"Training loss": np.array([loss * count, count])}, round_)
         return Contribution(count, totals=losses | curves)
 
-    def _calibration(self, work: Work, model: nn.Module) -> Totals:
-        plan = self.stages[work.stage]
-        if not plan.calibration_share:
+    def _calibration(self, work: Prepared, model: nn.Module) -> Totals:
+        spec = self.stages[work.stage]
+        if not spec.calibration_share:
             return {}
-        rows = work.task.calibration(model, self.data.split(plan.fold)[1])
+        rows = work.task.calibration(model, self.data.split(spec.fold)[1])
         return file_under("calibration", work.stage, self._add_patients(work.stage, rows))
 
     def _add_patients(self, stage: int, rows: Mapping[str, NDArray[Any]]) -> Totals:
@@ -281,22 +280,22 @@ class Site:
         with seeded(*self._seeds(stage)):
             return task.build_model(self._describe_model(stage)).to(best_device())
 
-    def _prepare(self, stage: int) -> Work:
+    def _prepare(self, stage: int) -> Prepared:
         use_one_thread()
         if self._work is None or self._work.stage != stage:
             self._work = None
             task = self.task(stage)
             training, unseen = self.data.split(self.stages[stage].fold)
-            self._work = Work(stage, task, task.training_examples(training), task.unseen_examples(unseen))
+            self._work = Prepared(stage, task, task.training_examples(training), task.unseen_examples(unseen))
         if self.mode is Mode.DEPLOYED and not self.settings.dp.epsilon:
             self._check_counts_in_quorum(self._work)
         return self._work
 
-    def _check_counts_in_quorum(self, work: Work) -> None:
+    def _check_counts_in_quorum(self, work: Prepared) -> None:
         """Zeros in place of its totals or scores would make a sum seem to hide the other sites."""
-        plan = self.stages[work.stage]
-        if not plan.optional and not (work.training and (work.unseen or plan.fold is None)):
+        spec = self.stages[work.stage]
+        if not spec.optional and not (work.training and (work.unseen or spec.fold is None)):
             raise EmptySiteError(
-                f"In {plan.part}, this site has {len(work.training)} examples to train on and {len(work.unseen)} to "
+                f"In {spec.part}, this site has {len(work.training)} examples to train on and {len(work.unseen)} to "
                 "test on, and needs both. `flwr-cardio site check` shows what was left out."
             )

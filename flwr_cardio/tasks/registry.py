@@ -13,8 +13,8 @@ from flwr_cardio.settings import Settings
 from flwr_cardio.tasks.declaration import Declaration
 
 TASKS = {
-    "cine": "flwr_cardio.tasks.cine.declaration:Cine",
-    "table": "flwr_cardio.tasks.table.declaration:Table",
+    "cine": "flwr_cardio.tasks.cine.declaration:CineDeclaration",
+    "table": "flwr_cardio.tasks.table.declaration:TableDeclaration",
     "describe": "flwr_cardio.tasks.describe.declaration:Describe",
     "evaluate": "flwr_cardio.tasks.evaluate.declaration:Evaluate",
 }

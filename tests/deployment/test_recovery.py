@@ -29,7 +29,7 @@ from flwr_cardio.errors import (
     StorageError,
 )
 from flwr_cardio.federation.site import Site
-from flwr_cardio.tasks.table.declaration import Table
+from flwr_cardio.tasks.table.declaration import TableDeclaration
 
 
 class PowerCut(BaseException):
@@ -301,7 +301,7 @@ def test_an_optional_stage_runs_only_if_enough_sites_have_examples(new_study, mo
 
     prepare = Site._prepare
     monkeypatch.setattr(Site, "_prepare", without_examples_at_some)
-    monkeypatch.setattr(Table, "stages", stages)
+    monkeypatch.setattr(TableDeclaration, "stages", stages)
     study = new_study(4, allow_absent_sites=True).agree({"quorum": quorum})
     record = study.run()
     assert (len(record.finished_at), bool(study.model(record))) == (4, True)

@@ -1,6 +1,6 @@
 from itertools import combinations
 
-from flwr_cardio.federation.turnout import Turnout, turnout_of
+from flwr_cardio.federation.attendance import Turnout, turnout_of
 
 
 def test_no_sum_that_a_server_can_form_holds_too_few_sites_examples():

@@ -12,7 +12,7 @@ from flwr_cardio.api.simulate import simulate
 from flwr_cardio.data.cohort import open_cohort
 from flwr_cardio.errors import BudgetError, SettingsError
 from flwr_cardio.federation import client_app, private_site, server_app
-from flwr_cardio.federation.site import Work
+from flwr_cardio.federation.site import Prepared
 from flwr_cardio.imaging.preprocess import Preprocessor
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.folder import TrainedModel
@@ -134,7 +134,7 @@ def test_only_a_site_with_enough_contoured_patients_fine_tunes(patients, takes_p
     host = Host(Mode.SIMULATED, Policy.simulated(3, keeps_results=False), 0, None)
     site = private_site.PrivateSite(settings, [None], host, ledger=None)
     slices = torch.arange(patients).repeat(50)
-    work = Work(0, None, Examples(slices, slices, slices), None)
+    work = Prepared(0, None, Examples(slices, slices, slices), None)
     monkeypatch.setattr(site, "_prepare", lambda *_: work)
     assert site._count_privately(0) == site.state.has_enough_examples(0) == takes_part
     if not takes_part:

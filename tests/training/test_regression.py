@@ -14,7 +14,7 @@ from flwr_cardio.api.predict_table import predict_table
 from flwr_cardio.api.simulate import simulate
 from flwr_cardio.api.simulate.sweep import run_job, summarise_sweep
 from flwr_cardio.cli.main import app
-from flwr_cardio.data.tables.inference import complete
+from flwr_cardio.data.tables.completion import complete
 from flwr_cardio.data.tables.schema import NumberRange, Schema
 from flwr_cardio.errors import CardioError
 from flwr_cardio.settings import Settings

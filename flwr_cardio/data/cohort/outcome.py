@@ -9,8 +9,8 @@ import pandas as pd
 
 from flwr_cardio.data.cohort import Cohort
 from flwr_cardio.data.study import PERSONAL, Case, Unlabelled
+from flwr_cardio.data.tables.completion import infer_column, infer_target
 from flwr_cardio.data.tables.identifiers import suspect
-from flwr_cardio.data.tables.inference import infer_column, infer_target
 from flwr_cardio.data.tables.reader import BLANKS
 from flwr_cardio.data.tables.rows import Cells, Encoded, as_numbers, encode, is_blank, read_cells, refuse
 from flwr_cardio.data.tables.schema import Column, NumberRange, Schema, declared_schema, fold, listed_names

@@ -13,8 +13,8 @@ from flwr_cardio.data.cohort.splits import draw_folds
 from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.data.study import Case, Skipped, Unlabelled
 from flwr_cardio.data.tables import synthetic
+from flwr_cardio.data.tables.completion import complete
 from flwr_cardio.data.tables.folder import is_table_name, read_hospitals
-from flwr_cardio.data.tables.inference import complete
 from flwr_cardio.data.tables.reader import BLANKS, Table, blanks_among
 from flwr_cardio.data.tables.rows import EncodedRow, as_codes, as_numbers, encode, is_blank, read_cells, refuse, renamed
 from flwr_cardio.data.tables.schema import Schema, declared_schema, fold

@@ -25,7 +25,7 @@ def _may_use(settings: Settings, *segmenters: str) -> bool:
     return settings.segmenter in segmenters or (settings.segmenter == "auto" and bool(settings.init))
 
 
-class Cine(Declaration):
+class CineDeclaration(Declaration):
     reader = StudyReader()
     predictor = "flwr_cardio.diagnosis.prediction:predict_studies"
     validator = f"{HERE}.validation:answer_studies"

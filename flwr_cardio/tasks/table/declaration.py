@@ -17,7 +17,7 @@ FOR_OWN_TABLES = (
 )
 
 
-class Table(Declaration):
+class TableDeclaration(Declaration):
     reader = TableReader()
     predictor = "flwr_cardio.tasks.table.prediction:predict_rows"
     validator = "flwr_cardio.tasks.table.prediction:answer_rows"

@@ -40,7 +40,7 @@ class TableReader(Reader):
         """Nothing is inferred, since no one sees all the rows and every site must encode its own alike."""
         import pandas as pd
 
-        from flwr_cardio.data.tables.inference import complete
+        from flwr_cardio.data.tables.completion import complete
 
         schema = declared_schema(settings)
         answers = all(own.range for own in schema.targets.values()) if schema.targets else schema.label
