@@ -21,7 +21,7 @@ from flwr_cardio.data.study import Case
 from flwr_cardio.settings import Settings
 
 PICTURE = Path(__file__).parent.parent / "docs" / "case-report.webp"
-PATIENT = 14
+DIAGNOSIS = "MINF"
 COHORT = 25
 PAGE_WIDTH = 1000
 COLUMNS = (("header", "#function .three"), ("#suggestion h2", "#similar table"))
@@ -67,5 +67,8 @@ if __name__ == "__main__":
         folder = Path(scratch)
         model = Path(sys.argv[1]) if sys.argv[1:] else train(folder / "run")
         studies = [write_patient(folder / "cohort" / str(index), index) for index in range(COHORT)]
-        predict(studies[PATIENT], model, reports=CaseReports(folder, cohort=folder / "cohort"))
-        photograph(folder / f"{PATIENT}.html").save(PICTURE, quality=75, method=6)
+        alike = [study for index, study in enumerate(studies) if phantom.draw_patient(1, index).label == DIAGNOSIS]
+        # A page shows all its parts only for a study that is not referred.
+        shown = next(study for study in alike if predict(study, model)[0].decision == "accept")
+        predict(shown, model, reports=CaseReports(folder, cohort=folder / "cohort"))
+        photograph(folder / f"{shown.name}.html").save(PICTURE, quality=75, method=6)
