@@ -20,12 +20,14 @@ EDGES = (CENTRES[1:] + CENTRES[:-1]) / 2
 # Log-odds of 0 and 1 are infinite.
 LEAST_PROBABILITY = 1e-12
 CALIBRATION_GROUPS = 10
-LEAST_IN_CALIBRATION_GROUP = 15
+LEAST_IN_CALIBRATION_GROUP = 8
 
 RATES = ("sensitivity", "specificity", "ppv", "npv")
 OF_PROBABILITIES = ("auc", "brier", "calibration_intercept", "calibration_slope")
 # The usual names in machine learning. Unlike the others, they are means over the classes even where there are two.
 MEANS = ("precision", "recall", "f1")
+# Each class has its own cases for these.
+DISJOINT = ("sensitivity", "ppv", "recall", "precision")
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,12 +130,17 @@ def _score_class(table: NDArray[Any], ranks: Ranks, brier: NDArray[Any], k: int,
 
 def _headline(parts: dict[str, Part], outcome: Outcome) -> dict[str, Estimate]:
     def mean(name: str) -> Estimate:
-        return average([own.estimates[name] for own in parts.values()])
+        return average([own.estimates[name] for own in parts.values()], independent=name in DISJOINT)
 
     # As in scikit-learn, a class that occurs counts as 0 where its own score would divide by zero.
     occurring = [own.estimates for own in parts.values() if own.estimates["f1"] != Estimate()]
     zero = Estimate(0.0, (0.0, 1.0))
-    means = {name: average([zero if own[name] == Estimate() else own[name] for own in occurring]) for name in MEANS}
+    means = {
+        name: average(
+            [zero if own[name] == Estimate() else own[name] for own in occurring], independent=name in DISJOINT
+        )
+        for name in MEANS
+    }
     if outcome.positive:
         return {name: parts[outcome.positive].estimates[name] for name in (*RATES, *OF_PROBABILITIES)} | means
     return {name: mean(name) for name in (*RATES, *OF_PROBABILITIES)} | means

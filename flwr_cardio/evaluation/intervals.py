@@ -70,8 +70,11 @@ def student(value: float, error: float, freedom: float, within: Span = (-math.in
     return Estimate(float(value), (float(max(value - half, within[0])), float(min(value + half, within[1]))))
 
 
-def average(estimates: Sequence[Estimate]) -> Estimate:
-    """The mean of those that are known. The mean of their limits errs on the wide side, however they are correlated."""
+def average(estimates: Sequence[Estimate], *, independent: bool = False) -> Estimate:
+    """The mean of those that are known. The mean of their limits errs on the wide side, however they are correlated.
+
+    If they are `independent`, the distances to their limits add as standard errors do.
+    """
     known = [own for own in estimates if own != Estimate()]
     if not known or WITHHELD in known:
         return WITHHELD if known else Estimate()
@@ -80,7 +83,11 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
     interval = None if None in intervals else _mean_span(intervals)
     if any(own.withheld for own in known):
         return Estimate(None, interval, withheld=True, between=_mean_span(values))
-    return Estimate(_mean_span(values)[0], interval)
+    value = _mean_span(values)[0]
+    if independent and interval:
+        below, above = np.linalg.norm(np.array(intervals) - np.array(values), axis=0) / len(known)
+        interval = float(value - below), float(value + above)
+    return Estimate(value, interval)
 
 
 def area_under_roc(negatives: NDArray[Any], positives: NDArray[Any]) -> Estimate:

@@ -26,11 +26,10 @@ RECORD_NAME = "trained-on.safetensors"
 FORMAT = "1"
 # Of a study's images. Two phases of a large cine then still meet one of them, 99 times in 100.
 IMAGES_KEPT = 64
-# A row is distinctive if, by how common its values are, fewer than this share of new patients would equal one like it.
+# A row proves who it is if chance would give fewer matches than this, of rows so rare, in the two tables.
 CHANCE = 0.01
-# Common rows count as well if distinctive ones make up this share and this many of those that recur.
-CONFIRMING_SHARE = 0.1
-CONFIRMING_ROWS = 3
+# Equal rows all count if they are this many times as common as among the training rows themselves.
+BEYOND_CHANCE = 5
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,10 @@ def record(cohorts: Sequence[SiteData], held_out: Mapping[str, int | None], sett
     """`held_out` has, by each model's digest, the fold that it was not trained on."""
     cases = [case for data in cohorts for case in data.cases]
     folds = np.array([data.folds[case.patient] for data in cohorts for case in data.cases], np.int32)
-    kinds = {"name": (_names(cases, cohorts[0]), folds)}
+    kinds: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {"name": (_names(cases, cohorts[0]), folds)}
     if cohorts[0].schema:
         contents, places = _row_marks(cases)
-        rare = _is_distinctive(cases)
-        kinds |= {"mark": (contents[rare], folds[rare]), "content": (contents, folds), "place": (places, folds)}
+        kinds |= {"content": (contents, folds), "place": (places, folds), "chance": (_chances(cases), folds)}
     else:
         marks = [own[:IMAGES_KEPT] for own in _study_marks(cases, settings)]
         kinds["mark"] = np.concatenate([_digests([]), *marks]), folds.repeat([len(own) for own in marks])
@@ -76,8 +74,8 @@ def find_overlap(model: Path, digest: str, data: SiteData, settings: DataSetting
     return Overlap(certain, namesakes - certain)
 
 
-def _read_record(model: Path, digest: str) -> dict[str, Marks] | None:
-    """Each kind of digest, of the cases that this model was trained on."""
+def _read_record(model: Path, digest: str) -> dict[str, NDArray[Any]] | None:
+    """Each kind of entry, for the cases that this model was trained on."""
     # Beside `model` or `folds`. A deployed site keeps a plan's model in `models`, and the record with the run.
     places = [RECORD_NAME, f"../{RECORD_NAME}", f"../runs/*/{RECORD_NAME}"]
     for path in (path for place in places for path in sorted(model.resolve().parent.glob(place))):
@@ -93,14 +91,18 @@ def _read_record(model: Path, digest: str) -> dict[str, Marks] | None:
     return None
 
 
-def _recurring_rows(cases: Sequence[Case], trained: Mapping[str, Marks]) -> NDArray[np.bool_]:
+def _recurring_rows(cases: Sequence[Case], trained: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_]:
     """A row with few or common values may equal another patient's by chance, so it counts only on further evidence."""
     contents, places = _row_marks(cases)
-    rare, equal = np.isin(contents, trained["mark"]), np.isin(contents, trained["content"])
-    in_place = np.isin(places, trained["place"])
-    if in_place.sum() > min(len(cases), len(trained["place"])) / 2:
+    known = trained["content"]
+    rare = np.isin(contents, known[trained["chance"] * len(cases) * len(known) < CHANCE])
+    in_place, equal = np.isin(places, trained["place"]), np.isin(contents, known)
+    if in_place.sum() > min(len(cases), len(known)) / 2:
         return rare | in_place
-    return equal if rare.sum() >= max(CONFIRMING_ROWS, CONFIRMING_SHARE * equal.sum()) else rare
+    # One more than were seen, since none among few rows proves little.
+    repeats = 1 + 2 * (len(known) - len(np.unique(known)))
+    by_chance = len(cases) * repeats / max(len(known), 1)
+    return equal if equal.sum() > BEYOND_CHANCE * max(by_chance, 1) else rare
 
 
 def _row_marks(cases: Sequence[Case]) -> tuple[Marks, Marks]:
@@ -110,12 +112,13 @@ def _row_marks(cases: Sequence[Case]) -> tuple[Marks, Marks]:
     return _digests(contents), _digests([f"{case.id} {own}" for case, own in zip(cases, contents, strict=True)])
 
 
-def _is_distinctive(cases: Sequence[Case]) -> NDArray[np.bool_]:
-    chances = np.full(len(cases), float(len(cases)))
+def _chances(cases: Sequence[Case]) -> NDArray[np.float64]:
+    """That a new patient has each row's values, if the columns are independent."""
+    chances = np.ones(len(cases))
     for values in np.transpose([cast(EncodedRow, case.source).cells for case in cases]):
         _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
         chances *= counts[places] / len(cases)
-    return chances < CHANCE
+    return chances
 
 
 def _study_marks(cases: Sequence[Case], settings: DataSettings) -> list[Marks]:

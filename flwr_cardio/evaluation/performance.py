@@ -54,7 +54,9 @@ class Scorer:
         overall = self._kind.score(everyone, self.outcome, rows, k)
         factors = self.factors(rows) if rows else subgroups([], self.schema) | {"decision": _decisions(None)}
         groups = {title: self._groups(_under(title, totals), factor, rows, k) for title, factor in factors.items()}
-        groups = {title: own for title, own in (groups | {"site": sites}).items() if own.keys() - {UNKNOWN}}
+        groups = {
+            title: own for title, own in (groups | {"site": sites}).items() if own.keys() - {UNKNOWN, DECISIONS[0]}
+        }
         contours = _under("contours", totals)
         dice, differences = agreement.score(contours, overall.tested, k) if contours else ({}, {})
         return Performance(self.outcome, overall, groups, dice, differences, k if k > 1 else 0)

@@ -26,12 +26,14 @@ def figure(value: float | None, form: str = ".3g") -> str:
     return format(value, form) if value is not None else MISSING
 
 
-def significant(value: float | None, digits: int = 3) -> str:
-    """With at least so many digits, and no exponent unless it is tiny."""
-    if value is None:
-        return MISSING
-    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
-    return f"{value:.{max(decimals, 0)}f}" if decimals < 8 else f"{value:.{digits}g}"
+def significant(value: float | None) -> str:
+    return MISSING if value is None else format(value, same_decimals(value))
+
+
+def same_decimals(value: float) -> str:
+    """The format that gives this value at least three digits, with no exponent unless it is tiny."""
+    decimals = 2 - math.floor(math.log10(abs(value))) if value else None
+    return f"z.{max(decimals, 0)}f" if decimals is not None and decimals < 8 else ".3g"
 
 
 def number(value: float | None) -> str:

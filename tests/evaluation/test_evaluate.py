@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics
 
 from flwr_cardio import Settings, evaluate, predict, predict_table, simulate
+from flwr_cardio.data.tables.synthetic import synthetic_table
 from flwr_cardio.errors import LeakError, OutputError, SettingsError
 
 
@@ -36,7 +37,7 @@ def test_a_run_s_scores_follow_from_each_site_s_own_predictions(run):
 
 def test_the_card_states_protection_and_scores_but_no_path(run):
     card = (run.folder / "model/model-card.html").read_text()
-    assert all(text in card for text in ("TRIPOD+AI", "CKKS", "k = 5", f"{run.metrics['auc']:.2f}", "Sex: male"))
+    assert all(text in card for text in ("TRIPOD+AI", "CKKS", "k = 5", f"{run.metrics['auc']:.3f}", "Sex: male"))
     assert not any(text in card for text in (str(run.folder.parent), "lstm", "dp.clip"))
 
 
@@ -66,6 +67,16 @@ def test_patients_from_training_are_not_scored(run, clinic, tmp_path):
     assert "could not be checked" in copied["warnings"][0]
     with pytest.raises(OutputError, match="holds a model"):
         evaluate(path, model, run.folder)
+
+
+def test_rows_that_equal_training_rows_by_chance_are_scored(tmp_path):
+    for seed in (0, 1):
+        synthetic_table(3000, seed).drop(columns="cholesterol").to_csv(tmp_path / f"{seed}.csv", index=False)
+    assert len(pd.merge(*(pd.read_csv(tmp_path / f"{seed}.csv") for seed in (0, 1)))) > 100
+    given = {"task": "table", "rounds": 1, "data.path": str(tmp_path / "0.csv"), "table.label": "disease"}
+    model = simulate(Settings(out=str(tmp_path / "run")).replace(given)).folder
+    assert evaluate(tmp_path / "1.csv", model, tmp_path / "new").metrics["tested"] == 3000
+    assert evaluate(tmp_path / "0.csv", model, tmp_path / "same").metrics["tested"] == pytest.approx(600, abs=30)
 
 
 def test_every_row_is_accounted_for_and_answered_as_by_predict(run, write_clinic, tmp_path):

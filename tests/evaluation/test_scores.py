@@ -99,6 +99,13 @@ def test_the_intervals_of_auc_and_calibration_hold_the_truth_95_times_in_100():
     assert np.mean(held, axis=0) == pytest.approx([0.95] * 3, abs=0.025)
 
 
+def test_the_interval_of_a_mean_of_sensitivities_holds_the_truth():
+    rates, sizes = np.array([0.95, 0.8, 0.6]), np.array([16, 40, 10])
+    hits = np.random.default_rng(0).binomial(sizes, rates, (400, 3))
+    means = [intervals.average(list(map(intervals.proportion, own, sizes - own)), independent=True) for own in hits]
+    assert np.mean([own.interval[0] < rates.mean() < own.interval[1] for own in means]) == pytest.approx(0.95, abs=0.03)
+
+
 def test_perfect_answers_and_absent_classes():
     rows = Predictions(cases_of([None] * 3), np.array([0, 1, 1]), np.eye(3)[[0, 1, 1]])
     scores = Scorer(Outcome.of(None, "abc")).of_rows({"": rows}).as_json()

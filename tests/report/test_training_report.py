@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from flwr_cardio.data.study import Case
+from flwr_cardio.data.study import Case, Covariates
+from flwr_cardio.evaluation.agreement import REFERENCE
 from flwr_cardio.evaluation.performance import Scorer
 from flwr_cardio.evaluation.predictions import Outcome, Predictions
 from flwr_cardio.report import plots
@@ -129,8 +130,8 @@ def test_user_text_stays_text(text):
         )
     )
     assert "b" not in {tag for tag, _ in shown.elements}
-    assert f"{text} (AUC 0.85)" in shown.texts
-    for name, words in {"roc": f"{text} (AUC 0.85)", "groups": f"Site: {text} (n = 17)"}.items():
+    assert f"{text} (AUC 0.850)" in shown.texts
+    for name, words in {"roc": f"{text} (AUC 0.850)", "groups": f"Site: {text} (n = 17)"}.items():
         assert words in [own.text for own in ElementTree.fromstring(shown.files[f"figures/{name}.svg"]).iter()]
     cells = {
         cell for row in csv.reader(shown.files["tables/scores.csv"].decode("utf-8-sig").splitlines()) for cell in row
@@ -166,6 +167,25 @@ def test_sections_without_content_are_left_out():
     shown = Page(make_report(performance=make_performance("AB", truth=0), trainings=[], overlays=[], warnings=()))
     assert not shown.images
     assert not {"Contours", "Warnings", "None", "nan"} & set(shown.texts)
+
+
+@pytest.mark.parametrize("numbers", [False, True])
+def test_a_pooled_page_marks_what_is_withheld_and_draws_no_patient(numbers):
+    random = np.random.default_rng(0)
+    cases = [Case(f"{n}", f"{n}", None, covariates=Covariates(sex="FM"[n < 2])) for n in range(20)]
+    contours = np.where(np.arange(20)[:, None] < 3, random.random((20, REFERENCE.stop)), np.nan)
+    if numbers:
+        rows, outcome = (
+            Predictions(cases, *random.random((3, 20, 1)), contours=contours),
+            Outcome("x", targets={"x": (0, 1)}),
+        )
+    else:
+        rows = Predictions(cases, np.arange(20) % 3 // 2, softmax(random.random((20, 2)), axis=1), contours=contours)
+        outcome = Outcome.of(None, "AB")
+    scorer = Scorer(outcome)
+    shown = Page(make_report(performance=scorer.pooled(scorer.tally(rows), 5), trainings=[], overlays=[]))
+    assert all(text in shown.text for text in ("Sex: female | * | *", "LV Dice | *", "LV mass, g | * | *"))
+    assert not any("bland" in name or "predicted" in name for name in shown.files)
 
 
 def test_no_site_name_leaves_the_folder_or_takes_another_site_s_file():

@@ -49,7 +49,7 @@ def svg_file(picture: Picture) -> bytes:
 
 def _roc(parts: dict[str, Part]) -> Picture:
     curves = [
-        (nth_pen(n, f"{name} (AUC {text_of(own.estimates['auc'])[0]})"), *own.roc)
+        (nth_pen(n, f"{name} (AUC {text_of(own.estimates['auc'], 'auc')[0]})"), *own.roc)
         for n, (name, own) in enumerate(parts.items())
         if own.roc
     ]

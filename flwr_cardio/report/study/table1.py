@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-from flwr_cardio.report.page import MISSING, render_page, significant
+from flwr_cardio.report.page import MISSING, render_page, same_decimals
 
 WITHHELD: Literal["withheld"] = "withheld"
 MARK = "*"
@@ -112,10 +112,9 @@ def _pair(value: Value, *spread: Value) -> str:
     """The spread has as many decimals as the value."""
     if value is None or isinstance(value, str):
         return _text(value)
-    text = significant(value)
-    form = f"z.{len(text.partition('.')[2])}f" if value and "e" not in text else ".3g"
+    form = same_decimals(max(abs(own) for own in (value, *spread) if isinstance(own, int | float)))
     ends = dict.fromkeys(_text(own) if own is None or isinstance(own, str) else format(own, form) for own in spread)
-    return f"{text} ({', '.join(ends)})"
+    return f"{value:{form}} ({', '.join(ends)})"
 
 
 def _text(value: Value) -> str:

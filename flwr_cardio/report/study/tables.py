@@ -11,7 +11,7 @@ from flwr_cardio.evaluation.performance import Scorer
 from flwr_cardio.evaluation.predictions import Predictions
 from flwr_cardio.evaluation.scores import Performance, Scores
 from flwr_cardio.imaging.function import FIGURES
-from flwr_cardio.report.page import MISSING, significant
+from flwr_cardio.report.page import MISSING, same_decimals
 
 MARK = "*"
 TITLES = {
@@ -47,11 +47,15 @@ Rows = list[Sequence[Sequence[str]]]
 
 
 def text_of(estimate: Estimate | None, name: str = "") -> Text:
-    def span(ends: Sequence[float]) -> str:
-        return " to ".join(significant(end) if name in IN_OWN_UNIT else f"{end:z.2f}" for end in ends)
-
     if estimate is None or estimate == Estimate():
         return MISSING, ""
+    form = "z.3f" if name in ("auc", "brier") else "z.2f"
+    if name in IN_OWN_UNIT:
+        form = same_decimals(max(map(abs, (estimate.value or 0, *(estimate.interval or ())))))
+
+    def span(ends: Sequence[float]) -> str:
+        return " to ".join(format(end, form) for end in ends)
+
     value = span([estimate.value]) if estimate.value is not None else span(estimate.between or ()) + MARK
     return value, span(estimate.interval or ())
 
