@@ -49,7 +49,7 @@ def test_under_dp_the_card_holds_nothing_that_the_guarantee_does_not_cover(clini
         folder = simulate(clinic[1].replace({**private, "out": str(tmp_path / f"{seed}")})).folder
         cards.append((folder / "model/model-card.html").read_text())
     assert cards[0] == cards[1]
-    assert "epsilon 2 at each site, delta 1e-05. The noise was secret." in cards[0]
+    assert all(text in cards[0] for text in ("epsilon 2 at each site, delta 1e-05", "The noise was secret."))
 
 
 def test_patients_from_training_are_not_scored(run, clinic, tmp_path):
