@@ -9,28 +9,26 @@ from flwr_cardio.imaging.measures import MEASURES, WALLS
 
 TYPICAL_BODY_SURFACE_M2 = 1.9
 
-# A rough mean and deviation of each, for adults. Under DP they stand in for the patients' own.
-TYPICAL_FEATURES = {
-    "LV volume index": (4.1, 0.4),
-    "RV volume index": (4.1, 0.4),
-    "myocardial mass index": (4.2, 0.3),
-    "LV volume over end-diastolic": (0.77, 0.2),
-    "RV volume over end-diastolic": (0.77, 0.2),
-    "RV over LV volume": (0.0, 0.3),
-    "mass over LV volume": (0.1, 0.6),
-    "LV diameter": (3.5, 0.2),
-    "mean wall": (2.3, 0.3),
-    "thickest wall": (2.4, 0.3),
-    "spread of wall between slices": (0.1, 0.1),
-    "least wall thickening": (1.0, 1.5),
-    "mean wall thickening": (1.6, 2.0),
-    "greatest wall thickening": (2.0, 2.0),
-    "spread of wall thickening": (0.5, 0.5),
-    "age": (50.0, 15.0),
-    "male": (0.5, 0.5),
-    "body mass index": (3.3, 0.2),
-}
-FEATURES = tuple(TYPICAL_FEATURES)
+FEATURES = (
+    "LV volume index",
+    "RV volume index",
+    "myocardial mass index",
+    "LV volume over end-diastolic",
+    "RV volume over end-diastolic",
+    "RV over LV volume",
+    "mass over LV volume",
+    "LV diameter",
+    "mean wall",
+    "thickest wall",
+    "spread of wall between slices",
+    "least wall thickening",
+    "mean wall thickening",
+    "greatest wall thickening",
+    "spread of wall thickening",
+    "age",
+    "male",
+    "body mass index",
+)
 
 
 def cycle_features(curves: NDArray[np.float64], covariates: Covariates, phases: int) -> NDArray[np.float32]:

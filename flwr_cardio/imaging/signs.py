@@ -23,7 +23,7 @@ BLOCK_MM = 5.0
 class Sign(NamedTuple):
     mean: float
     deviation: float
-    """Both are rough. The deviation sets a floor to the cohort's own, and under DP both stand in for those."""
+    """Both are rough. The deviation sets a floor to the cohort's own."""
     meaning: str
 
 
