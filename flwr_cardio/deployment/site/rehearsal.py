@@ -15,7 +15,7 @@ from flwr_cardio.plugin.policy import Policy
 from flwr_cardio.runtime.local_engine import LocalGrid
 from flwr_cardio.settings import Settings
 
-ALONE = {"sites": 1, "quorum": 1, "folds": 1, "rounds": 1, "unet.rounds": 1, "encryption": "none"}
+ALONE = {"sites": 1, "quorum": 1, "folds": 1, "rounds": 1, "unet.rounds": 1, "encryption": "none", "dp.colluders": 0}
 
 
 def rehearse(settings: Settings, data: SiteData, scratch: Path) -> None:

@@ -7,7 +7,7 @@ from flwr_cardio.settings import Settings
 # At a site. With fewer patients, or a smaller product of patients and epsilon, DP-SGD adds noise and little else.
 NETWORK_PATIENTS = 500
 NETWORK_PATIENTS_TIMES_EPSILON = 2000
-NETWORK_KEYS = ("rounds", "train.", "dp.clip", "dp.sampling_rate")
+NETWORK_KEYS = ("rounds", "dropout", "train.", "dp.clip", "dp.sampling_rate")
 """The beginnings of the settings that only training of the whole network reads."""
 
 
