@@ -239,9 +239,10 @@ class Settings:
         default="mf_lstm",
         description="`mf_lstm`, `lstm`, `mf_scan`, or another package's. For tables, `linear` (default) or `mlp`.",
     )
-    pretrained: bool = Field(
-        default=True,
-        description="Start the MF-LSTM, at its default sizes, from weights that were trained on the phantom.",
+    pretrained: bool | Literal["auto"] = Field(
+        default="auto",
+        description="Start the MF-LSTM, at its default sizes, from weights that were trained on the phantom. `auto`: "
+        "only under DP.",
     )
     init: str = Field(default="", description="An earlier run's `model` or `folds` folder to start from.")
     init_classifier: bool = Field(default=True, description="`false`: take only the segmenter from `init`.")

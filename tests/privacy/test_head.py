@@ -23,12 +23,13 @@ from flwr_cardio.models.pretrained.network import representation, rescale, widen
 from flwr_cardio.models.scale import feature_moments
 from flwr_cardio.models.weights import get_weights, set_weights
 from flwr_cardio.settings import parse_settings
+from flwr_cardio.tasks.cine.diagnosis import CineDiagnosis
 from flwr_cardio.tasks.cine.pretrained import training
 from flwr_cardio.tasks.cine.pretrained.heads import class_head, named_conditions, number_head, with_constant
 from flwr_cardio.tasks.cine.pretrained.start import PretrainedStart
 from flwr_cardio.tasks.registry import declare
 from flwr_cardio.tasks.relevance import refuse_idle
-from flwr_cardio.training.task import Examples
+from flwr_cardio.training.task import Examples, Setup
 from flwr_cardio.uncertainty.calibration import NOISE_VARIANCE
 
 
@@ -141,6 +142,14 @@ def test_settings_that_a_head_cannot_honour_are_refused():
         declare(head.replace({"lstm.hidden": 8})).check()
     with pytest.raises(SettingsError, match="`rounds` would have no effect"):
         refuse_idle(head.replace({"rounds": 3}))
+
+
+@pytest.mark.parametrize("pretrained", ["auto", True])
+def test_without_dp_the_start_is_pretrained_only_when_asked(studies, pretrained):
+    task, known = CineDiagnosis(Setup(parse_settings({"pretrained": pretrained}), CLASSES)), studies.conditions >= 0
+    with training.seeded(0):
+        answers = task.build_model(feature_moments(studies.inputs)).logits(studies.inputs).argmax(axis=1)
+    assert ((answers == studies.conditions.numpy())[known].mean() > 0.6) == (pretrained is True)
 
 
 def test_the_forecast_rises_with_patients_and_trust(monkeypatch):

@@ -16,6 +16,6 @@ def test_the_attack_finds_a_model_that_memorises_and_no_other():
 
 def test_a_tiny_cohort_learns_with_and_without_dp(monkeypatch, capsys):
     monkeypatch.setattr(privacy, "UNSEEN", 20)
-    privacy.compare([40], Settings().replace({"rounds": 6}))
+    privacy.compare([40], Settings().replace({"rounds": 6, "pretrained": True}))
     conditions = re.findall(r"(\d\.\d\d) /", capsys.readouterr().out)[: len(privacy.RUNS)]
     assert min(map(float, conditions)) >= 0.5

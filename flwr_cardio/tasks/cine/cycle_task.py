@@ -77,8 +77,8 @@ class CycleTask(MeasuringTask):
         if starts_pretrained(settings):
             self._card = self._card.model_copy(update={"lstm": widened(settings.lstm, self._covariates)})
         self._warm = init if init and settings.init_classifier and self._card.takes_weights_of(init.card) else None
-        otherwise = self._warm or not starts_pretrained(settings)
-        self.start = None if otherwise else PretrainedStart(setup.classes, self._covariates)
+        pretrained = starts_pretrained(settings) and not self._warm
+        self.start = PretrainedStart(setup.classes, self._covariates) if pretrained else None
 
     @property
     def train_settings(self) -> TrainSettings:

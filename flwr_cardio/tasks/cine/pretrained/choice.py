@@ -12,7 +12,9 @@ NETWORK_KEYS = ("rounds", "dropout", "train.", "dp.clip", "dp.sampling_rate")
 
 
 def starts_pretrained(settings: Settings) -> bool:
-    return settings.pretrained and pretrained.fits(settings)
+    """Without DP it gave no better accuracy on real patients, so it must then be asked for."""
+    wanted = bool(settings.dp.epsilon) if settings.pretrained == "auto" else settings.pretrained
+    return wanted and pretrained.fits(settings)
 
 
 def learns_head(settings: Settings) -> bool:
@@ -37,6 +39,11 @@ def signal_share(settings: Settings) -> float:
 
 
 def check_method(settings: Settings) -> None:
+    if settings.pretrained is True and not pretrained.fits(settings):
+        raise SettingsError(
+            "Only the default network is pre-trained. Leave out either `pretrained=true`, or `model`, `imaging.phases` "
+            "and the `lstm` sizes."
+        )
     if settings.dp.method == "head" and not learns_head(settings):
         raise SettingsError(
             "`dp.method=head` needs the pre-trained network. Leave `pretrained`, `model`, `imaging.phases` and the "
