@@ -34,7 +34,7 @@ from flwr_cardio.pacs.images import (
 )
 
 
-class Part(NamedTuple):
+class SegmentStyle(NamedTuple):
     name: str
     code: Code
     colour: tuple[int, int, int]
@@ -42,9 +42,9 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    Structure.RV: Part("Right ventricle", codes.SCT.RightVentricle, (86, 180, 233)),
-    Structure.MYOCARDIUM: Part("Left ventricle myocardium", codes.SCT.LeftVentricleMyocardium, (240, 228, 66)),
-    Structure.LV: Part("Left ventricle", codes.SCT.LeftVentricle, (213, 94, 0)),
+    Structure.RV: SegmentStyle("Right ventricle", codes.SCT.RightVentricle, (86, 180, 233)),
+    Structure.MYOCARDIUM: SegmentStyle("Left ventricle myocardium", codes.SCT.LeftVentricleMyocardium, (240, 228, 66)),
+    Structure.LV: SegmentStyle("Left ventricle", codes.SCT.LeftVentricle, (213, 94, 0)),
 }
 """A segment's number is its value in a NIfTI mask."""
 

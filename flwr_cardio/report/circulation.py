@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from flwr_cardio.physiology.circulation.indices import INDICES, Loop
 from flwr_cardio.physiology.circulation.parameters import PARAMETERS
-from flwr_cardio.physiology.circulation.personalise import Estimate, Personalised
+from flwr_cardio.physiology.circulation.personalise import FittedValue, Personalised
 from flwr_cardio.report.page import render_page
 from flwr_cardio.report.plots import COLOURS, DASHES, INK, Pen, Picture, draw_line, new_chart, nth_pen, svg_uri
 
@@ -28,7 +28,7 @@ def loop_chart(caption: str, loop: Loop, healthy: Loop | None = None) -> Picture
     return Picture(caption, svg_uri(figure), list(lines) if healthy else ())
 
 
-def estimates_table(heading: str, estimates: Mapping[str, Estimate]) -> Table:
+def estimates_table(heading: str, estimates: Mapping[str, FittedValue]) -> Table:
     """The identified come first. An assumption gets no interval, which would read as ruling out, say, a stenosis."""
     rows = [
         (

@@ -72,7 +72,7 @@ class Vitals:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class FittedValue:
     value: float
     interval: tuple[float, float]
     """95%, linearised, for patients like the synthetic population, measured with `MEASUREMENT_ERROR`."""
@@ -84,10 +84,10 @@ class Estimate:
 class Personalised:
     measured: dict[str, float]
     """The indices that were matched."""
-    parameters: dict[str, Estimate]
+    parameters: dict[str, FittedValue]
     """Those that were fitted."""
     fixed: dict[str, float]
-    indices: dict[str, Estimate]
+    indices: dict[str, FittedValue]
     loops: dict[str, Loop]
     """Of `lv` and `rv`."""
     warnings: list[str]
@@ -182,7 +182,7 @@ def _first_guess(measured: Mapping[str, float], heart_rate: float) -> dict[str, 
 
 def _estimates(
     values: Mapping[str, float], slopes: Reals, measured_slopes: Reals, offsets: Reals
-) -> dict[str, Estimate]:
+) -> dict[str, FittedValue]:
     """`slopes` are of the values' logarithms, and `offsets` are the population's mean scores less the assumed ones.
 
     The fit follows the measurements exactly, so their errors pass into it whole. What they do not see stays as
@@ -195,7 +195,7 @@ def _estimates(
     factors = np.exp((1.96 * deviations).clip(max=10)).tolist()
     shares = left / np.linalg.norm(slopes, axis=1).clip(min=1e-300)
     return {
-        name: Estimate(value, (value / factor, value * factor), verdict(share))
+        name: FittedValue(value, (value / factor, value * factor), verdict(share))
         for (name, value), factor, share in zip(values.items(), factors, shares, strict=True)
     }
 
