@@ -44,6 +44,15 @@ def test_weights_average_by_examples(sites, present, tolerance):
     assert np.abs(result.model["w"] - np.average(weights[:present], 0, counts[:present])).max() < tolerance
 
 
+@pytest.mark.parametrize("sites", [3, 4, 8, 31])
+def test_a_sum_of_counts_does_not_show_how_they_were_split(sites):
+    def digits(*counts):
+        return sum(pack(Contribution(n, totals={"cases": np.array(n)}), sites, None)[1] for n in counts).tolist()
+
+    assert digits(0, 3) == digits(1, 2)
+    assert digits(0, 1000) == digits(498, 502)
+
+
 def test_every_kind_of_array_keeps_its_type_and_shape():
     def model(scale):
         return {

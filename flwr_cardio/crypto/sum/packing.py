@@ -82,6 +82,8 @@ class Entry(WireModel):
 class Manifest(WireModel):
     """What a sum's values mean. Sites whose manifests differ in anything cannot be added together."""
 
+    version: Literal[1, 2] = 1
+    """Release 0.1.0 stated none. Its wide digits are larger in runs of under four sites."""
     entries: tuple[Entry, ...]
     census: tuple[int, tuple[int, ...]] | None
     """The number and contributors of the census that scaled the narrow values."""
@@ -91,9 +93,17 @@ class Manifest(WireModel):
     def has_model(self) -> bool:
         return any(entry.part == "model" for entry in self.entries)
 
+    def terms(self, sites: int) -> int:
+        """How many terms a wide digit leaves room for.
+
+        A sum shows each digit's total, so a count that spans two digits would show how it is split among the sites.
+        With room for three terms a digit ends at 4, and with room for four one begins at 1.
+        """
+        return sites if self.version == 1 else max(4, sites)
+
     def lengths(self, sites: int) -> list[int]:
         """Of the vector's pieces: first the number of examples with the narrow arrays' bounds, then each entry."""
-        digits, narrow = fixed_point.wide_digits(sites), sum(entry.narrow for entry in self.entries)
+        digits, narrow = fixed_point.wide_digits(self.terms(sites)), sum(entry.narrow for entry in self.entries)
         return [(1 + narrow) * digits, *(entry.reals * (1 if entry.narrow else digits) for entry in self.entries)]
 
     def split(self, values: Summands, sites: int) -> list[Summands]:
@@ -141,16 +151,17 @@ def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple
     # The bounds travel too, for sites that were not in the census.
     counts = np.array([contribution.examples, *(shares[name][1] for name in narrow)], np.float64)
     counted = (census.number, census.contributors) if census else None
-    manifest = Manifest(entries=tuple(entry for entry, _ in arrays), census=counted, label=contribution.label)
+    entries = tuple(entry for entry, _ in arrays)
+    manifest = Manifest(version=2, entries=entries, census=counted, label=contribution.label)
     values = np.zeros(sum(manifest.lengths(sites)), np.int32)
     head, *pieces = manifest.split(values, sites)
-    head[:] = fixed_point.to_wide(counts, sites)
+    head[:] = fixed_point.to_wide(counts, manifest.terms(sites))
     for (entry, array), piece in zip(arrays, pieces, strict=True):
         try:
             if entry.narrow:
                 _pack_narrow(array.ravel(), piece, contribution.examples, sites, dither, *shares[entry.name])
             else:
-                piece[:] = fixed_point.to_wide(_weigh(entry, array, contribution.examples), sites)
+                piece[:] = fixed_point.to_wide(_weigh(entry, array, contribution.examples), manifest.terms(sites))
         except RangeError as error:
             raise _out_of_range(entry) from error
     return manifest, values
@@ -159,7 +170,7 @@ def pack(contribution: Contribution, sites: int, census: Census | None) -> tuple
 def unpack(manifest: Manifest, values: Summands, sites: int, contributors: int) -> Contribution:
     """Read an authenticated sum. Where no contributor had examples there are no means, only totals."""
     counts, *pieces = manifest.split(values, sites)
-    examples, *bounds = fixed_point.from_wide(counts, sites).tolist()
+    examples, *bounds = fixed_point.from_wide(counts, manifest.terms(sites)).tolist()
     steps = (fixed_point.narrow_step(bound / contributors, sites) for bound in bounds)
 
     parts: dict[Part, dict[str, NDArray[Any]]] = {"model": {}, "metrics": {}, "totals": {}}
@@ -170,7 +181,7 @@ def unpack(manifest: Manifest, values: Summands, sites: int, contributors: int) 
         if entry.narrow:
             means = fixed_point.from_narrow(piece, next(steps) / divisor, np.dtype(entry.dtype))
         else:
-            reals = fixed_point.from_wide(piece, sites) / divisor
+            reals = fixed_point.from_wide(piece, manifest.terms(sites)) / divisor
             if entry.part == "metrics":
                 reals = np.where(reals[entry.size :], np.nan, reals[: entry.size])
             means = _cast(reals, np.dtype(entry.dtype))
