@@ -10,6 +10,8 @@ from pathlib import Path
 
 from flwr_cardio.errors import writing
 
+DRAFT = ".part"
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a crash or a full disk leaves the old file whole.
@@ -18,7 +20,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     """
     new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=DRAFT)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
@@ -29,6 +31,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         Path(draft).unlink(missing_ok=True)
     for folder in (path.parent, *(new.parent for new in new_folders)):
         sync_folder(folder)
+
+
+def remove_drafts(folder: Path) -> None:
+    """What `write_atomically` left there when its process was killed."""
+    for draft in folder.glob(f".*{DRAFT}"):
+        draft.unlink(missing_ok=True)
 
 
 def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:

@@ -29,6 +29,7 @@ from flwr_cardio.errors import (
     StorageError,
 )
 from flwr_cardio.federation.site import Site
+from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.tasks.table.declaration import TableDeclaration
 
 
@@ -272,11 +273,16 @@ def test_the_keys_of_a_run_that_never_ends_expire_but_its_model_stays(study, mon
         study.agree().run(meddle=cut_after(20))
     north, (run,), now = study.sites["north"], recorded_runs(study.hub), time.time()
     site.recover(north.path, run.name, study.root / "ahead", study.hub.runs / run.name)
+    # As a kill in the middle of a write leaves it.
+    (draft := north.runs / run.name / ".x1y2z3.part").write_bytes((north.runs / run.name / "state").read_bytes())
     for days, kept in ((29, True), (31, False)):
         monkeypatch.setattr(time, "time", lambda days=days: now + days * 86_400)
         study.restart("north")
         study.gates["north"].delete_expired_keys()
-        assert bool(study.session("north").key) == kept
+        assert bool(study.session("north").key) == draft.exists() == kept
+        # A message that brings no new sum does not put the expiry off.
+        with pytest.raises(FederationError):
+            Membership(study.network(run.config | {"resume": run.name}), "ckks", 3072, 1).found(3)
     site.recover(north.path, run.name, study.root / "own")
     ahead, own = (load_arrays(study.root / name) for name in ("ahead", "own"))
     assert list(ahead) == list(own)

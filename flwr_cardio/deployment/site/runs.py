@@ -11,6 +11,7 @@ from flwr.app import RecordDict
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.deployment import documents
 from flwr_cardio.errors import ProtocolError, RestoredStateError, UnapprovedRunError
+from flwr_cardio.files import remove_drafts
 from flwr_cardio.plugin.session_state import SessionState, delete_keys
 from flwr_cardio.runtime.flower_internals import records_from_bytes, records_to_bytes
 from flwr_cardio.settings import Value
@@ -18,7 +19,7 @@ from flwr_cardio.settings import Value
 STATE_FORMAT = b"flwr-cardio state 2\n"
 # Of version 0.1.0. Its runs cannot be resumed, but still give up their last model.
 OLD_STATE_FORMAT = b"flwr-cardio state 1\n"
-# How long the keys of a run that the server never ends outlast its last message: 30 days.
+# How long the keys of a run that the server never ends outlast its last new upload: 30 days.
 KEY_SECONDS = 30 * 86_400
 FINISHED = "finished"
 
@@ -36,7 +37,7 @@ class RunRecord(WireModel):
     last_sum: int = 0
     """That of the state when a reply last left, by which an older state is told."""
     keys_expire: float | None = None
-    """Seconds since 1970. Each message puts it off, and it is None once the keys are deleted."""
+    """Seconds since 1970. Each new upload puts it off, and it is None once the keys are deleted."""
 
     @property
     def state(self) -> Literal["failed", "finished", "unfinished"]:
@@ -88,8 +89,15 @@ class SiteRun:
     def put_away(self, state: RecordDict) -> None:
         """Call before a reply leaves."""
         self.save(state)
-        session = SessionState.load(state)
-        expiry = None if session.closed else time.time() + KEY_SECONDS
+        session, record = SessionState.load(state), self.record()
+        expiry = record.keys_expire
+        if session.closed:
+            # The draft of a state that a crash interrupted holds the keys too.
+            remove_drafts(self.folder)
+            expiry = None
+        # If any message put it off, a server could keep the keys alive for ever.
+        elif expiry is None or session.last_sum > record.last_sum:
+            expiry = time.time() + KEY_SECONDS
         self.note(last_sum=session.last_sum, keys_expire=expiry)
 
     def delete_expired_keys(self) -> None:
