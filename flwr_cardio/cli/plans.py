@@ -61,6 +61,8 @@ def _collusion(plan: "Plan") -> Iterator[str]:
         yield "each site CAN READ THE OTHER'S UPDATE, by subtracting its own from the sum"
     else:
         yield f"{colluders} can learn the sum of the other {others} sites, but no single update"
+        if plan.own_app:
+            yield "unless the app lets a message's config, which can differ between sites, stop the others learning"
 
 
 def _study(plan: "Plan") -> Iterator[tuple[str, str]]:

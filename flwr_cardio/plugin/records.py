@@ -1,5 +1,6 @@
 """A handler's records as a contribution to a sum, and back."""
 
+import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from flwr_cardio.crypto.sum.packing import Arrays, Contribution
 from flwr_cardio.errors import HandlerError
-from flwr_cardio.plugin.protocol import LABEL, TOTALS
+from flwr_cardio.plugin.protocol import ENVELOPE, LABEL, TOTALS
 
 NUMPY_STYPE = Array(np.zeros(0)).stype
 
@@ -55,6 +56,16 @@ def in_order(contribution: Contribution, order: Sequence[str]) -> Contribution:
         model={name: model[name] for name in (*order, *model) if name in model},
         totals={name: totals[name] for name in sorted(totals)},
     )
+
+
+def digest_arrays(content: RecordDict) -> bytes:
+    """Of the arrays that a message holds in the clear. Their order counts, since an app may know them by position."""
+    digest = hashlib.sha256()
+    for name in sorted(content.array_records.keys() - {ENVELOPE}):
+        for key, array in content.array_records[name].items():
+            digest.update(repr((name, key, array.dtype, tuple(array.shape), array.stype, len(array.data))).encode())
+            digest.update(array.data)
+    return digest.digest()
 
 
 def _to_array(array: NDArray[Any]) -> Array:

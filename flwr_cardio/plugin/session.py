@@ -7,6 +7,7 @@ from pathlib import Path
 
 from flwr.app import RecordDict
 
+from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.identity import Identity
 from flwr_cardio.crypto.sum.agreement import accept_key, deal_key, make_key, new_card
 from flwr_cardio.crypto.sum.packing import BOUNDS, Census, Contribution, Manifest, census_entry, dither_of, pack, unpack
@@ -18,7 +19,7 @@ from flwr_cardio.plugin.final_model import model_file, save_arrays
 from flwr_cardio.plugin.host import Host, Mode
 from flwr_cardio.plugin.inbox import Inbox
 from flwr_cardio.plugin.protocol import PooledFigures, Reply, Request, checksum_of
-from flwr_cardio.plugin.records import in_order, read_reply
+from flwr_cardio.plugin.records import digest_arrays, in_order, read_reply
 
 Handler = Callable[[RecordDict], RecordDict]
 
@@ -92,7 +93,7 @@ class Session:
             state.last_reply = None
             self._records.pop(session_state.UNMASKED, None)
             releases = self._open_all(key, sums, request)
-            order = self._encrypt(key, request, self._reply_of(request, content, handler))
+            order = self._encrypt(key, request, self._reply_of(key, request, content, handler))
             state.last_reply = Reply(releases=releases, order=order)
         # Asked again, the site neither trains nor draws noise anew: a sum gets one content, whatever the cohort.
         if request.number != key.last_encrypted or state.last_reply is None:
@@ -130,11 +131,14 @@ class Session:
         if request.conventions != self._state.conventions:
             raise ProtocolError("The server changed the strategy's arguments during the run.")
 
-    def _reply_of(self, request: Request, content: RecordDict, handler: Handler) -> RecordDict:
+    def _reply_of(self, key: SiteKey, request: Request, content: RecordDict, handler: Handler) -> RecordDict:
         if request.action == "send_held":
             if not (held := session_state.take_held(self._records)):
                 raise ProtocolError("This site holds no update to send.")
             return held
+        # A held update goes out under the basis on which it was made, or not at all.
+        session_state.take_held(self._records)
+        self._state.basis = self._basis(key, request, content)
         if request.edition and not self._state.model:
             prepare_output(self._folder)
         started = time.perf_counter()
@@ -142,6 +146,19 @@ class Session:
         self._crypto_started += time.perf_counter() - started
         self._inbox.clear()
         return reply
+
+    def _basis(self, key: SiteKey, request: Request, content: RecordDict) -> bytes:
+        """A digest of what the handler is about to work from. Masks cancel only among sites that have the same.
+
+        Colluders can forge sums, and could isolate a site by giving the rest inputs from which they learn nothing.
+        """
+        parts = [request.conventions.to_bytes(), self._state.opened_digest]
+        if key.needs_everyone:
+            # The initial model. A config is left out, since a strategy may give each site its own.
+            parts.append(digest_arrays(content))
+            # In our apps every site also does every step. In another app an evaluation may fail at some.
+            parts.append(key.purpose if self._policy.conventions else b"")
+        return hashlib.sha256(framing.join(parts)).digest()
 
     def _encrypt(self, key: SiteKey, request: Request, reply: RecordDict) -> tuple[str, ...]:
         """Keeps the upload, ready to be masked. In a census, returns the order of the model's arrays."""
@@ -152,9 +169,9 @@ class Session:
             state.counted = request.number, tuple(contribution.totals[BOUNDS].tolist())
             session_state.hold(self._records, reply)
         manifest, values = pack(contribution, key.sites, state.census)
-        # Colluders can forge a sum. By giving the rest another model or other bounds, they could isolate a site.
+        # A forged census could otherwise round the other sites' values to zero.
         bounds = state.census.total if state.census and manifest.census else ()
-        basis = state.model_digest + repr(bounds).encode()
+        basis = state.basis + repr(bounds).encode()
         session_state.keep_unmasked(self._records, key.encrypt(request.number, manifest.to_bytes(), values, basis))
         return order
 
@@ -187,12 +204,16 @@ class Session:
     def _open(self, key: SiteKey, total: EncryptedVector) -> Contribution:
         values, header, manifest = key.open(total), total.header, Manifest.from_bytes(total.manifest)
         opened = unpack(manifest, values, key.sites, len(header.contributors))
+        # Sites that may be absent miss sums, and so have only the latest model in common.
+        if key.needs_everyone or opened.model:
+            earlier = self._state.opened_digest if key.needs_everyone else b""
+            digest = hashlib.sha256(framing.join([earlier, b"%d" % len(header.contributors), total.manifest]))
+            digest.update(values.data)
+            self._state.opened_digest = digest.digest()
         if not opened.examples and (BOUNDS in opened.totals or manifest.has_model):
             raise NoExamplesError(NoExamplesError.public)
         if opened.model:
-            digest = hashlib.sha256(b"%d:%b" % (len(header.contributors), hashlib.sha256(total.manifest).digest()))
-            digest.update(values.data)
-            self._state.model, self._state.model_digest = header.number, digest.digest()
+            self._state.model = header.number
         return opened
 
     def _note_census(self, key: SiteKey, header: VectorHeader, opened: Contribution, request: Request) -> None:

@@ -36,7 +36,10 @@ class SessionState(WireModel):
     """The census that this site last joined, and its own bounds in it."""
     census: Census | None = None
     model: int = 0
-    model_digest: bytes = b""
+    opened_digest: bytes = b""
+    """Of every sum that the site has opened, or of the latest model where sites may be absent."""
+    basis: bytes = b""
+    """A digest of what the handler last worked from."""
     has_released: bool = False
     last_reply: Reply | None = None
     """The words that go with the last upload."""

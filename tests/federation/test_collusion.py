@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -17,12 +17,13 @@ from flwr_cardio import EncryptedFedAvg, encryption_mod
 from flwr_cardio.crypto.identity import public_key_of
 from flwr_cardio.crypto.sum import agreement, masks, summation
 from flwr_cardio.crypto.sum.authentication import MODULUS, compute_tag
-from flwr_cardio.crypto.sum.packing import Manifest
-from flwr_cardio.crypto.sum.summation import EncryptedVector, SiteKey
+from flwr_cardio.crypto.sum.packing import Contribution, Manifest, pack
+from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum, SiteKey, VectorHeader
 from flwr_cardio.errors import FederationError, IntegrityError, ProtocolError
 from flwr_cardio.plugin import session
 from flwr_cardio.plugin.host import hosting
-from flwr_cardio.plugin.protocol import ENVELOPE, Reply, Request, disclose, enclose
+from flwr_cardio.plugin.policy import Policy
+from flwr_cardio.plugin.protocol import ENVELOPE, Conventions, Reply, Request, disclose, enclose
 from flwr_cardio.plugin.session_state import SessionState
 from flwr_cardio.runtime.local_engine import LocalGrid
 
@@ -191,6 +192,80 @@ def test_the_end_of_a_run_leaves_no_key_and_no_update_at_a_site(play):
         assert run.state_of(site) == SessionState(closed="ended")
         assert not any(secret in kept(site)[0] for secret in secrets)
         assert not any("unmasked" in name or "held" in name for name in kept(site)[1])
+
+
+def arrays(value):
+    return ArrayRecord({"0": Array(np.full(3, float(value)))})
+
+
+def model(value):
+    return Contribution(30, model={"0": np.full(3, float(value))})
+
+
+def totals(value):
+    return Contribution(totals={"scale": np.array(float(value))})
+
+
+def step(action, number, *, forged=None, plain=1, **words):
+    """`forged` maps numbers to sums, and `plain` fills the model that the server sends in the clear."""
+    return {"action": action, "number": number, **words}, forged or {}, plain
+
+
+# What the victim is sent, and what the other sites are. A 0 stands for an input from which a site learns nothing.
+PLOTS = {
+    "another model": tuple([step("train", 2, forged={1: model(n)}, model=1)] for n in (1, 0)),
+    "another earlier model": tuple([step("train", 3, forged={1: model(n), 2: model(1)}, model=2)] for n in (1, 0)),
+    "other totals": tuple([step("train", 2, forged={1: totals(n)})] for n in (1, 0)),
+    "another initial model": tuple([step("train", 1, plain=n)] for n in (1, 0)),
+    "the server's model in place of the sum": tuple(
+        [step("train", 2, forged={1: model(1)}, model=1, plain=0, conventions=Conventions(arrays=name))]
+        for name in ("arrays", "unread")
+    ),
+    "the model only after they have trained": (
+        [step("hold", 3, forged={1: model(0), 2: model(1)}, model=2), step("send_held", 4, model=2)],
+        [step("hold", 3, forged={1: model(0)}, model=1), step("send_held", 4, forged={2: model(1)}, model=2)],
+    ),
+    "a step of our app left out": ([step("report", 1), step("train", 2)], [step("train", 2)]),
+}
+
+
+def masks_cancel(scripts):
+    """Sends each site its steps, with sums that the colluder forges, and adds the last uploads."""
+    run, everyone = Federation(3, lambda site, round_, model: model + site), (0, 1, 2)
+    agreed = EncryptedFedAvg(min_available_nodes=3).connect(run).membership.agreement
+
+    def send(site, words, sums=(), plain=1):
+        request = Request(terms=agreed.terms, grant=agreed.grants[site], cohort=everyone, **words)
+        records = {"arrays": arrays(plain), "config": ConfigRecord({"server-round": 1})}
+        return run.deliver(Message(RecordDict({**records, ENVELOPE: enclose(request, sums)}), site + 2, "train"))
+
+    def forge(number, contribution):
+        manifest, values = pack(contribution, 3, None)
+        tag = compute_tag(key.tag_secret, number, summation._digest(manifest.to_bytes(), len(values)), everyone, values)
+        header = VectorHeader(number=number, length=len(values), contributors=everyone, tag=tag)
+        return EncryptedVector(header, manifest.to_bytes(), key._scheme.encrypt(key.cipher_secret, values)).to_bytes()
+
+    own = run.state_of(COLLUDER)
+    key = agreement.accept_key(own.card, own.card_secrets, agreed.terms, agreed.grants[COLLUDER], min_contributors=3)
+    for site, script in enumerate(scripts):
+        for words, forged, plain in script:
+            assert not send(site, words, [forge(*each) for each in forged.items()], plain).has_error()
+    total = RunningSum("ckks", 3, b"", like=run.upload_of(0))
+    for site in everyone:
+        total.add(run.upload_of(site))
+    with suppress(IntegrityError):
+        key.open(EncryptedVector.from_bytes(total.to_bytes()))
+    return not key.retired
+
+
+@pytest.mark.parametrize("plot", PLOTS)
+def test_colluders_get_no_sum_if_they_give_the_other_sites_something_else_to_work_from(monkeypatch, plot):
+    policy = Policy(sites=3, min_contributors=3, conventions=Conventions() if "our app" in plot else None)
+    monkeypatch.setattr(Policy, "simulated", lambda *_, **__: policy)
+    victim, rest = PLOTS[plot]
+    with hosting():
+        assert masks_cancel([rest, rest, rest])
+        assert not masks_cancel([rest, victim, rest])
 
 
 FAULTS = ("drop request", "drop reply", "repeat", "late request", "late reply", "other cohort", "two cohorts")

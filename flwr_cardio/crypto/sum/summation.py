@@ -84,6 +84,11 @@ class SiteKey(WireModel):
     last_opened: int = 0
     retired: bool = False
 
+    @property
+    def needs_everyone(self) -> bool:
+        """Whether the quorum is the whole roster."""
+        return self.min_contributors >= self.sites
+
     def encrypt(self, number: int, manifest: bytes, values: Summands, basis: bytes = b"") -> Unmasked:
         """`basis` is what the values were computed from. Masks cancel only among sites that name the same."""
         self.check_in_service()
