@@ -12,7 +12,7 @@ from flwr_cardio.progress import log
 from flwr_cardio.runtime.superlink import control_at, follow, superlink
 from tools.support.consortium import write_app
 
-ROUNDS = 5
+ROUNDS = 4
 RECIPES = {"fedavg": "", "masks": "masks", "ckks": "ckks"}
 
 
