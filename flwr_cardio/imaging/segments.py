@@ -1,4 +1,7 @@
-"""The left ventricle's wall in the American Heart Association's segments, without the apical cap."""
+"""The left ventricle's wall in the American Heart Association's segments, without the apical cap.
+
+Each ring is a third of the slices that show the cavity, so a stack without its base shifts them.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Segmentation without annotation: adaptive k-means finds the left ventricle, and contours are traced from there."""
+"""Segmentation without annotation: adaptive k-means finds the left ventricle, and contours are traced from there.
+
+It suits only bright-blood short-axis cines, and does not recognise a long-axis view. From a single slice the LV is
+sometimes not found. The RV is cut off 55 mm from the septum, and at the window's edge.
+"""
 
 import numpy as np
 

@@ -1,7 +1,12 @@
 """A heart's figures beside the normal ranges of adults.
 
 The limits are those of the Society for Cardiovascular Magnetic Resonance, for contours that count papillary muscles and
-trabeculae as cavity, as ours do. docs/explanations.md says how they were obtained.
+trabeculae as cavity, as ours do.
+
+They were read in the transcription of the article's tables in github.com/aamerubaid-a11y/CMR-reference, and not in the
+article itself. A second public transcription agrees on the LV's unindexed limits, and a third on five of each sex's RV
+limits. Of the 8 odd-numbered normal ACDC patients, whose sex is not stated and who were seen in development, 2 had a
+figure marked with the built-in segmenter, and 3 with the experts' contours. Of the 32 others, 30 and 29 did.
 """
 
 from dataclasses import dataclass
