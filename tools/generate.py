@@ -2,7 +2,7 @@
 
 import inspect
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 
 import flwr_cardio
 from flwr_cardio.cli.main import app
+from flwr_cardio.deployment.site.policy import SitePolicy
 from flwr_cardio.runtime.bundle import run_config_table
 from flwr_cardio.settings import Settings, describe_settings
 
@@ -33,11 +34,19 @@ def flower_tables() -> str:
     )
 
 
-def settings_table() -> str:
-    rows = [
-        f"| `{key}` | {default and f'`{default}`'} | {meaning} |\n" for key, default, meaning in describe_settings()
-    ]
-    return "".join(["\n| Key | Default | Meaning |\n|---|---|---|\n", *rows])
+def settings_table(title: str, described: Iterable[tuple[str, str, str]]) -> str:
+    rows = [f"| `{key}` | {default and f'`{default}`'} | {meaning} |\n" for key, default, meaning in described]
+    return "".join([f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n", *rows])
+
+
+def describe_policy() -> Iterator[tuple[str, str, str]]:
+    for key, field in SitePolicy.model_fields.items():
+        if field.description:
+            yield key, "" if field.is_required() else str(field.default).lower(), field.description
+
+
+def settings() -> str:
+    return settings_table("A run", describe_settings()) + settings_table("A site's policy", describe_policy())
 
 
 def command_sections(group: click.Group, parent: click.Context) -> Iterator[str]:
@@ -73,7 +82,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / "pyproject.toml": flower_tables(),
         ROOT / "docs/commands.md": commands(),
         ROOT / "docs/python.md": public_names(),
-        ROOT / "docs/settings.md": settings_table(),
+        ROOT / "docs/settings.md": settings(),
     }
     texts = {}
     for path, part in parts.items():
