@@ -28,7 +28,7 @@ caddy: .venv/installed
 	@sh tools/fetch_caddy.sh "$(BIN)"
 
 # Two workers of one core each: more processes would only import torch again.
-test: lint caddy
+test: lint docs caddy
 	OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 $(OFFLINE) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev

@@ -52,6 +52,7 @@ nav:
   - Overview: index.md
   - Tutorials:
       - first-run.md
+      - study.md
       - own-app.md
   - How-to guides:
       - data.md
@@ -74,6 +75,7 @@ nav:
       - imaging.md
       - quality.md
       - uncertainty.md
+      - scores.md
       - phantom.md
   - Evidence:
       - results.md

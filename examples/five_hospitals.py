@@ -13,7 +13,7 @@ WITHOUT_CONTOURS = "CE"
 # ACDC numbers its patients by class, so the hospitals take turns.
 TURNS = "ABCDABCAEBDACBAEDCBA"
 
-if len(sys.argv) != 3 or not (patients := sorted(Path(sys.argv[1]).glob("patient*/"))):
+if len(sys.argv) != 3 or not (patients := sorted(Path(sys.argv[1]).glob("*/"))):
     sys.exit(__doc__)
 for patient, turn in zip(patients, cycle(TURNS)):
     masks = shutil.ignore_patterns("*_gt.nii*") if turn in WITHOUT_CONTOURS else None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from flwr_cardio import phantom
 from flwr_cardio.runtime.processes import end_processes, search_path
 
 ROOT = Path(__file__).parents[1]
@@ -25,7 +26,8 @@ def blocks(page, language):
 
 @pytest.fixture
 def follow(tmp_path):
-    """Runs a page's shell blocks and then its Python blocks in an empty home folder, and returns what they print."""
+    """Runs a page's shell blocks and then its Python blocks in a new home folder, and returns what they print."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     flower_home = tmp_path / ".flwr"
     environment = os.environ | {"HOME": str(tmp_path), "FLWR_HOME": str(flower_home), "PATH": search_path()}
 
@@ -34,9 +36,9 @@ def follow(tmp_path):
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    def follow(page, smaller=None):
-        """`smaller` replaces parts of the commands, to keep the tests quick."""
-        script = "".join(blocks(page, "sh"))
+    def follow(page, smaller=None, steps=slice(None)):
+        """`smaller` replaces parts of the commands, to keep the tests quick. `steps` picks among the shell blocks."""
+        script = "".join(blocks(page, "sh")[steps])
         for old, new in (smaller or {}).items():
             assert old in script
             script = script if FULL_SIZE else script.replace(old, new)
@@ -47,7 +49,7 @@ def follow(tmp_path):
 
 
 def test_a_first_run(follow, tmp_path):
-    smaller = {"simulate out=run": "simulate out=run data.patients=15 rounds=3", "--patients 5": "--patients 1"}
+    smaller = {"simulate out=run": "simulate out=run data.patients=10 rounds=2", "--patients 5": "--patients 1"}
     output = follow("first-run.md", smaller)
     assert re.search(r"Accuracy .* unseen phantom patients", output)
     assert json.loads((tmp_path / "run/metrics.json").read_text())["sites"] == 4
@@ -56,9 +58,29 @@ def test_a_first_run(follow, tmp_path):
         assert (tmp_path / page).stat().st_size > 10_000
 
 
+def test_a_study_of_five_hospitals(follow, cohort_folder, tmp_path):
+    if FULL_SIZE:
+        phantom(tmp_path / "acdc", 80)
+    else:
+        (tmp_path / "acdc").symlink_to(cohort_folder)
+    follow("study.md", {"split=sites": "split=sites rounds=1"}, steps=slice(-1))
+    by_site = json.loads((tmp_path / "run/metrics.json").read_text())["by_site"]
+    assert by_site.keys() == {"Alder", "Birch", "Cedar", "Dogwood", "Elm"}
+    for file in ("table1/table1.csv", "run/model/model-card.html", "external/predictions.csv"):
+        assert (tmp_path / file).stat().st_size
+    assert list(tmp_path.glob("contours/*/*_ES.dcm"))
+
+
+def test_a_study_of_four_hospitals_with_tables(follow, real_data, tmp_path):
+    (tmp_path / "uci_heart").symlink_to(real_data / "uci_heart")
+    follow("study.md", {"split=sites": "split=sites rounds=2"}, steps=slice(-1, None))
+    assert len(json.loads((tmp_path / "uci-run/metrics.json").read_text())["by_site"]) == 4
+    for file in ("uci-table1/table1.csv", "uci-external/predictions.csv"):
+        assert (tmp_path / file).stat().st_size
+
+
 @pytest.mark.usefixtures("offline")
 def test_encrypting_your_own_app(follow, tmp_path):
-    shutil.copytree(ROOT / "examples/digits", tmp_path / "examples/digits")
     output = follow("own-app.md")
     at_the_sites, on_all_digits = map(float, re.findall(r"Accuracy on (?:unseen|all) digits: ([\d.]+)", output))
     assert min(at_the_sites, on_all_digits) > 0.9
