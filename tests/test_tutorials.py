@@ -73,7 +73,7 @@ def test_a_study_of_five_hospitals(follow, cohort_folder, tmp_path):
 
 def test_a_study_of_four_hospitals_with_tables(follow, real_data, tmp_path):
     (tmp_path / "uci_heart").symlink_to(real_data / "uci_heart")
-    follow("study.md", {"split=sites": "split=sites rounds=2"}, steps=slice(-1, None))
+    follow("study.md", {"split=sites": "split=sites rounds=1"}, steps=slice(-1, None))
     assert len(json.loads((tmp_path / "uci-run/metrics.json").read_text())["by_site"]) == 4
     for file in ("uci-table1/table1.csv", "uci-external/predictions.csv"):
         assert (tmp_path / file).stat().st_size

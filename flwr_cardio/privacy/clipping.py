@@ -1,4 +1,9 @@
-"""The sum over patients of each one's gradient, clipped to a norm."""
+"""The sum over patients of each one's gradient, clipped to a norm.
+
+For the built-in LSTMs, each patient's norm comes from small Gram matrices, and the gradient itself is never formed.
+Other models use Opacus's per-example gradients where their task sets `loss_by_example` and Opacus supports their
+layers. The rest, the U-Net among them, take one patient at a time.
+"""
 
 from collections.abc import Callable
 

@@ -3,6 +3,10 @@
 Weight matrices are nearly all of a model, so each value takes one *narrow* integer. That needs a bound on each
 matrix's weighted sum, which a census of the sites gives. Biases, normalisation statistics, counters and metrics are few
 but can differ greatly in size, so each takes several *wide* digits.
+
+Up to 8 sites, a narrow value has steps of its bound / 2^22. A wide one may reach 2^56 after weighting, in steps of
+2^-40. Our apps fix every bound at `value_range` and take a census once in a stage. In any other app, the plugin by
+default takes one in every round, with bounds of three times each matrix's largest value.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Pre-training the representation and the distribution check on the phantom alone: `make representation`."""
+"""Pre-training the representation and the distribution check on the phantom alone: `make representation`.
+
+From a seed that no simulation can have, it draws 2,500 hearts from wider ranges than the phantom's own, and two in five
+are of any build. Each is measured six times from its true masks, as a pair or a cine, with a segmenter's kinds of error
+and often a cropped stack. The distribution check learns from 200 drawn studies that the built-in segmenter outlines.
+"""
 
 import argparse
 from dataclasses import replace
