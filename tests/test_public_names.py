@@ -74,7 +74,7 @@ def test_each_command_has_a_documented_function(name):
     name = name.replace("-", "_")
     function = getattr(flwr_cardio, name)
     assert name in dir(flwr_cardio)
-    assert all(heading in function.__doc__ for heading in ("Args:", "Raises:", "Example:"))
+    assert all(heading in function.__doc__ for heading in ("Args:", "Raises:", "Examples:"))
     assert all(f"{parameter}: " in function.__doc__ for parameter in inspect.signature(function).parameters)
 
 

@@ -43,7 +43,7 @@ def anonymize(
     Raises:
         CardioError: The table cannot be read or made k-anonymous, or `out` cannot be written.
 
-    Example:
+    Examples:
         >>> anonymize(Path("clinic.csv"), Path("release.csv"), Rules(quasi=["age", "sex"], k=10)).risk_bound
     """
     hierarchies = hierarchies or {}

@@ -34,7 +34,7 @@ class CaseReports:
     Raises:
         CardioError: The folder cannot be written, or the cohort or the pressure cannot be used.
 
-    Example:
+    Examples:
         >>> predict(Path("new-patient"), Path("run/model"), reports=CaseReports(Path("reports")))
     """
 

@@ -39,7 +39,7 @@ def coarctation(
     Raises:
         CardioError: The profile or a value is not that of an aorta, or the page cannot be written.
 
-    Example:
+    Examples:
         >>> coarctation(Path("aorta.csv"), Patient(systolic_mmhg=145)).before.peak_to_peak_mmhg
     """
     rows = read_profile(path.expanduser(), AORTA, unit)

@@ -27,7 +27,7 @@ def deface(path: Path, out: Path, *, report: Path | None = None, overwrite: bool
     Raises:
         CardioError: The file is not a head, or the copy cannot be written.
 
-    Example:
+    Examples:
         >>> deface(Path("head.nii.gz"), Path("defaced.nii.gz")).voxels_changed
     """
     if not (path.is_file() and nifti.SUFFIX.search(path.name)):

@@ -35,7 +35,7 @@ def deidentify(
     Raises:
         CardioError: No image can be released, or `out` holds other files or cannot be written.
 
-    Example:
+    Examples:
         >>> deidentify(Path("export"), Path("copy"), Options(keep_characteristics=True)).held_back
     """
     options, path, out = options or Options(), path.expanduser().resolve(), out.expanduser().resolve()

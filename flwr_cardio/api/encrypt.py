@@ -35,7 +35,7 @@ def encrypt(
     Raises:
         CardioError: A key or `path` cannot be used, or `out` cannot be written.
 
-    Example:
+    Examples:
         >>> encrypt(Path("studies"), Path("outbox"), key=Path("north.key"), recipient=Path("south.pub")).failed
     """
     if not 0 <= headroom <= MAX_HEADROOM:
@@ -66,7 +66,7 @@ def decrypt(path: Path, out: Path, *, key: Path, sender: Path | None = None) -> 
     Raises:
         CardioError: A key or `path` cannot be used, or `out` cannot be written.
 
-    Example:
+    Examples:
         >>> decrypt(Path("outbox"), Path("received"), key=Path("south.key"), sender=Path("north.pub")).written
     """
     return decrypt_files(path.expanduser(), out.expanduser(), read_private_key(key), read_public_key(sender or key))

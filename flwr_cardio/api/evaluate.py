@@ -50,7 +50,7 @@ def evaluate(
     Raises:
         CardioError: The model cannot be used, nothing can be scored, or `out` cannot be written.
 
-    Example:
+    Examples:
         >>> metrics = evaluate(Path("other-hospital"), Path("run/model"), Path("external")).metrics
         >>> print(metrics["auc"], metrics["intervals"]["auc"])
     """

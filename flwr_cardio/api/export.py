@@ -22,7 +22,7 @@ def export(model: Path, out: Path) -> None:
     Raises:
         CardioError: The model cannot be served, or `out` is not empty or cannot be written.
 
-    Example:
+    Examples:
         >>> export(Path("run/model"), Path("for-clients"))
     """
     out = out.expanduser()

@@ -25,7 +25,7 @@ def inspect(path: Path, options: ReadingOptions | None = None, report: Path | No
     Raises:
         CardioError: No study can be read, or the contact sheet cannot be written.
 
-    Example:
+    Examples:
         >>> [study.id for study in inspect(Path("studies")).studies]
     """
     if report is not None and not is_replaceable(report.expanduser(), SHEET_MARK):

@@ -38,7 +38,7 @@ def predict(
     Raises:
         CardioError: No study can be read, or the model or the service cannot be used.
 
-    Example:
+    Examples:
         >>> for prediction in predict(Path("new-patients"), Path("run/model")):
         ...     print(prediction.id, prediction.label, prediction.decision)
     """

@@ -21,7 +21,7 @@ def predict_table(path: Path, model: Path, server: Server | None = None) -> Sequ
     Raises:
         CardioError: The table lacks a column, or the model or the service cannot be used.
 
-    Example:
+    Examples:
         >>> [row.label for row in predict_table(Path("new.csv"), Path("run/model"))]
     """
     return predict_rows(path, model, server=server)

@@ -19,7 +19,7 @@ def connect(server: Server, model: Path) -> Client:
     Raises:
         CardioError: The service cannot be reached, or holds another model.
 
-    Example:
+    Examples:
         >>> with connect(Server("http://127.0.0.1:8000"), Path("for-clients")) as client:
         ...     logits = client.logits(inputs)
     """

@@ -18,7 +18,7 @@ def serve(model: Path, options: ServiceOptions | None = None, ready: Callable[[s
     Raises:
         CardioError: The model cannot be served, or the address cannot be used safely.
 
-    Example:
+    Examples:
         >>> if __name__ == "__main__":
         ...     serve(Path("run/model"), ServiceOptions(port=8100))
     """

@@ -13,7 +13,7 @@ def check(path: Path) -> Iterator[CheckResult]:
     Yields:
         For each topic in turn, whether it is `ok` and a `detail` that gives the cause and the remedy if it is not.
 
-    Example:
+    Examples:
         >>> failed = [result for result in check(Path("north")) if not result.ok]
     """
     return check_site(SiteFolder.open(path))

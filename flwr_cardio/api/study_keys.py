@@ -22,7 +22,7 @@ def keygen(path: Path, bits: int = KEY_BITS) -> PublicStudyKey:
     Raises:
         CardioError: Either file exists already, or cannot be written.
 
-    Example:
+    Examples:
         >>> keygen(Path("hospital.key")).fingerprint
     """
     if not MIN_KEY_BITS <= bits <= MAX_KEY_BITS:

@@ -44,7 +44,7 @@ def circulation(
     Raises:
         CardioError: A name is unknown or a value out of range, or the page cannot be written.
 
-    Example:
+    Examples:
         >>> circulation(parameters={"aortic_area": 0.8}).indices
     """
     values = with_conditions(conditions) | dict(parameters or {})
@@ -92,7 +92,7 @@ def personalise(
     Raises:
         CardioError: A measurement is out of range, or the page cannot be written.
 
-    Example:
+    Examples:
         >>> personalise(Vitals.parse("120/80", 70), lv=(150, 60))
     """
     fit = fitting.personalise(vitals, lv, rv, known)

@@ -31,7 +31,7 @@ def population(out: Path, patients: int = 1000, seed: int = 1) -> tuple[Path, Pa
     Raises:
         CardioError: A number is out of range, or `out` cannot be written.
 
-    Example:
+    Examples:
         >>> table, schema = population(Path("population"), patients=200)
     """
     if not 1 <= patients <= MOST_PATIENTS or seed < 0:
@@ -57,7 +57,7 @@ def circulation_surrogate(out: Path, overrides: Sequence[str] = (), *, patients:
     Raises:
         CardioError: A setting is wrong, or `out` cannot be written.
 
-    Example:
+    Examples:
         >>> circulation_surrogate(Path("surrogate"), ["sites=3"]).metrics["targets"]
     """
     from flwr_cardio.api.simulate import simulate

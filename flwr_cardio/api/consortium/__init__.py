@@ -2,7 +2,7 @@
 
 Each function takes the consortium's folder as `path`, and raises `DeploymentError` if that is missing or damaged.
 
-Example:
+Examples:
     >>> consortium.init(Path("hub"), "Heart Trials Unit", "fl.example.org:8443")
     >>> consortium.add(Path("hub"), [Path("north.json"), Path("south.json"), Path("west.json")])
     >>> consortium.plan(Path("hub"), {"rounds": 20}, classes=["DCM", "NOR"])

@@ -48,7 +48,7 @@ def coronary(
     Raises:
         CardioError: The profile is not that of a coronary artery, or the model or the page cannot be used.
 
-    Example:
+    Examples:
         >>> coronary(Path("lad.csv")).ffr
     """
     if server and model is None:
@@ -80,7 +80,7 @@ def coronary_surrogate(out: Path, overrides: Sequence[str] = (), *, anatomies: i
     Raises:
         CardioError: A setting is wrong, or `out` cannot be written.
 
-    Example:
+    Examples:
         >>> coronary_surrogate(Path("surrogate"), ["sites=3"]).metrics["targets"]
     """
     from flwr_cardio.api.simulate import simulate

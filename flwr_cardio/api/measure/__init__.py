@@ -40,7 +40,7 @@ def measure(
     Raises:
         CardioError: No study can be read, or `out` is another file or cannot be written.
 
-    Example:
+    Examples:
         >>> for study in measure(Path("studies"), Path("volumes.csv")):
         ...     print(study.id, study.figures["lv_ef_percent"], study.quality)
     """

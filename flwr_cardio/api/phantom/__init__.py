@@ -23,7 +23,7 @@ def phantom(out: Path, patients: int = 5, *, seed: int = 1) -> list[Path]:
     Raises:
         CardioError: A number is out of range, or `out` is not empty or cannot be written.
 
-    Example:
+    Examples:
         >>> phantom(Path("new-patients"), 3)
     """
     if patients < 1 or seed < 0:

@@ -42,7 +42,7 @@ def segment(
     Raises:
         CardioError: No study can be outlined, or `out` holds masks that were edited or are another study's.
 
-    Example:
+    Examples:
         >>> segment(Path("studies"), Path("masks"), dicom=True)
     """
     preprocessor = Preprocessor(choose_segmenter(model, segmenter))

@@ -41,7 +41,7 @@ def simulate(settings: Settings) -> Outcome:
     Raises:
         CardioError: A setting is wrong or has no effect, the data cannot be used, or training fails.
 
-    Example:
+    Examples:
         >>> simulate(Settings().replace({"data.path": "studies", "folds": 5})).metrics["accuracy"]
     """
     refuse_idle(settings)

@@ -36,7 +36,7 @@ def forecast(patients: int, epsilon: float, *, sites: int = DEFAULT_SITES, collu
     Raises:
         SettingsError: A number is out of range.
 
-    Example:
+    Examples:
         >>> forecast(200, epsilon=2).own_classes.accuracy
     """
     if not (PATIENTS[0] <= patients <= PATIENTS[1] and epsilon > 0 and sites > 0):

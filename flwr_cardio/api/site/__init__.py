@@ -2,7 +2,7 @@
 
 Each function takes the site's folder as `path`, and raises `DeploymentError` if that is missing or damaged.
 
-Example:
+Examples:
     >>> site.init(Path("north"), {"name": "north", "budget": "none", "data": {"path": "studies"}})
     >>> site.approve(Path("north"), Path("plan.json"), fingerprint_that_the_other_sites_see)
     >>> site.start(Path("north"))
