@@ -62,7 +62,7 @@ def evaluate(
     out = Path(settings.out)
     if (out / CARD_NAME).exists() or (out / "model").exists():
         raise OutputError(f"{out} holds a model or a training run. Give `--out` a folder of its own.")
-    prepare_output(out)
+    prepare_output(out, "--out")
     cohorts = deal_cohort(settings, 0)
     warn_of_cohort(Cohort([case for data in cohorts for case in data.cases], warnings=cohorts[0].warnings))
     evaluation = Evaluation(Setup(settings, (), schema=cohorts[0].schema), include_trained=include_trained)

@@ -93,7 +93,7 @@ def test_a_damaged_study_is_left_out_and_counted(small_run, cohort_folder, tmp_p
         ),
         ({"train.learning_rate": 1e6}, RangeError, "Lower the learning rate"),
         ({"quorum": 4}, SettingsError, "only 3 sites"),
-        ({"out": "/proc/nowhere"}, OutputError, "Set `out`"),
+        ({"out": "/proc/nowhere"}, OutputError, "another `out`"),
     ],
 )
 def test_a_run_that_cannot_work_says_why(small_run, changes, error, message):

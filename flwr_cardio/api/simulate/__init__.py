@@ -47,7 +47,7 @@ def simulate(settings: Settings) -> Outcome:
     refuse_idle(settings)
     settings = settings.with_absolute_paths()
     if settings.out:
-        prepare_output(Path(settings.out))
+        prepare_output(Path(settings.out), "out")
     declaration = declare(settings)
     declaration.check()
     sites = declaration.reader.deal(settings, settings.sites)
