@@ -29,7 +29,7 @@ def test_each_fold_is_calibrated_on_the_others_and_the_result_on_all(run):
     assert [json.loads(card.read_text())["calibration"]["patients"] for card in cards] == [10, 10, 15]
     assert sum(run.metrics["reliability"]["studies"]) == 15
     page = (run.folder / "report.html").read_text()
-    assert "Reliability" in page
+    assert "When the model is unsure" in page
     assert "Accuracy against share referred" in page
 
 
