@@ -389,7 +389,7 @@ def check_keys(keys: Iterable[str]) -> None:
             in_a_group = [name for name in known if name.endswith(f".{key}")]
             guesses = in_a_group or difflib.get_close_matches(key.lower(), known, n=1)
             guess = f" Did you mean `{guesses[0]}`?" if guesses else ""
-            raise SettingsError(f"There is no setting `{key}`.{guess} `flwr-cardio simulate --help` lists them all.")
+            raise SettingsError(f"There is no setting `{key}`.{guess} `flwr-cardio simulate --settings` lists all.")
 
 
 def _task_values(settings: Settings) -> dict[str, Value]:

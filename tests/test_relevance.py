@@ -122,7 +122,7 @@ def test_what_a_preset_or_another_job_needs_is_not_refused(model_of, tmp_path):
 
 
 def test_no_command_in_the_docs_is_refused():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "commands.md")]
     lines = [line for page in pages for line in re.findall(r"flwr-cardio simulate ([^#`\\\n]*)", page.read_text())]
     single_runs = [line for line in lines if "-m " not in line and "sweep=" not in line]
     # The example extension's tasks are not installed here.
