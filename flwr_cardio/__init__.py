@@ -6,6 +6,6 @@ Each command has a function of its name here. Those of `site` and `consortium` a
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # The names are listed in __init__.pyi. Each is imported when it is first used, since torch and Flower take seconds.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

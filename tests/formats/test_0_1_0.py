@@ -120,15 +120,16 @@ def test_a_plan_that_named_no_segmenter_still_means_kmeans(stored):
 def test_a_plan_to_train_a_new_unet_is_not_taken_for_fine_tuning(stored):
     for folder in ("north", "hub"):
         shutil.copy(stored / "plans/unet.json", stored / folder / "plan.json")
-    for use in (SiteFolder(stored / "north").approved, lambda: consortium.plan(stored / "hub")):
-        with pytest.raises(DeploymentError, match="now fine-tunes"):
-            use()
+    with pytest.raises(DeploymentError, match="another version"):
+        SiteFolder(stored / "north").approved()
+    with pytest.raises(DeploymentError, match="now fine-tunes"):
+        consortium.plan(stored / "hub")
 
 
 def test_a_site_keeps_its_plan_log_budget_and_runs(stored):
     folder = SiteFolder.open(stored / "north")
     status, audit = site.status(folder.path), site.audit(folder.path)
-    assert folder.approved().fingerprint == status.plan == EXPECTED["plan"]
+    assert documents.read(folder.plan_file, Plan, "a plan").fingerprint == status.plan == EXPECTED["plan"]
     assert documents.read(folder.request_file, RosterEntry, "a request").fingerprint == EXPECTED["members"]["north"]
     assert {"entries": len(audit.entries), "head": audit.head} == EXPECTED["audit"]
     assert status.budget["spent"] == pytest.approx(EXPECTED["spent"])
