@@ -129,9 +129,9 @@ def test_a_run_from_the_last_model_and_its_evaluation(hosts, studies):
     agree(hosts, "-studies", "task=evaluate", f"init={digest}")
     assert ends(hosts.launch("hub", "check"), 0).count("READY") == 5
     ends(hosts.launch("hub", "run"), 0)
-    first, *others = (json.loads((run / "metrics.json").read_text())["confusion"] for run in finished(hosts))
-    assert others == [first] * 4
-    assert sum(map(sum, first)) == PATIENTS * len(SITES)
+    metrics = [json.loads((run / "metrics.json").read_text()) for run in finished(hosts)]
+    # The model was trained on all but one patient of each site, and those are not scored.
+    assert {(own["flow"]["Studies found"], own["tested"]) for own in metrics} == {(PATIENTS * len(SITES), len(SITES))}
 
 
 def test_table_1(hosts, studies):
