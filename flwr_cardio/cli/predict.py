@@ -86,6 +86,8 @@ def _print_predictions(predictions: Sequence["Prediction"]) -> None:
     outcome, classes = predictions[0].outcome, predictions[0].probabilities
     answers = ["Diagnosis" if outcome == "diagnosis" else outcome, *(_title(outcome, name) for name in classes)]
     print_table(["Study", "Decision", *answers, "EDV ml", "ESV ml", "EF %"], rows)
+    if any(prediction.decision == "accept" for prediction in predictions):
+        print("These are a research model's suggestions. `accept` means only that it found no reason to refer.")
     if any(row[-2].endswith(UNRELIABLE) for row in rows):
         print(f"Figures marked {UNRELIABLE} are unreliable.")
     for prediction in predictions:

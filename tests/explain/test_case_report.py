@@ -26,11 +26,11 @@ from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import MEASURES
 from flwr_cardio.imaging.preprocess import Preprocessor, Unoutlined
-from flwr_cardio.imaging.quality.problems import SHORT_STACK
+from flwr_cardio.imaging.quality.problems import MISSING_APEX, SHORT_STACK
 from flwr_cardio.report.case.cine import draw_cine
 from flwr_cardio.report.case.content import CaseReport
 from flwr_cardio.report.case.findings import cycle_of, factors, tell_regions
-from flwr_cardio.report.case.normal import compare
+from flwr_cardio.report.case.normal import compare, has_unequal_strokes
 from flwr_cardio.report.case.page import case_page
 from flwr_cardio.uncertainty.referral import Uncertainty, Verdict
 from tools import browser
@@ -78,7 +78,7 @@ def test_the_page_gives_the_answer_its_figures_and_its_reasons(report, page):
     text, lv = words(page.read_text(encoding="utf-8")), report.heart.function.lv
     for part in (
         "Research software, not a medical device",
-        "not a diagnosis Best match: previous myocardial infarction Only MINF remains. Not ruled out: MINF",
+        "not a diagnosis Best match: previous myocardial infarction Only MINF remains. Shortlist: MINF",
         "Measurements Automatic quality control found no problem.",
         f"LV ejection fraction {lv.ejection_fraction:.0f} % 51\N{EN DASH}77 % 54\N{EN DASH}79 %",
         f"{lv.esv_ml:.0f} ml {lv.esv_ml_per_m2:.0f} ml/m²",
@@ -138,8 +138,37 @@ def test_explanations_without_weight_are_left_out_and_a_coded_outcome_is_named(r
     faint = {name: getattr(why, name) / 1000 for name in ("attribution", "segments", "rv")}
     why = replace(why, **faint, label="1", typical={"1": why.average}, similar=[], cohort_patients=0)
     text = words(case_page(replace(report, verdict=verdict, explanations=why, outcome="mace")))
-    assert re.search("for mace .* Best match: mace = 1 .* Not ruled out: mace = 1 .* No single measure speaks", text)
+    assert re.search("for mace .* Best match: mace = 1 .* Shortlist: mace = 1 .* No single measure speaks", text)
     assert not re.search("Which measures|Where in the heart|most similar|Against it", text)
+
+
+def test_spoilt_figures_give_no_output_no_promise_and_no_false_reason(report):
+    sound = replace(report.heart, stated_rate="60")
+    spoilt = replace(sound, function=replace(sound.function, unreliable=["lv"]))
+
+    def text(heart, *problems):
+        return words(case_page(replace(report, heart=heart, problems=problems, explanations=None)))
+
+    assert re.search("cardiac output is.* 90 in 100 patients", text(sound))
+    assert not re.search("cardiac output|in 100 patients", text(spoilt, MISSING_APEX))
+    assert "Such measurements would mislead the model, so its guess" in text(spoilt, SHORT_STACK)
+
+
+@pytest.mark.parametrize(
+    ("excess", "unreliable", "told"), [(37, [], True), (-37, [], True), (15, [], False), (37, ["rv"], False)]
+)
+def test_unequal_stroke_volumes_are_pointed_out(report, excess, unreliable, told):
+    function = report.heart.function
+    rv = replace(function.lv, edv_ml=function.lv.edv_ml + excess)
+    assert has_unequal_strokes(replace(function, rv=rv, unreliable=unreliable)) == told
+
+
+def test_slices_that_lack_a_contour_are_shown_within_the_heart_and_beside_it(report):
+    masks = report.heart.masks.copy()
+    masks[:, [0, 1, 3]] = masks[:, 5:] = 0
+    strips = draw_cine(replace(report.heart, masks=masks), hide_lettering=False).strips
+    shown = sorted((strip.number, any(strip.outlines)) for strip in strips)
+    assert shown == [(2, False), (3, True), (4, False), (5, True), (6, False)]
 
 
 def test_chromium_loads_it_without_a_request_or_a_complaint(tab, page):
@@ -197,7 +226,7 @@ def test_users_text_stays_text(report):
 @pytest.mark.parametrize("near_heart", [False, True])
 def test_burned_in_text_does_not_reach_the_page(report, near_heart):
     wide = ((0, 0), (0, 0), (60, 60), (60, 60))
-    images, masks = np.pad(report.heart.study.images, wide, "edge"), np.pad(report.heart.masks, wide)
+    images, masks = np.pad(report.heart.study.images, wide), np.pad(report.heart.masks, wide)
     rows, columns = np.nonzero(masks.any(axis=(0, 1)))
     letters = PIL.Image.new("1", images.shape[:1:-1])
     PIL.ImageDraw.Draw(letters).text((columns.min(), rows.max()) if near_heart else (0, 0), "MILLER BILL", 1)
@@ -207,7 +236,8 @@ def test_burned_in_text_does_not_reach_the_page(report, near_heart):
         marked[3][:, np.array(letters)] = ink
         heart = replace(report.heart, study=replace(report.heart.study, images=marked), masks=masks)
         cine = draw_cine(heart, hide_lettering=hide_lettering)
-        return cine.lettering, np.array(PIL.Image.open(io.BytesIO(base64.b64decode(cine.strips[0].uri[23:]))))
+        basal = next(strip for strip in cine.strips if any(strip.outlines))
+        return cine.lettering, np.array(PIL.Image.open(io.BytesIO(base64.b64decode(basal.uri[23:]))))
 
     (noticed, shown), (_, unhidden) = film(60), film(60, hide_lettering=False)
     assert noticed == near_heart
@@ -237,7 +267,7 @@ def test_without_weights_the_page_says_what_is_missing(site, examined, tmp_path)
     prediction = replace(prediction, warnings=[*study.case.warnings, "Frames are missing."])
     (file,) = CaseReports(tmp_path).write([study], [prediction], site.model.preprocessing)
     text = words(file.read_text(encoding="utf-8"))
-    for part in ("need the network's weights", "Wall thickening", "Not ruled out", "Frames are missing.", UNTOLD):
+    for part in ("need the network's weights", "Wall thickening", "Shortlist", "Frames are missing.", UNTOLD):
         assert part in text
     assert "Doe" not in text
     CaseReports(tmp_path, show_ids=True).write([study], [prediction], site.model.preprocessing)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,8 +70,7 @@ def draw_cine(heart: OutlinedHeart, *, hide_lettering: bool) -> Cine:
     steps = np.union1d(np.linspace(0, total, min(total, MOST_FRAMES), endpoint=False).astype(int), [emptying])
     frames = (function.end_diastole + steps) % total
     middles = {anatomy.middle_slice(level) for level in range(len(LEVELS))}
-    stride = -(-len(anatomy.slices) // MOST_SLICES)
-    slices = [index for place, index in enumerate(anatomy.slices) if place % stride == 0 or index in middles]
+    slices = _shown_slices(anatomy.slices, middles, total=study.images.shape[1])
 
     view = _View(heart)
     shown = (*np.ix_(frames, slices), *view.footprint)
@@ -93,6 +92,14 @@ def draw_cine(heart: OutlinedHeart, *, hide_lettering: bool) -> Cine:
         strips.append(Strip(index + 1, level, _film(grey[:, place], view), outlines, sectors))
     beat_ms = study.beat_ms or USUAL_BEAT_MS
     return Cine(strips, len(frames), int(np.searchsorted(steps, emptying)), beat_ms, view.units_per_mm, lettering)
+
+
+def _shown_slices(outlined: Sequence[int], middles: Collection[int | None], total: int) -> list[int]:
+    """From base to apex, with one more at each end: only that shows whether the contours stop too soon."""
+    lowest, highest = min(outlined), max(outlined)
+    stride = -(-(highest - lowest + 1) // MOST_SLICES)
+    shown = {*range(lowest, highest, stride), *middles, lowest - 1, highest, highest + 1}
+    return sorted((index for index in range(total) if index in shown), reverse=outlined[0] > outlined[-1])
 
 
 class _View:

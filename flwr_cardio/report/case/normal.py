@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flwr_cardio.data.study import Covariates
-from flwr_cardio.imaging.function import FIGURES
+from flwr_cardio.imaging.function import FIGURES, CardiacFunction
 from flwr_cardio.imaging.heart import OutlinedHeart
-from flwr_cardio.imaging.quality.physiology import is_child
+from flwr_cardio.imaging.quality.physiology import STROKE_SLACK_ML, is_child
 
 Limits = tuple[float, float]
 
@@ -71,6 +71,12 @@ class Comparison:
 def compared_sexes(patient: Covariates) -> list[str]:
     """Both where the sex is unknown. Adults' ranges say nothing of a child."""
     return [] if is_child(patient) else [SEXES[patient.sex]] if patient.sex else list(SEXES.values())
+
+
+def has_unequal_strokes(function: CardiacFunction) -> bool:
+    """A reader's first check of contours. Quality control allows far more, since a valve may leak."""
+    sound = not {"lv", "rv"} & set(function.unreliable)
+    return sound and abs(function.lv.stroke_ml - function.rv.stroke_ml) > STROKE_SLACK_ML
 
 
 def compare(heart: OutlinedHeart, patient: Covariates) -> list[Comparison]:

@@ -15,7 +15,7 @@ from flwr_cardio.report.case.colours import OPPOSES, SUPPORTS, ColourScale, evid
 from flwr_cardio.report.case.content import CaseReport, Explanations
 from flwr_cardio.report.case.findings import SLIGHT_EVIDENCE, factors, main_objection, main_reasons, tell_regions
 from flwr_cardio.report.case.loop import pressure_volume
-from flwr_cardio.report.case.normal import SOURCE, compare, compared_sexes
+from flwr_cardio.report.case.normal import SOURCE, compare, compared_sexes, has_unequal_strokes
 from flwr_cardio.report.overlays import OUTLINES
 from flwr_cardio.report.page import render_page
 
@@ -61,6 +61,7 @@ def _function(heart: OutlinedHeart, patient: Covariates) -> dict[str, object]:
         "comparisons": compare(heart, patient),
         "sexes": compared_sexes(patient),
         "source": SOURCE,
+        "unequal_strokes": has_unequal_strokes(heart.function),
         "volumes": volume_chart(heart),
         "thickening": bullseye("Wall thickening, %", thickening, THICKENING, "z.0f"),
         "thickness": bullseye("Wall thickness at ED, mm", diastole, THICKNESS, ".1f"),
