@@ -45,6 +45,9 @@ GROUPS: dict[Part, tuple[Structure, dict[str, Code]]] = {
 BODY_SURFACE = Code("8277-6", "LN", "Body Surface Area")
 PHASES = (codes.SCT.EndDiastole, codes.SCT.EndSystole)
 
+Value = tuple[Code, float, str, Sequence[tuple[Code, Code]]]
+"""Its name, number, unit and modifiers."""
+
 
 def report_series(origin: str) -> str:
     """Every report of one study joins this series."""
@@ -102,10 +105,13 @@ def _group(
     sources = [own for (frame, _), own in sorted(images.references.items()) if frame in extremes]
     # Some scanners write UIDs that break the standard, and for one such reference DCMTK refuses the whole report.
     sources = [own for own in sources if UID(own.instance).is_valid]
+    # A reporting system that imports the numbers may not show the comments.
+    qualifier = codes.DCM.ValueIndeterminate if part in heart.function.unreliable else None
+    values = [*_figures(heart, names), *(_walls(heart) if part == "myocardium" else ())]
     group = sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(uid=tracking_uid(images.origin, name), identifier=name),
         finding_sites=[sr.FindingSite(site)],
-        measurements=[*_figures(heart, names), *(_walls(heart) if part == "myocardium" else ())],
+        measurements=[_measurement(own, qualifier) for own in values],
         source_images=[
             sr.SourceImageForMeasurementGroup(own.sop_class, own.instance, [own.frame] if own.frame else None)
             for own in sources
@@ -118,27 +124,28 @@ def _group(
     return group
 
 
-def _figures(heart: OutlinedHeart, names: dict[str, Code]) -> Iterator[sr.Measurement]:
+def _figures(heart: OutlinedHeart, names: dict[str, Code]) -> Iterator[Value]:
     figures = heart.figures
     for name, code in names.items():
         if (value := figures[name]) is not None:
-            yield _measurement(code, value, FIGURES[name].unit)
+            yield code, value, FIGURES[name].unit, []
         if (indexed := figures.get(f"{name}_m2")) is not None:
-            yield _measurement(code, indexed, FIGURES[f"{name}_m2"].unit, (codes.DCM.Index, BODY_SURFACE))
+            yield code, indexed, FIGURES[f"{name}_m2"].unit, [(codes.DCM.Index, BODY_SURFACE)]
 
 
-def _walls(heart: OutlinedHeart) -> Iterator[sr.Measurement]:
+def _walls(heart: OutlinedHeart) -> Iterator[Value]:
     for segment, thicknesses in zip(SEGMENTS, heart.named_walls[: len(PHASES)].T, strict=True):
         site = getattr(codes.SCT, f"LeftVentricle{segment.name.title().replace(' ', '')}Segment")
         for phase, mm in zip(PHASES, thicknesses.tolist(), strict=True):
             if np.isfinite(mm):
                 where, when = (codes.SCT.FindingSite, site), (codes.SCT.CardiacCyclePhase, phase)
-                yield _measurement(codes.DCM.WallThickness, mm, "mm", where, when)
+                yield codes.DCM.WallThickness, mm, "mm", [where, when]
 
 
-def _measurement(name: Code, value: float, unit: str, *modifiers: tuple[Code, Code]) -> sr.Measurement:
+def _measurement(value: Value, qualifier: Code | None) -> sr.Measurement:
+    name, number, unit, modifiers = value
     ucum = unit.replace("²", "2")
-    measurement = sr.Measurement(name, round(value, 2), Code(ucum, "UCUM", ucum))
+    measurement = sr.Measurement(name, round(number, 2), Code(ucum, "UCUM", ucum), qualifier)
     if modifiers:
         items = [sr.CodeContentItem(concept, code, "HAS CONCEPT MOD") for concept, code in modifiers]
         measurement[0].ContentSequence = sr.ContentSequence(items)

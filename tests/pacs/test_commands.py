@@ -90,6 +90,15 @@ def test_the_structured_report_holds_the_tables_figures_and_refers_to_the_images
     assert (report.PatientID, report.StudyInstanceUID) == (HOSTILE, sources[0].StudyInstanceUID)
 
 
+def test_each_spoilt_number_of_a_structured_report_is_qualified(root, table):
+    def qualifiers(name):
+        groups = highdicom.sr.srread(root / f"out/{name}/measurements.dcm").content.get_image_measurement_groups()
+        return {own.qualifier and own.qualifier.meaning for group in groups for own in group.get_measurements()}
+
+    assert table.unreliable.fillna("").tolist() == ["lv rv myocardium", ""]
+    assert (qualifiers("=cmd_calc"), qualifiers("pair")) == ({"Value indeterminate"}, {None})
+
+
 @pytest.mark.skipif(not shutil.which("dciodvfy"), reason="needs dciodvfy, from dicom3tools")
 def test_an_independent_validator_finds_no_error(root, table):
     files = [
