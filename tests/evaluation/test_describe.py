@@ -93,6 +93,15 @@ def test_means_give_away_neither_a_few_patients_nor_a_withheld_count():
     assert (everyone["n"], everyone["mean"]) == ("withheld", round(np.nanmean(values)))
 
 
+@pytest.mark.parametrize("patients", [6, 11, 21, 24])
+def test_which_figures_are_withheld_does_not_tell_how_many_values_are_missing(patients):
+    def withheld(missing):
+        values = np.r_[[np.nan] * missing, np.arange(missing, patients)]
+        return {name for name, own in table_of(values, [0] * patients).rows[0].cells[0].items() if own == "withheld"}
+
+    assert withheld(1) == withheld(2) == withheld(4)
+
+
 def test_two_counts_of_missing_values_do_not_differ_by_a_small_one():
     variables = [Variable("", "height", range=(0, 9)), Variable("", "index", range=(0, 9), within=["height"])]
     values = np.where(np.arange(30)[:, None] < [7, 9], np.nan, 1)

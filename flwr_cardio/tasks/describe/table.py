@@ -53,7 +53,11 @@ def exact_tables(
         summaries: list[Cell] = []
         if not variable.levels:
             sums = known[variable.name], by_column(merged(f"{n}/moments")).T, by_column(merged(f"{n}/histogram")).T
-            columns = zip(*sums, withheld_means(counts[n][0], k), withheld[n][0] | withheld[n][1], strict=True)
+            blurred = withheld[n][0] | withheld[n][1]
+            # Which figures are shown must not tell how many of a few values are missing.
+            assured = np.where(blurred, np.minimum(sums[0], sizes - k), sums[0])
+            no_mean = withheld_means(counts[n][0], k) | (blurred & (assured < k))
+            columns = zip(*sums, assured, no_mean, blurred, strict=True)
             summaries = [_exact_summary(variable, k, *column) for column in columns]
         rows += _characteristics(variable, by_column(counts[n]), withheld[n], sizes, summaries)
 
@@ -131,10 +135,14 @@ def _exact_summary(
     count: int,
     moments: NDArray[Any],
     histogram: NDArray[Any],
+    assured: int,
     withheld: bool,
     blurred: bool,
 ) -> Cell:
-    """If the count is withheld, the rest is `blurred`: the last digits of a mean would show its divisor."""
+    """If the count is withheld, the rest is `blurred`: the last digits of a mean would show its divisor.
+
+    The quantiles that are shown are those that `assured` patients allow.
+    """
     if withheld or not count:
         return dict.fromkeys(SUMMARIES, WITHHELD if withheld else None)
     total, squares = moments / MOMENT_SCALE
@@ -151,7 +159,7 @@ def _exact_summary(
         in_range = nearest[0] > 0 and nearest[1] < len(bins) - 1
         value = float(np.interp(place % 1, (0, 1), bins[nearest])) if in_range else None
         # A quantile counts the patients beyond it.
-        quantiles[name] = WITHHELD if k > 1 and min(share, 1 - share) * count < k else value
+        quantiles[name] = WITHHELD if k > 1 and min(share, 1 - share) * assured < k else value
     return {"mean": float(mean), "sd": spread, **quantiles}
 
 
