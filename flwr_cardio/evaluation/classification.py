@@ -59,7 +59,7 @@ def score(totals: Totals, outcome: Outcome, rows: Predictions | None = None, k: 
     """`rows`, if they are all at hand, give exact ranks in place of the histograms. `k` applies the small-cell rule."""
     confusion, tables = totals["confusion"], two_by_two(totals["confusion"])
     # One exact count would give a small one away by subtraction, so all are banded or none.
-    width = k if is_small(tables, k).any() else 0
+    width = k if is_small(_behind_rates(confusion), k).any() else 0
     parts = {}
     for n, (name, too_few) in enumerate(zip(outcome.classes, withhold(totals["patients"], k), strict=True)):
         ranks = Ranks(CENTRES, *totals["histogram"][n]) if rows is None else _exact_ranks(rows, n)
@@ -79,7 +79,7 @@ def score_groups(
     def withheld(counts: Sequence[Any]) -> list[bool]:
         return list(withhold(np.array(counts), k))
 
-    patients, tables = [own["patients"] for own in groups], [two_by_two(own["confusion"]) for own in groups]
+    patients, tables = [own["patients"] for own in groups], [_behind_rates(own["confusion"]) for own in groups]
     no_size = withheld([own.sum() for own in patients])
     no_classes = withheld([[own.sum(), *own] for own in patients])
     no_rates = withheld([[own.sum(), *own, *table.flat] for own, table in zip(patients, tables, strict=True)])
@@ -102,6 +102,13 @@ def two_by_two(confusion: NDArray[Any]) -> NDArray[Any]:
     hits = confusion.diagonal()
     missed, mistaken = confusion.sum(axis=1) - hits, confusion.sum(axis=0) - hits
     return np.column_stack([hits, missed, confusion.sum() - hits - missed - mistaken, mistaken])
+
+
+def _behind_rates(confusion: NDArray[Any]) -> NDArray[Any]:
+    """The counts that exact rates show: each class's two-by-two table, and the errors among the other classes."""
+    tables = two_by_two(confusion)
+    missed, mistaken = tables[:, 1], tables[:, 3]
+    return np.column_stack([tables, missed.sum() - missed - mistaken])
 
 
 def _score_class(table: NDArray[Any], ranks: Ranks, brier: NDArray[Any], k: int, width: int) -> Part:
@@ -143,7 +150,9 @@ def _headline(parts: dict[str, Part], outcome: Outcome) -> dict[str, Estimate]:
     }
     if outcome.positive:
         return {name: parts[outcome.positive].estimates[name] for name in (*RATES, *OF_PROBABILITIES)} | means
-    return {name: mean(name) for name in (*RATES, *OF_PROBABILITIES)} | means
+    # Intercepts have no useful mean: one class's excess is another's lack, so it is near 0 for any model.
+    # Nor have slopes, since those of the best separated classes are infinite.
+    return {name: mean(name) for name in (*RATES, "auc", "brier")} | means
 
 
 def _banded(hits: int, misses: int, k: int) -> tuple[tuple[int, int], tuple[int, int]]:

@@ -13,6 +13,7 @@ from flwr_cardio.errors import TooFewPatientsError
 from flwr_cardio.evaluation import agreement, intervals
 from flwr_cardio.evaluation.performance import Scorer
 from flwr_cardio.evaluation.predictions import Outcome, Predictions, add
+from flwr_cardio.report.study.tables import page_tables
 
 K = 5
 
@@ -109,7 +110,8 @@ def test_the_interval_of_a_mean_of_sensitivities_holds_the_truth():
 def test_perfect_answers_and_absent_classes():
     rows = Predictions(cases_of([None] * 3), np.array([0, 1, 1]), np.eye(3)[[0, 1, 1]])
     scores = Scorer(Outcome.of(None, "abc")).of_rows({"": rows}).as_json()
-    assert [scores[name] for name in ("precision", "recall", "f1", "auc", "calibration_slope")] == [1, 1, 1, 1, None]
+    assert [scores[name] for name in ("precision", "recall", "f1", "auc")] == [1, 1, 1, 1]
+    assert scores["per_class"]["a"]["calibration_slope"] is None
     assert scores["intervals"]["auc"][0] < 0.5
     assert scores["per_class"]["c"]["recall"] is None
     assert "by_sex" not in scores
@@ -184,6 +186,28 @@ def test_no_small_count_of_errors_can_be_worked_out_from_the_rates():
     for tables in alike.values():
         for counts in zip(*tables, strict=True):
             assert len(set(counts)) > 1 or not 0 < counts[0] < K
+
+
+def test_a_small_cell_of_three_classes_does_not_follow_from_large_totals_of_errors():
+    def shown(b_as_a):
+        confusion = np.array([[40, 0, 0], [b_as_a, 40, 6], [6, 7, 40]])
+        truth, predicted = np.indices(confusion.shape).reshape(2, -1).repeat(confusion.ravel(), axis=1)
+        rows = Predictions(cases_of(["F"] * len(truth)), truth, 0.1 + 0.7 * np.eye(3)[predicted])
+        scores = pooled(Scorer(Outcome.of(None, "abc")), rows, K).as_json()
+        return [own["per_class"]["b"]["sensitivity"] for own in (scores, scores["by_sex"]["female"])]
+
+    # Those of b that were missed, less those that were mistaken for c, are the cell.
+    assert shown(2) == [None, None]
+    assert shown(5) == [40 / 51] * 2
+
+
+def test_a_model_that_favours_one_class_does_not_look_calibrated_on_average():
+    rows = classified([0.4, 0.3, 0.3], 1)
+    rows = Predictions(rows.cases, rows.truth, special.softmax(np.log(rows.answers) + np.array([2, 0, 0]), axis=1))
+    performance = Scorer(Outcome.of(None, ["DCM", "HCM", "NOR"])).of_rows({"": rows})
+    assert "calibration_intercept" not in performance.as_json()
+    intercepts = {row[0]: row[3][0] for row in page_tables(performance)["calibration by group"]}
+    assert float(intercepts["Sex: female, DCM"]) < -1 < 1 < float(intercepts["Sex: female, HCM"])
 
 
 def test_a_group_is_withheld_as_far_as_its_counts_are_small_and_another_with_it():

@@ -14,7 +14,7 @@ from flwr_cardio.imaging.function import FIGURES
 from flwr_cardio.imaging.masks.agreement import COMPARED
 from flwr_cardio.report.page import render_text
 from flwr_cardio.report.plots import COLOURS, INK, Pen, Picture, draw_line, new_chart, nth_pen, roc_chart, svg_uri
-from flwr_cardio.report.study.tables import TITLES, group_title, text_of
+from flwr_cardio.report.study.tables import TITLES, difference_unit, group_title, text_of
 
 # More would only make the file large.
 MOST_POINTS = 2000
@@ -104,7 +104,7 @@ def _bland_altman(name: str, own: Agreement, predictions: Predictions) -> Pictur
     rows = predictions.contours[:: 1 + len(predictions) // MOST_POINTS]
     found, reference = (rows[:, side][:, COMPARED.index(name)] for side in (agreement.FOUND, agreement.REFERENCE))
     title, unit = FIGURES[name].title, FIGURES[name].unit
-    figure, axes = new_chart(f"Mean of the two, {unit}", f"Difference, {unit}")
+    figure, axes = new_chart(f"Mean of the two, {unit}", f"Automatic \N{MINUS SIGN} reference, {difference_unit(name)}")
     axes.scatter((found + reference) / 2, found - reference, 12, COLOURS[0], alpha=0.6, linewidths=0, zorder=2)
     bias, limits = Pen("Bias", COLOURS[1]), Pen("95% limits of agreement", COLOURS[1], (4.0, 1.5))
     for line, pen in (("bias", bias), ("lower_limit", limits), ("upper_limit", limits)):

@@ -65,14 +65,14 @@ def page_tables(performance: Performance) -> dict[str, Rows]:
     outcome, parts = performance.outcome, performance.overall.parts
     by_part = [(outcome.title(name), own.support, own.estimates) for name, own in parts.items()]
     groups = list(_groups(performance))[1:]
+    by_group_and_part = [
+        (group_title(factor, group) + f", {outcome.title(name)}" * (len(parts) > 1), own.support, own.estimates)
+        for factor, group, scores in groups
+        for name, own in scores.parts.items()
+    ]
     if outcome.targets:
         names = [name for name in OF_TARGETS if any(name in own.estimates for own in parts.values())]
-        by_group = [
-            (f"{group_title(factor, group)}{f': {name}' * (len(parts) > 1)}", own.support, own.estimates)
-            for factor, group, scores in groups
-            for name, own in scores.parts.items()
-        ]
-        tables = {"parts": _rows("Target", by_part, names), "groups": _rows("Group", by_group, names)}
+        tables = {"parts": _rows("Target", by_part, names), "groups": _rows("Group", by_group_and_part, names)}
     else:
         by_group = [(group_title(factor, group), own.tested, own.estimates) for factor, group, own in groups]
         tables = {
@@ -83,9 +83,12 @@ def page_tables(performance: Performance) -> dict[str, Rows]:
                 OF_CALIBRATION,
             ),
             "groups": _rows("Group", by_group, ("accuracy", *OF_CLASSES)),
-            "calibration by group": _rows("Group", by_group, OF_CALIBRATION),
+            "calibration by group": _rows("Group", by_group if outcome.positive else by_group_and_part, OF_CALIBRATION),
         }
-    differences = [(measure_title(name), own.studies, own.estimates) for name, own in performance.bland_altman.items()]
+    differences = [
+        (f"{FIGURES[name].title}, {difference_unit(name)}", own.studies, own.estimates)
+        for name, own in performance.bland_altman.items()
+    ]
     tables["differences"] = _rows("Measure", differences, OF_DIFFERENCES)
     return {name: rows for name, rows in tables.items() if rows[1:]}
 
@@ -153,8 +156,9 @@ def group_title(factor: str, group: str) -> str:
     return f"{factor.capitalize()}: {group}"
 
 
-def measure_title(key: str) -> str:
-    return f"{FIGURES[key].title}, {FIGURES[key].unit}"
+def difference_unit(key: str) -> str:
+    """Of a measure. A difference in % would read as a relative one."""
+    return FIGURES[key].unit.replace("%", "points")
 
 
 def _groups(performance: Performance) -> Iterator[tuple[str, str, Scores]]:

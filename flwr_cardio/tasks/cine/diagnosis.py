@@ -21,6 +21,8 @@ from flwr_cardio.uncertainty.calibration import Calibration, calibration_rows
 LABEL_SMOOTHING = 0.05
 METHODS = {
     "Class imbalance": "It is not corrected for.",
+    "Calibration": "The saved model rescales its probabilities, by one factor fitted on the test patients. A run's "
+    "scores are from before that step, and include the studies that it would refer.",
     "Output": "A probability for each class, of which the highest is the answer. A study is referred to a person if "
     "the model is unsure, if it is unlike the training data, or if it fails quality control.",
 }
@@ -39,6 +41,8 @@ class CineDiagnosis(CycleTask):
 
     def summarise(self, totals: Totals, performance: Performance) -> Summary:
         summary = super().summarise(totals, performance)
+        if performance.overall.estimates["accuracy"].withheld:
+            return summary  # The accuracies by confidence would add up to it.
         return replace(summary, reliability=reliability(totals, self.setup.settings, performance.k))
 
     def methods(self) -> Mapping[str, str]:
