@@ -57,7 +57,8 @@ class Ledger:
     def check(self, planned: Sequence[Mechanism]) -> None:
         """Refuse at the start a run that could not finish. Another run may still spend the budget first."""
         with self._transaction() as database:
-            self._refuse_overspending(database, planned)
+            # What this run was charged before a crash is among `planned`, and will not be charged again.
+            self._refuse_overspending(database, _charges(database, but_open_in=self.run), planned)
             budget = self._budget(database).epsilon
             if self.stated and budget != self.epsilon:
                 raise BudgetError(
@@ -78,7 +79,7 @@ class Ledger:
                 return
             covered = {(name, steps) for name, _, steps in earlier} == {(beside, mechanism.steps)}
             paid = replace(mechanism, steps=0) if covered else mechanism
-            self._refuse_overspending(database, [paid])
+            self._refuse_overspending(database, _charges(database), [paid])
             entry = self.run, self.provisioned, purpose, paid.noise, paid.rate, paid.steps, paid.sites
             database.execute("INSERT INTO charges VALUES (datetime('now'), ?, ?, ?, ?, ?, ?, ?)", entry)
 
@@ -92,8 +93,10 @@ class Ledger:
             return _Limit(self.epsilon, self.delta, self.colluders)
         return _Limit(*database.execute("SELECT epsilon, delta, colluders FROM budget").fetchone())
 
-    def _refuse_overspending(self, database: sqlite3.Connection, more: Sequence[Mechanism]) -> None:
-        before, (budget, delta, colluders) = _charges(database), self._budget(database)
+    def _refuse_overspending(
+        self, database: sqlite3.Connection, before: Sequence[_Charge], more: Sequence[Mechanism]
+    ) -> None:
+        budget, delta, colluders = self._budget(database)
         after = [*before, *((self.run, mechanism) for mechanism in more)]
         # The tight bound takes a while, and most charges leave room for the loose one.
         if all(_epsilon(after, delta, colluders, quick=quick) > budget for quick in (True, False)):
@@ -146,8 +149,12 @@ class Ledger:
         sync_folder(self.path.parent)
 
 
-def _charges(database: sqlite3.Connection) -> list[_Charge]:
-    rows = database.execute("SELECT run, noise, rate, SUM(steps), sites FROM charges GROUP BY run, noise, rate, sites")
+def _charges(database: sqlite3.Connection, *, but_open_in: str | None = None) -> list[_Charge]:
+    rows = database.execute(
+        "SELECT run, noise, rate, SUM(steps), sites FROM charges WHERE NOT (open AND run IS ?) "
+        "GROUP BY run, noise, rate, sites",
+        (but_open_in,),
+    )
     return [
         (run if sites else None, Mechanism(noise=noise, rate=rate, steps=steps, sites=sites or 1))
         for run, noise, rate, steps, sites in rows

@@ -119,6 +119,19 @@ def test_a_charge_covers_a_release_about_other_patients_once_and_in_its_own_run(
         assert book.spent() == epsilon_of([RELEASE] * releases, delta=1e-5)
 
 
+def test_a_run_that_crashed_after_its_first_charge_can_start_again_on_a_full_budget(tmp_path):
+    book = replace(ledger(tmp_path, epsilon=1.01 * epsilon_of([RELEASE], delta=1e-5)), provisioned=True, run="first")
+    book.create()
+    for _ in range(2):
+        book.check([RELEASE])
+        book.charge(RELEASE, "head")
+    with pytest.raises(BudgetError):
+        replace(book, run="second").check([RELEASE])
+    book.settle()
+    with pytest.raises(BudgetError):
+        book.check([RELEASE])
+
+
 def test_shared_noise_counts_under_each_assumption(tmp_path):
     part = RELEASE.shared(sites=5, colluders=1)
     assert part.noise == RELEASE.noise / 2
