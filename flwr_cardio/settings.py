@@ -314,6 +314,8 @@ class Settings:
                 "Without encryption the server sees each site's part, so noise cannot be shared. Leave out either "
                 "`dp.colluders` or `encryption=none`."
             )
+        if self.dp.colluders and self.train.optimiser != "sgd":
+            raise SettingsError("Sites can share the noise only with `train.optimiser=sgd`. Leave out either setting.")
         if self.imaging.phases % self.lstm.segments:
             raise SettingsError(
                 f"`lstm.segments` ({self.lstm.segments}) must divide `imaging.phases` ({self.imaging.phases}), so "

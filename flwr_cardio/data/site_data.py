@@ -40,6 +40,8 @@ class SiteData:
     """Whether a simulated site is one of the data's own hospitals, and was not dealt by chance."""
     sheet: Schema | None = None
     """Where the cases are cine studies: the outcome, and the covariates that were asked for."""
+    found_classes: bool = False
+    """Whether `classes` were read from the labels of real studies, and not declared beforehand."""
 
     def split(self, fold: int | None) -> tuple[list[Case], list[Case]]:
         """The cases to train on and to test on. With no fold, all are trained on."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from flwr_cardio.crypto.sum.packing import unit_place
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.federation.attendance import quorum_of
 from flwr_cardio.privacy.accounting import Demand, Mechanism, calibrate, epsilon_of
@@ -13,6 +14,9 @@ from flwr_cardio.tasks.declaration import Stage
 
 # Of the budget, for a site's count of its patients with examples for an optional stage.
 COUNT_SHARE = 0.05
+# The encrypted sum adds whole parts and fractions apart. With this much noise, in whole parts, a site's fraction is
+# uniform to within 0.5%, so the two totals tell no more than their sum.
+LEAST_SHARED_NOISE = 0.55
 
 Release = Literal["training", "statistics", "count", "calibration"]
 
@@ -31,7 +35,7 @@ class Budget:
         demands = {(n, release): demand for n, stage in enumerate(stages) for release, demand in self._demands(stage)}
         whole = calibrate(tuple(demands.values()), epsilon=dp.epsilon, delta=dp.delta)
         self._mechanisms = {
-            (n, release): mechanism.shared(sites=sites, colluders=self._colluders(stages[n]))
+            (n, release): self._own_part(mechanism, stages[n], release, sites)
             for (n, release), mechanism in zip(demands, whole, strict=True)
         }
 
@@ -78,6 +82,11 @@ class Budget:
         }
         demands = [(release, Demand(rate=1, steps=1, share=share)) for release, share in shares.items() if share]
         return [("training", training), *demands] if stage.rounds else demands
+
+    def _own_part(self, whole: Mechanism, stage: Stage, release: Release, sites: int) -> Mechanism:
+        part = whole.shared(sites=sites, colluders=self._colluders(stage))
+        least = 0 if release == "training" else min(whole.noise, LEAST_SHARED_NOISE * unit_place(sites))
+        return replace(part, noise=max(part.noise, least))
 
     def _colluders(self, stage: Stage) -> int:
         """A site may sit out an optional stage, so nobody can count on its noise there."""

@@ -56,8 +56,9 @@ class SystemRandomness:
         return torch.from_numpy((words + 0.5) / 2**MANTISSA_BITS)
 
     def normal(self, count: int) -> Tensor:
+        """In double precision, so that its gaps are far finer than what a sum keeps."""
         noise: Tensor = torch.special.ndtri(self.uniform(count))
-        return noise.float()
+        return noise
 
 
 def choose_randomness(*, secure: bool) -> Randomness:

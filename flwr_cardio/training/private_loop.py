@@ -24,7 +24,7 @@ def train_privately(
     dp, secret = task.setup.settings.dp, task.setup.settings.secret_noise
     if mechanism.sites > 1 and task.train_settings.optimiser != "sgd":
         # Only a step that is linear in the gradient lets the sites' noise add up in the sum of their models.
-        raise SettingsError("Sites can share the noise only with `train.optimiser=sgd`. Leave out `dp.colluders`.")
+        raise SettingsError("This task has an optimiser of its own, so noise cannot be shared. Omit `dp.colluders`.")
     recurrent = isinstance(model, Classifier) and type(model.network) in NETWORKS.values()
     clipper = choose_clipper(model, loss_by_example=task.loss_by_example, recurrent=recurrent)
     optimisers = local_optimisers(task, model, elapsed)
@@ -38,7 +38,7 @@ def train_privately(
         for _ in range(mechanism.steps):
             sampled = (randomness.uniform(len(patients)) < mechanism.rate).nonzero()[:, 0]
             sums: dict[Tensor, Tensor] = {
-                parameter: randomness.normal(parameter.numel()).view(parameter.shape).to(parameter.device)
+                parameter: randomness.normal(parameter.numel()).view(parameter.shape).to(parameter)
                 * (mechanism.noise * dp.clip)
                 for parameter in model.parameters()
                 if parameter.requires_grad

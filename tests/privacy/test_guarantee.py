@@ -13,12 +13,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from flwr_cardio.crypto.sum.fixed_point import from_wide, to_wide, wide_places
 from flwr_cardio.data.phantom import CLASSES
 from flwr_cardio.federation import client_app, private_site, server_app
 from flwr_cardio.federation.budget import Budget
 from flwr_cardio.models.pretrained import SAMPLE, shipped
 from flwr_cardio.privacy.accounting import Mechanism, epsilon_of
-from flwr_cardio.privacy.randomness import SeededRandomness
+from flwr_cardio.privacy.randomness import SeededRandomness, SystemRandomness
 from flwr_cardio.privacy.sums import noisy_sums
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
 from flwr_cardio.settings import parse_settings
@@ -98,13 +99,16 @@ def cines(cohort_folder, tmp_path_factory):
         file.unlink()
 
     def write(extra):
-        rows = [f"studies/patient{n:03},p{n},{CLASSES[n % 5]},60,M,180,80" for n in range(12)]
+        rows = [f"studies/patient{n:03},p{n},{CLASSES[n % 5]},60,M,180,80,{n - 6},{5 * n}" for n in range(12)]
         if extra:
-            name, label, body, studies = extra
-            rows += [f"studies/patient{12 + n:03},{name},{label},{body}" for n in range(studies)]
-        (root.parent / "labels.csv").write_text("\n".join(["path,patient,label,age,sex,height,weight", *rows]))
+            name, label, body, marker, score, studies = extra
+            rows += [f"studies/patient{12 + n:03},{name},{label},{body},{marker},{score}" for n in range(studies)]
+        header = "path,patient,label,age,sex,height,weight,marker,score"
+        (root.parent / "labels.csv").write_text("\n".join([header, *rows]))
 
-    extras = st.tuples(names, st.sampled_from(CLASSES), bodies, st.integers(1, 3))
+    extras = st.tuples(
+        names, st.sampled_from(CLASSES), bodies, cells, st.sampled_from([1e12, -1e12, 0]), st.integers(1, 3)
+    )
     # Their own contours spare the time for segmenting.
     return (
         write,
@@ -136,6 +140,14 @@ def test_one_patient_with_cines_moves_all_releases_by_no_more_than_epsilon(cines
     assert check_neighbours(write, extras, own | changes | {"out": str(tmp_path)}, examples) > EPSILON / 2
 
 
+def test_one_patients_covariate_and_number_move_all_releases_by_no_more_than_epsilon(cines, tmp_path):
+    write, extras, own = cines
+    ranges = {"columns": {"marker": {"range": [-9, 9]}}, "targets": {"score": {"range": [0, 60]}}}
+    (schema := tmp_path / "schema.json").write_text(json.dumps(ranges))
+    changes = {"data.covariates": "marker", "data.target": "score", "data.schema": str(schema), "out": str(tmp_path)}
+    assert check_neighbours(write, extras, own | changes, 3) > EPSILON / 2
+
+
 def test_one_patient_in_a_table_moves_all_releases_by_no_more_than_epsilon(tables, tmp_path):
     write, extras, own = tables
     changes = own | ONE_STEP_EACH | {"task": "table", "out": str(tmp_path / "out")}
@@ -147,6 +159,28 @@ def test_one_patient_moves_a_description_by_no_more_than_epsilon(cohort, request
     write, extras, own = request.getfixturevalue(cohort)
     changes = own | {"task": "describe", "out": str(tmp_path / "out")}
     assert check_neighbours(write, extras, changes, 5) > EPSILON / 2
+
+
+def test_the_last_bits_of_a_noisy_sum_do_not_confirm_a_guess_at_the_patients():
+    """Noise in single precision leaves the true sum's last bits as they were, and the encrypted sum carries them."""
+    rows = np.random.default_rng(0).standard_normal((9, 2000)) / 100
+    sums, _ = noisy_sums({"": rows}, Mechanism(noise=4, rate=1, steps=1), SystemRandomness())
+    opened = from_wide(to_wide(sums[""], 4), 4)
+    noise_if_right = opened - rows.sum(axis=0)
+    assert np.mean(abs(noise_if_right - noise_if_right.astype(np.float32)) < 2**-39) < 0.05
+    assert not (opened % 2**-18).any()
+
+
+@pytest.mark.parametrize("sites", [4, 7, 8, 40])
+def test_with_shared_noise_the_low_digits_of_a_sites_part_tell_nothing(sites):
+    """A sum shows each digit's total, so a part that stayed near its true value would show beside the others."""
+    run = parse_settings({"dp.epsilon": 8, "dp.colluders": 1})
+    mechanism = Budget(run, declare(run).stages(), None, sites=sites).charge_once(0, "statistics")
+    sums, _ = noisy_sums({"": np.zeros((1, 50_000))}, mechanism, SeededRandomness(torch.Generator().manual_seed(0)))
+    places = np.array(wide_places(sites))
+    fractions = to_wide(sums[""], sites).reshape(len(places), -1)[places <= 1][1]
+    fractions = fractions * places[1] / places[0]
+    assert stats.kstest(fractions, stats.uniform(-0.5).cdf).statistic < 0.008
 
 
 def audited_epsilon(*, epsilon, colluders, noise_share, trials=2000):

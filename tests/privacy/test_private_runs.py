@@ -73,6 +73,7 @@ def test_a_head_from_one_release_gives_a_model_like_any_other(small_run, cohort_
     outcome = simulate(small_run.replace(changes))
     privacy = outcome.metrics["privacy"]
     assert 1.99 < privacy["epsilon"] == privacy["epsilon_against_all"] == privacy["epsilon_all_runs"] <= 2
+    assert "does not cover the names of the classes" in (outcome.folder / "model/model-card.html").read_text()
     model = TrainedModel.load(outcome.folder)
     changed = {
         n for n, own in get_weights(model.classifier).items() if not np.array_equal(own, shipped(REPRESENTATION)[n])
@@ -88,6 +89,13 @@ def test_a_head_from_one_release_gives_a_model_like_any_other(small_run, cohort_
     ]
     surprises = model.flow.surprise(np.array([item.analysis.signs for item in measured]))
     assert surprises[0] < model.card.calibration.most_surprise < surprises[1]
+
+
+def test_declared_classes_keep_a_rare_diagnosis_out_of_the_model(small_run, tmp_path):
+    (schema := tmp_path / "schema.json").write_text(json.dumps({"classes": ["DCM", "HCM", "NOR", "amyloid"]}))
+    outcome = simulate(small_run.replace({"rounds": 50, "dp.epsilon": 2, "data.schema": str(schema)}))
+    assert TrainedModel.load(outcome.folder).card.classes == ("DCM", "HCM", "NOR", "amyloid")
+    assert "names of the classes" not in (outcome.folder / "model/model-card.html").read_text()
 
 
 def test_sites_that_share_the_noise_take_one_step_each_and_report_both_guarantees(tmp_path, monkeypatch):
@@ -122,10 +130,13 @@ def test_sites_that_share_the_noise_take_one_step_each_and_report_both_guarantee
         ({"train.optimiser": "adamw"}, "optimiser=sgd"),
     ],
 )
-def test_noise_is_not_shared_where_that_would_be_unsound(unsound, reason, tmp_path):
+def test_noise_is_not_shared_where_that_would_be_unsound(unsound, reason, tmp_path, monkeypatch):
+    charges = []
+    monkeypatch.setattr("flwr_cardio.federation.budget.Budget._charge", lambda *charge: charges.append(charge))
     changes = {"task": "table", "table.rows": 50, "encryption": "masks", "dp.epsilon": 2, "dp.colluders": 1}
     with pytest.raises(SettingsError, match=reason):
         simulate(parse_settings(changes | unsound | {"dp.sampling_rate": 1, "out": str(tmp_path)}))
+    assert not charges
 
 
 @pytest.mark.parametrize(("patients", "takes_part"), [(0, False), (2, False), (200, True)])

@@ -91,7 +91,8 @@ def test_the_noise_matches_what_one_patient_can_change(odd):
     rows = {"a": np.full((2, 4000), [[0.001], [odd]]), "b": np.full((2, 2, 2000), [[[0.001]], [[odd]]])}
     (with_them, variance), (without, _) = (private_sums({n: a[:k] for n, a in rows.items()}, 2) for k in (2, 1))
     moved = np.linalg.norm([(with_them[name] - without[name]).ravel() for name in rows])
-    assert 2 * moved <= math.sqrt(variance) + 1e-9
+    # The noisy sums are rounded.
+    assert 2 * moved <= math.sqrt(variance) + 1e-4
     assert without["b"].var() == pytest.approx(variance, rel=0.1)
 
 

@@ -81,14 +81,14 @@ def to_wide(values: Reals, sites: int) -> Summands:
     _check(values, WIDE_LIMIT)
     digits = []
     rest = values
-    for place in _places(sites):
+    for place in wide_places(sites):
         digits.append(np.rint(rest / place))
         rest = rest - digits[-1] * place  # exact, since places are powers of two
     return np.concatenate(digits).astype(np.int32)
 
 
 def from_wide(digits: Summands, sites: int) -> Reals:
-    places = _places(sites)
+    places = wide_places(sites)
     values = np.zeros(len(digits) // len(places))
     for place, row in zip(places, digits.reshape(len(places), -1), strict=True):
         values += place * row
@@ -100,7 +100,7 @@ def _digit_bits(sites: int) -> int:
     return (sum_limit(sites) // sites).bit_length()
 
 
-def _places(sites: int) -> list[float]:
+def wide_places(sites: int) -> list[float]:
     return [2.0 ** (digit * _digit_bits(sites) - WIDE_FRACTION_BITS) for digit in reversed(range(wide_digits(sites)))]
 
 

@@ -27,6 +27,7 @@ Part = Literal["model", "metrics", "totals"]
 
 MAX_WIDE_VECTOR = 2**14
 MAX_WIDE_MATRIX = 2**8
+LEAST_TERMS = 4
 # The name under which a census holds its bounds.
 BOUNDS = "flwr-cardio.bounds"
 # A fitted bound is this many times the largest value. Above 2, rounding cannot take a site past its share, however
@@ -103,7 +104,7 @@ class Manifest(WireModel):
         A sum shows each digit's total, so a count that spans two digits would show how it is split among the sites.
         With room for three terms a digit ends at 4, and with room for four one begins at 1.
         """
-        return sites if self.version == 1 else max(4, sites)
+        return sites if self.version == 1 else max(LEAST_TERMS, sites)
 
     def lengths(self, sites: int) -> list[int]:
         """Of the vector's pieces: first the number of examples with the narrow arrays' bounds, then each entry."""
@@ -117,6 +118,11 @@ class Manifest(WireModel):
 def is_narrow(array: NDArray[Any]) -> bool:
     """Whether this array of a model needs a bound."""
     return _is_narrow(array.shape, array.dtype)
+
+
+def unit_place(sites: int) -> float:
+    """The largest place of a wide digit up to 1. A sum shows the total of the sites' values rounded to it."""
+    return max(place for place in fixed_point.wide_places(max(LEAST_TERMS, sites)) if place <= 1)
 
 
 def census_entry(contribution: Contribution, value_range: float | None) -> Contribution:

@@ -15,7 +15,7 @@ from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.site_data import Codebook, Reader, SiteData
 from flwr_cardio.data.store import Store
 from flwr_cardio.data.study import Case, OtherClass, Unlabelled
-from flwr_cardio.data.tables.schema import Schema, fold
+from flwr_cardio.data.tables.schema import Schema, declared_schema, fold
 from flwr_cardio.errors import DataError, LeakError, SettingsError, TooFewPatientsError, listing
 from flwr_cardio.settings import FOLDERS, Settings
 
@@ -38,10 +38,14 @@ class StudyReader(Reader):
     def deal(self, settings: Settings, sites: int) -> list[SiteData]:
         cohort, sheet = self._cohort(settings)
         if settings.data.site:
-            return _at_own_hospitals(cohort, sheet, settings, sites, self._folds)
-        whole = _site_data(cohort, sheet, self._folds(_labels(cohort), settings), settings)
-        dealt = deal_by_chance(_with_patients_to_test(whole, settings), settings, sites)
-        return dealt if settings.data.path else [_scanned_at(n, site, settings) for n, site in enumerate(dealt)]
+            dealt = _at_own_hospitals(cohort, sheet, settings, sites, self._folds)
+        else:
+            whole = _site_data(cohort, sheet, self._folds(_labels(cohort), settings), settings)
+            dealt = deal_by_chance(_with_patients_to_test(whole, settings), settings, sites)
+        if not settings.data.path:
+            return [_scanned_at(n, site, settings) for n, site in enumerate(dealt)]
+        found = bool(sheet.classes) and not (self.model or declared_schema(settings).classes)
+        return [replace(site, found_classes=found) for site in dealt]
 
     def agree(self, settings: Settings, classes: Sequence[str]) -> Codebook:
         from flwr_cardio.data.cohort.outcome import NEEDS_RANGES, declared_sheet

@@ -36,6 +36,11 @@ def privacy_warnings(site: Site) -> Iterator[str]:
     privacy = site.privacy()
     if privacy and site.settings.init:
         yield "Epsilon counts this run alone, and not what the model in `init` had already learnt of its patients."
+    if privacy and site.data.found_classes:
+        yield (
+            "Epsilon does not cover the names of the classes, which were read from the labels. A rare one can show "
+            "that a patient took part. List them beforehand, as `classes` in a `data.schema`."
+        )
     if privacy and not privacy["secure"]:
         yield "The noise follows from `seed`, so it hides nothing. Set `dp.secure=true` for a result to be shared."
 
