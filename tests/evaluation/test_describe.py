@@ -15,6 +15,7 @@ from flwr_cardio.data.study import Case, Skipped
 from flwr_cardio.data.tables.rows import EncodedRow
 from flwr_cardio.data.tables.schema import Column, Schema
 from flwr_cardio.errors import BudgetError, SettingsError, TooFewPatientsError
+from flwr_cardio.report.study.table1 import render_table1
 from flwr_cardio.settings import Settings
 from flwr_cardio.tasks.describe.statistic import Description
 from flwr_cardio.tasks.describe.sums import Patients, Variable
@@ -82,6 +83,12 @@ def test_a_small_class_shares_a_column_and_a_quantile_needs_k_patients_on_each_s
     assert [(own["median"], own["q1"]) for own in table.rows[0].cells[1:]] == [(9.5, 4.75), (26.5, "withheld")]
     with pytest.raises(TooFewPatientsError):
         table_of(range(4), [0, 0, 1, 1])
+
+
+def test_a_variable_has_the_same_decimals_in_every_column():
+    table = table_of([9, 10] * 5 + [10, 11] * 5, [0] * 10 + [1] * 10)
+    page = render_table1({"": table}, {}, {}, k=5, noise=0, synthetic=False)
+    assert "<td>10.0 (0.7)</td><td>9.5 (0.5)</td><td>10.5 (0.5)</td>" in page
 
 
 def test_means_give_away_neither_a_few_patients_nor_a_withheld_count():

@@ -44,7 +44,7 @@ def deal_by_hospital(
             f"The data has {len(names)} hospitals, one for each {origin}, so its {whole.unit} are not dealt out. Use "
             "that many sites or nodes, or `sites=1` to pool them, and no `data.dirichlet_alpha`."
         )
-    facts = {**whole.facts, "Sites": f"{len(names)}, simulated, one for each {origin}"}
+    facts = {**whole.facts, "Sites": f"{len(names)}, simulated, one for each {origin.strip('`')}"}
     whole = replace(whole, facts=facts, real=True)
     if settings.split == "sites" and (shared := sum(count > 1 for count in Counter(written.values()).values())):
         warning = f"IDs that several hospitals use: {shared}. If each is one person, the scores are too high."

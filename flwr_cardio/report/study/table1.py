@@ -96,8 +96,11 @@ def _lines(table: Table, unrecorded: Sequence[str]) -> Iterator[Line]:
 def _variable_lines(name: str, rows: Sequence[Characteristic]) -> Iterator[Line]:
     last = rows[-1].cells
     if "mean" in last[0]:
-        yield Line("variable", name, [_pair(own["mean"], own["sd"]) for own in last])
-        yield Line("detail", "median (quartiles)", [_pair(own["median"], own["q1"], own["q3"]) for own in last])
+        # A variable has the same decimals in every cell.
+        sizes = [abs(value) for own in last for key in ("mean", "sd") if isinstance(value := own[key], int | float)]
+        form = same_decimals(max(sizes, default=0))
+        yield Line("variable", name, [_pair(form, own["mean"], own["sd"]) for own in last])
+        yield Line("detail", "median (quartiles)", [_pair(form, own["median"], own["q1"], own["q3"]) for own in last])
     else:
         yield Line("variable", name)
         for row in rows:
@@ -108,11 +111,9 @@ def _variable_lines(name: str, rows: Sequence[Characteristic]) -> Iterator[Line]
         yield Line("detail", "missing", [_text(own["missing"]) for own in last])
 
 
-def _pair(value: Value, *spread: Value) -> str:
-    """The spread has as many decimals as the value."""
+def _pair(form: str, value: Value, *spread: Value) -> str:
     if value is None or isinstance(value, str):
         return _text(value)
-    form = same_decimals(max(abs(own) for own in (value, *spread) if isinstance(own, int | float)))
     ends = dict.fromkeys(_text(own) if own is None or isinstance(own, str) else format(own, form) for own in spread)
     return f"{value:{form}} ({', '.join(ends)})"
 
