@@ -82,6 +82,8 @@ def _score_target(totals: Totals, part: float, k: int) -> dict[str, Estimate]:
     covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
     # What is left of a constant's variance is rounding.
     varies = covariance.diagonal() > 1e-12 * (1 + moments.diagonal()[1:])
+    # Two points would correlate perfectly, whatever they are.
+    has_line = varies.all() and count > 2
     square = mean(count, squared[0], float(totals["fourth powers"]) * PARTS**2, POSITIVE)
     percent = [Estimate() if totals["zeros"] else Estimate(float(100 * own / count)) for own in relative]
     estimates = {
@@ -89,7 +91,7 @@ def _score_target(totals: Totals, part: float, k: int) -> dict[str, Estimate]:
         "rmse": square.through(lambda error: part * math.sqrt(error)),
         "bias": mean(count, answers - truths, squared[0]).through(lambda error: part * error),
         "r2": square.through(lambda error: float(1 - error / covariance[0, 0])) if varies[0] else Estimate(),
-        **(_line(covariance, count) if varies.all() else dict.fromkeys(("pearson", "calibration_slope"), Estimate())),
+        **(_line(covariance, count) if has_line else dict.fromkeys(("pearson", "calibration_slope"), Estimate())),
         "mape": percent[0],
         "baseline_mae": Estimate(float(part * absolute[1] / count)),
         "baseline_rmse": Estimate(part * math.sqrt(squared[1] / count)),

@@ -1,11 +1,15 @@
 """Results as plain values, which pages and files show without knowing how they came about."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
 
 from flwr_cardio.evaluation.intervals import Estimate
 from flwr_cardio.evaluation.predictions import Outcome
+from flwr_cardio.evaluation.small_cells import withhold
 
 HEADLINE = ("tested", "accuracy", "f1", "auc", "mape", "pearson")
 
@@ -54,6 +58,14 @@ class Performance:
     bland_altman: Mapping[str, Agreement] = field(default_factory=dict)
     k: int = 0
     """The small-cell rule's threshold, or 0 where no rule applies."""
+
+    def without_small_groups(self, k: int) -> Self:
+        """For exact scores that will be shared. Those of a few patients would show each one's outcome."""
+
+        def large(groups: Mapping[str, Scores]) -> dict[str, Scores]:
+            return dict(compress(groups.items(), ~withhold(np.array([own.tested for own in groups.values()]), k)))
+
+        return self if self.k else replace(self, groups={factor: large(own) for factor, own in self.groups.items()})
 
     def as_json(self) -> dict[str, Any]:
         def agreements(found: Mapping[str, Agreement]) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from flwr_cardio.evaluation import agreement, intervals
 from flwr_cardio.evaluation.performance import Scorer
 from flwr_cardio.evaluation.predictions import Outcome, Predictions, add
 from flwr_cardio.report.study.tables import page_tables
+from flwr_cardio.settings import Settings
+from flwr_cardio.training.reliability import reliability
 
 K = 5
 
@@ -199,6 +201,22 @@ def test_a_small_cell_of_three_classes_does_not_follow_from_large_totals_of_erro
     # Those of b that were missed, less those that were mistaken for c, are the cell.
     assert shown(2) == [None, None]
     assert shown(5) == [40 / 51] * 2
+
+
+@pytest.mark.parametrize(("missed", "shown"), [(1, False), (5, True)])
+def test_the_accuracy_by_confidence_does_not_give_a_withheld_accuracy_away(missed, shown):
+    truth, predicted = np.repeat([[1, 1, 0, 0], [1, 0, 0, 1]], [40 - missed, missed, 24, 6], axis=1)
+    rows = Predictions(cases_of([None] * 70), truth, 0.1 + 0.8 * np.eye(2)[predicted])
+    counts = {"reliability": np.array([[70], [64 - missed], [63]]), "covered": 63, "unfamiliar": 0, "set members": 70}
+    assert bool(reliability(counts, Settings(), pooled(Scorer(Outcome.of(None, "ab")), rows, K))) == shown
+
+
+def test_two_patients_have_no_correlation_and_their_group_is_not_shared():
+    truth = np.arange(20.0)[:, None]
+    rows = Predictions(cases_of(["F"] * 2 + ["M"] * 6 + [None] * 12), truth, truth**1.1, 0 * truth)
+    performance = Scorer(Outcome("y", targets={"y": (0, 30)})).of_rows({"": rows})
+    assert [own["pearson"] is None for own in performance.as_json()["by_sex"].values()] == [True, False, False]
+    assert list(performance.without_small_groups(K).groups["sex"]) == ["not known"]
 
 
 def test_a_model_that_favours_one_class_does_not_look_calibrated_on_average():

@@ -219,7 +219,7 @@ class _Run:
             data=facts.data_facts(site, shared.metrics[site.data.unit] if shared else None),
             methods={**task.facts(), **task.methods(), **({"Training": rounds} if site.stages[-1].rounds else {})},
             protection=facts.protection(site),
-            performance=performance,
+            performance=performance and performance.without_small_groups(site.settings.anonymity.k),
             limits=[
                 *facts.limits(site, performance),
                 *(shared.report.warnings if shared else facts.privacy_warnings(site)),

@@ -29,7 +29,7 @@ TITLES = {
     "bias": "Bias",
     "r2": "R²",
     "pearson": "Pearson's r",
-    "mape": "Mean error, %",
+    "mape": "Mean absolute error, %",
     "coverage": "Within the model's interval",
     "lower_limit": "Lower limit",
     "upper_limit": "Upper limit",

@@ -41,9 +41,7 @@ class CineDiagnosis(CycleTask):
 
     def summarise(self, totals: Totals, performance: Performance) -> Summary:
         summary = super().summarise(totals, performance)
-        if performance.overall.estimates["accuracy"].withheld:
-            return summary  # The accuracies by confidence would add up to it.
-        return replace(summary, reliability=reliability(totals, self.setup.settings, performance.k))
+        return replace(summary, reliability=reliability(totals, self.setup.settings, performance))
 
     def methods(self) -> Mapping[str, str]:
         return {**super().methods(), **METHODS}
