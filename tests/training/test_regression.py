@@ -54,7 +54,7 @@ def test_encrypted_regression_agrees_with_scikit_learn_in_any_unit(given):
             expected[f"{prefix}rmse"] = metrics.root_mean_squared_error(truth, values)
             expected[f"{prefix}mape"] = 100 * np.abs(values / truth - 1).mean()
         assert {name: scores[name] for name in expected} == pytest.approx(expected, rel=1e-4, abs=0)
-    assert "always predicting the mean" in (outcome.folder / "report.html").read_text()
+    assert "Always predicting the mean" in (outcome.folder / "report.html").read_text()
 
 
 def test_intervals_from_the_folds_cover_new_rows(given, tmp_path):
