@@ -19,14 +19,15 @@ def trained(command, cohort_folder, tmp_path_factory):
 
 
 def test_simulate_writes_a_model_a_report_and_metrics(trained):
-    assert sorted(str(file.relative_to(trained)) for file in trained.rglob("*.*")) == [
-        "metrics.json",
-        "model/diagnosis.safetensors",
-        "model/flow.safetensors",
-        "model/model.json",
-        "model/scale.safetensors",
-        "model/segmenter.safetensors",
-        "report.html",
+    written = {"figures", "metrics.json", "model", "predictions", "report.html", "tables", "trained-on.safetensors"}
+    assert {file.name for file in trained.iterdir()} == written
+    assert sorted(file.name for file in (trained / "model").iterdir()) == [
+        "diagnosis.safetensors",
+        "flow.safetensors",
+        "model-card.html",
+        "model.json",
+        "scale.safetensors",
+        "segmenter.safetensors",
     ]
     metrics = json.loads((trained / "metrics.json").read_text())
     assert metrics.keys() >= {"accuracy", "precision", "recall", "f1", "auc", "confusion"}

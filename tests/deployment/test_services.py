@@ -36,9 +36,11 @@ def test_three_sites_train_one_model_behind_the_proxy(offline, caddy, tmp_path):
     assert [process.returncode for process in consortium.services.values()] == [0] * 4
     (run,) = north.runs.iterdir()
     metrics = json.loads((run / "metrics.json").read_text())
-    assert (metrics["studies"], metrics["facts"]["Encryption"], metrics["local"]["tested"]) == (15, "CKKS", 1)
-    assert max(map(sum, metrics["confusion"])) == 1, "the sites' three test patients are of different classes"
-    assert (run / "report.html").stat().st_size > 10_000
+    assert (metrics["local"]["tested"], metrics["pooled"]) == (1, None), "three test patients are fewer than k"
+    assert metrics["warnings"][0].startswith("Too few patients were tested")
+    own = json.loads((run / "local/metrics.json").read_text())
+    assert (own["studies"], own["facts"]["Encryption"]) == (5, "CKKS")
+    assert (run / "local/report.html").stat().st_size > 10_000
     assert len(predict(tmp_path / "north-dicom/P0000", run / "model")) == 1
 
 

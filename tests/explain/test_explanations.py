@@ -44,7 +44,7 @@ def test_a_network_with_one_known_input_is_explained_by_that_alone(site):
     np.testing.assert_allclose(found.attribution, expected, atol=1e-4)
     assert found.rv.sum() == pytest.approx(expected.sum(), rel=0.2)
     assert abs(found.segments).max() < 0.1 * found.rv.max()
-    assert tell_regions(found, oriented=True) == "The answer rests most on the right ventricle."
+    assert tell_regions(found, oriented=True) == "The suggestion rests most on the right ventricle."
     assert explainer.typical["RV"].rv_ml > 1.2 * explainer.average.rv_ml > 1.2 * explainer.typical["NOR"].rv_ml
     gaps = {other.case.id: abs(other.features[place] - member.features[place]) for other in site.members}
     assert found.similar[0].id in sorted(gaps, key=gaps.get)[:3]

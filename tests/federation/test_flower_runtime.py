@@ -56,7 +56,7 @@ def flwr_run(app, tmp_path, *options):
 
 def test_flwr_run_works_in_the_checkout_with_its_default_nodes(cohort_folder, tmp_path):
     output = flwr_run(ROOT, tmp_path, "--run-config", f"rounds=2 data.path='{cohort_folder}'")
-    written = re.search(r"metrics\.json to (\S+)", output)
+    written = re.search(r"wrote the results to (\S+)", output)
     assert written, output
     assert Path(written[1]).is_relative_to(tmp_path)
     assert json.loads(Path(written[1], "metrics.json").read_text())["sites"] == 2

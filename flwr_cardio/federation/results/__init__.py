@@ -32,6 +32,7 @@ from flwr_cardio.report.study.tables import as_csv, prediction_columns
 from flwr_cardio.training.statistic import Statistic
 
 MISSED_A_SUM = "A site missed a step, so some of its patients are missing from the results."
+TOO_FEW_TO_POOL = f"Too few patients were tested to show pooled scores. Any of this site's own are in {LOCAL_FOLDER}/."
 
 Costs = Sequence[Sequence[Mapping[str, Any]]]
 
@@ -98,7 +99,8 @@ class _Run:
             write_files(folder / LOCAL_FOLDER, result_files(own.report))
             write_metrics(folder / LOCAL_FOLDER, own.metrics)
         headlines = {name: each and headline(each.metrics) for name, each in {"local": own, "pooled": pooled}.items()}
-        return (main.metrics if main else {}) | (headlines if self._deployed else {})
+        metrics = main.metrics if main else {"warnings": [] if private else [TOO_FEW_TO_POOL]}
+        return metrics | (headlines if self._deployed else {})
 
     def _predictions(self) -> dict[str, Predictions]:
         """For each site that this process holds. A patient's come from the model of the fold that kept them out."""
