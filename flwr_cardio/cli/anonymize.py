@@ -126,7 +126,7 @@ def deidentify(
 ) -> None:
     """Copy DICOM files and their labels without what identifies patients, and list what was held back."""
     from flwr_cardio.api.deidentify import Options
-    from flwr_cardio.data.readers.tree import group_by
+    from flwr_cardio.data.tree import group_by
 
     options = Options(shift_dates=shift_dates, keep_characteristics=keep_characteristics)
     result = flwr_cardio.deidentify(path, out, options, labels=labels, secret=secret, overwrite=overwrite)

@@ -12,8 +12,8 @@ from flwr_cardio.crypto.studies.study_file import NAME, StudyFile, write_study
 from flwr_cardio.crypto.studies.study_keys import PrivateStudyKey, PublicStudyKey
 from flwr_cardio.data.cohort import Cohort
 from flwr_cardio.data.readers.record import Record
-from flwr_cardio.data.readers.tree import File, list_files
 from flwr_cardio.data.study import Case, Skipped, check_voxel_count
+from flwr_cardio.data.tree import File, list_files
 from flwr_cardio.errors import DataError, ProtocolError, writing
 from flwr_cardio.files import prepare_output, write_atomically
 from flwr_cardio.progress import log, progress

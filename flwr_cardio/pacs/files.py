@@ -6,8 +6,8 @@ from pathlib import Path
 
 from flwr_cardio.data.readers.contours import without_contours
 from flwr_cardio.data.readers.dicom.segmentation import is_untouched_segmentation
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.study import Case, Skipped, Structure
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError, writing
 from flwr_cardio.files import is_replaceable, write_atomically
 from flwr_cardio.imaging.heart import OutlinedHeart

@@ -19,8 +19,8 @@ from pydicom.uid import UID
 
 from flwr_cardio import __version__
 from flwr_cardio.data.readers.dicom.derived import sealing_uid, uid_of
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Masks, Structure
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.pacs.images import (
     EQUIPMENT,
     NOTICE,

@@ -8,8 +8,8 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Skipped, Structure, Study
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.report.page import render_page
 
 TILES = 8

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from flwr_cardio.anonymisation.covariates import Hierarchy
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.evaluation.performance import Scorer
 from flwr_cardio.evaluation.predictions import Outcome, Predictions
 from flwr_cardio.evaluation.scores import Performance

@@ -12,8 +12,8 @@ from pydicom.encaps import encapsulate, generate_frames
 from pydicom.fileset import FileSet
 
 from flwr_cardio.api.inspect import inspect
+from flwr_cardio.data import tree
 from flwr_cardio.data.cohort import open_cohort
-from flwr_cardio.data.readers import tree
 from flwr_cardio.data.readers.dicom.elements import parse
 from flwr_cardio.errors import DataError
 from tools.support.exports import cine_datasets, compress_with_gdcm, save

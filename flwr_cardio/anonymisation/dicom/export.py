@@ -19,9 +19,9 @@ from flwr_cardio.data.cohort.labels import Sheets
 from flwr_cardio.data.readers.dicom.elements import PREAMBLE_BYTES, is_dicom, parse, reading
 from flwr_cardio.data.readers.dicom.header import Exam, read_exam
 from flwr_cardio.data.readers.dicom.people import differ
-from flwr_cardio.data.readers.tree import File, group_by, list_files
 from flwr_cardio.data.study import Skipped
 from flwr_cardio.data.tables.sheet import SheetRow, read_manifest, read_sheet
+from flwr_cardio.data.tree import File, group_by, list_files
 from flwr_cardio.errors import DataError, OutputError
 from flwr_cardio.parallel import map_in_batches
 

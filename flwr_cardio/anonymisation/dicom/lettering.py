@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from flwr_cardio.data.readers.tree import group_by
+from flwr_cardio.data.tree import group_by
 
 STROKE_PIXELS = 4
 STROKES_IN_A_LINE = GLYPHS_IN_A_LINE = 4

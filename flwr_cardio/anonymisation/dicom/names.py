@@ -14,9 +14,9 @@ from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.cohort.labels import DIAGNOSIS, biobank_participant
 from flwr_cardio.data.readers.dicom.header import Exam
 from flwr_cardio.data.readers.dicom.people import EXPORT_FOLDER
-from flwr_cardio.data.readers.tree import File, group_by, lineage
 from flwr_cardio.data.study import PERSONAL
 from flwr_cardio.data.tables.sheet import SheetRow
+from flwr_cardio.data.tree import File, group_by, lineage
 from flwr_cardio.errors import listing
 
 SHORTEST_NAME = 2

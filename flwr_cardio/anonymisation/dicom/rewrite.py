@@ -28,7 +28,7 @@ from flwr_cardio.data.readers.dicom.header import (
     read_encoding,
 )
 from flwr_cardio.data.readers.dicom.pixels import DECODERS, stored_frames
-from flwr_cardio.data.readers.tree import File
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 
 IMAGE_CLASSES = (*MR_CLASSES, uid.CTImageStorage, uid.EnhancedCTImageStorage)

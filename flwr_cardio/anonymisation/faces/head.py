@@ -9,7 +9,7 @@ from nibabel.arrayproxy import ArrayProxy
 from flwr_cardio.anonymisation.faces.atlas import NOT_A_HEAD, Fit, Volume, find_brain
 from flwr_cardio.anonymisation.faces.face import Similarity, compare, find_face
 from flwr_cardio.data.readers import nifti
-from flwr_cardio.data.readers.tree import File
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 from flwr_cardio.progress import log
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from flwr_cardio.data.readers.dicom.source import DicomSource
 from flwr_cardio.data.readers.nifti import IMAGE_ENDING, is_untouched, write_images, write_masks
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.study import Case, Skipped
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import OutputError, listing, writing
 from flwr_cardio.imaging.preprocess import Measured, Preprocessor
 from flwr_cardio.parallel import map_on_all_cores

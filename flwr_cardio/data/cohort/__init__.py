@@ -17,10 +17,10 @@ from flwr_cardio.data.readers.nifti import folders as nifti_folders
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.readers.scan import Contents, scan
 from flwr_cardio.data.readers.spacing import check_spacing
-from flwr_cardio.data.readers.tree import File, common_folder, group_by, list_files
 from flwr_cardio.data.study import Case, OtherView
 from flwr_cardio.data.study import Skipped as Skipped
 from flwr_cardio.data.tables.sheet import SheetRow, read_manifest, read_sheet, usual_spellings
+from flwr_cardio.data.tree import File, common_folder, group_by, list_files
 from flwr_cardio.errors import DataError, listing
 from flwr_cardio.progress import log
 from flwr_cardio.settings import FOLDERS

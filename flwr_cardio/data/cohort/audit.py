@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from flwr_cardio.data.cohort.labels import check_classes
 from flwr_cardio.data.cohort.leaks import Marks, mark_images, shared_images
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case, Study
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.errors import DataError, listing
 from flwr_cardio.settings import HOLD_OUT_PARTS
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from flwr_cardio.data.cohort import Cohort, Skipped
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import Case
 from flwr_cardio.data.tables.reader import blanks_among
 from flwr_cardio.data.tables.schema import fold
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.errors import DataError
 from flwr_cardio.settings import FOLDERS
 

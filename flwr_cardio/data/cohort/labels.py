@@ -8,10 +8,10 @@ from dataclasses import replace
 from operator import itemgetter
 
 from flwr_cardio.data.readers.findings import Found
-from flwr_cardio.data.readers.tree import common_folder, group_by, lineage
 from flwr_cardio.data.study import PERSONAL, Case, Covariates
 from flwr_cardio.data.tables.schema import fold
 from flwr_cardio.data.tables.sheet import SheetRow
+from flwr_cardio.data.tree import common_folder, group_by, lineage
 from flwr_cardio.errors import DataError, listing
 
 # Grades and stages have at most this many numbers; more are a measurement.

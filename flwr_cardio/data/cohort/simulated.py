@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from flwr_cardio.data.cohort.splits import deal_to_sites, hash_sites
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.site_data import SiteData
 from flwr_cardio.data.tables.schema import fold
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.settings import DEFAULT_SITES, FOLDERS, Settings
 

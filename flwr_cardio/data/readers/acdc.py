@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.data.tables.sheet import find_columns, is_split, read_covariates, without_blanks
+from flwr_cardio.data.tree import File
 
 INFO_NAME = "info.cfg"
 

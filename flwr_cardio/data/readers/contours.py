@@ -22,9 +22,9 @@ from flwr_cardio.data.readers.nifti.names import Phase, best_masks, name_of, par
 from flwr_cardio.data.readers.nifti.sources import NiftiSource, Phases
 from flwr_cardio.data.readers.options import LabelMap
 from flwr_cardio.data.readers.scan import scan
-from flwr_cardio.data.readers.tree import File, digest, group_by, list_files
 from flwr_cardio.data.readers.views import named_view
 from flwr_cardio.data.study import Masks, Skipped, Source, Structure, Study
+from flwr_cardio.data.tree import File, digest, group_by, list_files
 from flwr_cardio.errors import DataError
 
 # As a correlation. It leaves room for rounding to 8 bits.

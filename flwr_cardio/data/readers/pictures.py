@@ -12,9 +12,9 @@ from flwr_cardio.data.readers.depths import slice_depths
 from flwr_cardio.data.readers.findings import Findings, Found
 from flwr_cardio.data.readers.options import GIVE_SPACING
 from flwr_cardio.data.readers.timing import Timing, align, counted, spread_over_beat
-from flwr_cardio.data.readers.tree import File, digest, group_by
 from flwr_cardio.data.readers.views import named_view
 from flwr_cardio.data.study import MIN_FRAMES, Case, Images, Skipped, Spacing, Study, check_voxel_count
+from flwr_cardio.data.tree import File, digest, group_by
 from flwr_cardio.errors import DataError
 
 MAX_FRAMES = 100

@@ -8,8 +8,8 @@ from typing import Any
 from flwr_cardio.data.readers import nifti
 from flwr_cardio.data.readers.dicom.elements import PREAMBLE_BYTES, is_dicom
 from flwr_cardio.data.readers.dicom.header import SHARED_PARTS, Image, NotACineError, SegmentationError, read_images
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.study import Skipped
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 from flwr_cardio.parallel import map_in_batches
 

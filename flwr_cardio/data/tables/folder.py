@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.tables.reader import Book, Table
 from flwr_cardio.data.tables.rows import read_rows
 from flwr_cardio.data.tables.schema import LABEL_HEADINGS, Schema, fold
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.errors import DataError, listing
 
 SUFFIXES = (".csv", ".tsv", ".data", ".xlsx", ".xls")

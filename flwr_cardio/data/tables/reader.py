@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import median_high
 from typing import TYPE_CHECKING
 
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.tables.worksheets import Worksheet, read_worksheets
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 
 if TYPE_CHECKING:

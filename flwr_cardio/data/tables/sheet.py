@@ -10,10 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from flwr_cardio.data.readers.options import ReadingOptions
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.study import Covariates, Cuff
 from flwr_cardio.data.tables.reader import BLANKS, Table, blanks_among, read_book
 from flwr_cardio.data.tables.schema import fold
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 from typing import TYPE_CHECKING
 
-from flwr_cardio.data.readers.tree import File, check_archive
+from flwr_cardio.data.tree import File, check_archive
 from flwr_cardio.errors import DataError
 
 if TYPE_CHECKING:

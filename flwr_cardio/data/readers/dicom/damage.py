@@ -9,7 +9,7 @@ import numpy as np
 from flwr_cardio.data.readers.dicom.elements import parse, reading
 from flwr_cardio.data.readers.dicom.stacks import Stack
 from flwr_cardio.data.readers.grid import are_parallel
-from flwr_cardio.data.readers.tree import File, common_folder, group_by, lineage
+from flwr_cardio.data.tree import File, common_folder, group_by, lineage
 from flwr_cardio.errors import DataError
 
 

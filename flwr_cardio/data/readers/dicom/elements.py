@@ -17,7 +17,7 @@ from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ExplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32
 
-from flwr_cardio.data.readers.tree import MAX_FILE_BYTES, File
+from flwr_cardio.data.tree import MAX_FILE_BYTES, File
 from flwr_cardio.errors import DataError
 
 PREAMBLE_BYTES = 132

@@ -19,8 +19,8 @@ from flwr_cardio.data.readers.dicom.stacks import (
     of_any_size,
 )
 from flwr_cardio.data.readers.findings import Findings
-from flwr_cardio.data.readers.tree import File, common_folder, group_by
 from flwr_cardio.data.study import MIN_FRAMES, Covariates, Skipped
+from flwr_cardio.data.tree import File, common_folder, group_by
 from flwr_cardio.errors import DataError
 
 OUTRANKED = "The examination has a cine that is more likely its short-axis stack"

@@ -11,8 +11,8 @@ from pydicom import uid
 from flwr_cardio.data.readers.dicom.elements import Elements, parse, reading
 from flwr_cardio.data.readers.dicom.sequences import other_sequence, plain_words
 from flwr_cardio.data.readers.grid import Grid
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.study import MIN_FRAMES, Covariates, check_voxel_count
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 
 SEGMENTATION_CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from flwr_cardio.data.readers.dicom.header import Exam
 from flwr_cardio.data.readers.dicom.source import DicomSource
 from flwr_cardio.data.readers.findings import Findings, Found
-from flwr_cardio.data.readers.tree import common_folder, group_by, lineage
 from flwr_cardio.data.study import Case, View
+from flwr_cardio.data.tree import common_folder, group_by, lineage
 
 _PLACEHOLDER = re.compile(
     r"0*|x+|9{4,}|12345(6|67|678|6789)?|(patient|name|no)?(id|name)?(anon(ym(ous|i[sz]ed)?)?|unknown|none|null|na|test"

@@ -7,8 +7,8 @@ from statistics import median_low
 
 from flwr_cardio.data.readers.dicom.header import Image
 from flwr_cardio.data.readers.timing import Timing
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.study import MIN_FRAMES
+from flwr_cardio.data.tree import group_by
 from flwr_cardio.errors import DataError
 
 # 24 beats a minute.

@@ -16,8 +16,8 @@ from flwr_cardio.data.readers.dicom.elements import reading
 from flwr_cardio.data.readers.dicom.source import DicomSource
 from flwr_cardio.data.readers.grid import PARALLEL, SAME_SLICE_MM, Grid, are_parallel, resample
 from flwr_cardio.data.readers.options import LabelMap
-from flwr_cardio.data.readers.tree import File, group_by
 from flwr_cardio.data.study import Masks, Source, Structure, Study, check_voxel_count
+from flwr_cardio.data.tree import File, group_by
 from flwr_cardio.errors import DataError
 
 Places = dict[int, tuple[int, int]]

@@ -18,8 +18,8 @@ from flwr_cardio.data.readers.dicom.runs import Run
 from flwr_cardio.data.readers.dicom.stacks import APART, Stack
 from flwr_cardio.data.readers.grid import Grid, common_grids, resample, stack_affine
 from flwr_cardio.data.readers.timing import align, counted, spread_over_beat
-from flwr_cardio.data.readers.tree import File, group_by
 from flwr_cardio.data.study import Spacing, Study, check_voxel_count
+from flwr_cardio.data.tree import File, group_by
 from flwr_cardio.errors import DataError
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])

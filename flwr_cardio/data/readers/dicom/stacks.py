@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from flwr_cardio.data.readers.dicom.header import Acquisition, Image, ImagePlane
 from flwr_cardio.data.readers.dicom.runs import Run, find_runs
 from flwr_cardio.data.readers.grid import IN_LINE_MM, PARALLEL, SAME_PLAN, SAME_SLICE_MM, are_parallel
-from flwr_cardio.data.readers.tree import group_by
 from flwr_cardio.data.readers.views import judge_view
 from flwr_cardio.data.study import MIN_FRAMES, View
+from flwr_cardio.data.tree import group_by
 
 # In slice depths. Closer slices of two stacks overlap, and are not neighbours.
 APART = 0.75

@@ -21,9 +21,9 @@ from flwr_cardio.data.readers.nifti.extension import CineFacts, file_order, spac
 from flwr_cardio.data.readers.nifti.geometry import affine_mm as affine_mm
 from flwr_cardio.data.readers.nifti.geometry import find_axes, is_oblique, sized_affine, turn, without_shear
 from flwr_cardio.data.readers.nifti.names import SUFFIX as SUFFIX
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.readers.views import judge_view, named_view
 from flwr_cardio.data.study import Images, Masks, Study, View, check_voxel_count
+from flwr_cardio.data.tree import File
 from flwr_cardio.errors import DataError
 from flwr_cardio.files import write_atomically
 

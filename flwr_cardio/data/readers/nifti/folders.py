@@ -20,9 +20,9 @@ from flwr_cardio.data.readers.nifti.slices import Slice, SlicesSource, group_sli
 from flwr_cardio.data.readers.nifti.sources import NiftiSource, Phases
 from flwr_cardio.data.readers.options import ReadingOptions
 from flwr_cardio.data.readers.timing import counted
-from flwr_cardio.data.readers.tree import File, common_folder, group_by
 from flwr_cardio.data.readers.views import RAS_TO_LPS, judge_view, named_view
 from flwr_cardio.data.study import PAIR_FRAMES, Case, Skipped, Structure, View
+from flwr_cardio.data.tree import File, common_folder, group_by
 from flwr_cardio.errors import DataError
 
 _BIDS_SUBJECT = re.compile(r"sub-[a-zA-Z0-9]+(?=_)")

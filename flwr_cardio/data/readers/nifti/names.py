@@ -3,8 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
-from flwr_cardio.data.readers.tree import File
 from flwr_cardio.data.readers.views import without_view
+from flwr_cardio.data.tree import File
 
 Phase = int | Literal["ED", "ES"]
 """A frame counted from 0, end-diastole or end-systole."""

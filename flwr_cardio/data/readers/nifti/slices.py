@@ -16,9 +16,9 @@ from flwr_cardio.data.readers.nifti.names import stem
 from flwr_cardio.data.readers.nifti.sources import read_frames
 from flwr_cardio.data.readers.options import VoxelSize
 from flwr_cardio.data.readers.timing import Timing, align, counted, spread_over_beat
-from flwr_cardio.data.readers.tree import File, digest, group_by
 from flwr_cardio.data.readers.views import is_base_first
 from flwr_cardio.data.study import MIN_FRAMES, Spacing, Study, check_voxel_count
+from flwr_cardio.data.tree import File, digest, group_by
 from flwr_cardio.errors import DataError
 
 MIXED = (

@@ -9,9 +9,9 @@ from flwr_cardio.data.readers.nifti.extension import CineFacts, file_order
 from flwr_cardio.data.readers.nifti.geometry import Geometry
 from flwr_cardio.data.readers.nifti.names import Phase
 from flwr_cardio.data.readers.options import VoxelSize
-from flwr_cardio.data.readers.tree import File, digest
 from flwr_cardio.data.readers.views import is_base_first
 from flwr_cardio.data.study import Images, Spacing, Structure, Study, check_voxel_count
+from flwr_cardio.data.tree import File, digest
 from flwr_cardio.errors import DataError
 
 
