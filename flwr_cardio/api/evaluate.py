@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from flwr_cardio.api.simulate import Outcome
+from flwr_cardio.api.simulate import SimulationResult
 from flwr_cardio.data.cohort import Cohort, warn_of_cohort, warn_of_skipped
 from flwr_cardio.errors import OutputError
 from flwr_cardio.federation.output import new_results
@@ -27,7 +27,7 @@ def evaluate(
     spacing: str = "",
     site: str = "",
     include_trained: bool = False,
-) -> Outcome:
+) -> SimulationResult:
     """Score a model, overall and by sex, age band, site and decision, with 95% intervals.
 
     Every study or row gets a line in `predictions.csv`. One is not scored if it cannot be used, if the model does not
@@ -72,4 +72,4 @@ def evaluate(
         write_metrics(folder, metrics)
         write_files(folder, {PREDICTIONS_NAME: predictions_csv(tested)})
     warn_of_skipped([item for own in tested.values() for item in (*own.unanswered, *own.unscored.values())])
-    return Outcome(out, json.loads((out / METRICS_NAME).read_bytes()))
+    return SimulationResult(out, json.loads((out / METRICS_NAME).read_bytes()))

@@ -10,7 +10,7 @@ from flwr_cardio.cli.output import print_notes, print_table
 from flwr_cardio.settings import describe_settings
 
 if TYPE_CHECKING:
-    from flwr_cardio.api.simulate import Outcome
+    from flwr_cardio.api.simulate import SimulationResult
 
 MAIN_SETTINGS = "data.path data.labels task sites rounds folds encryption segmenter model dp.epsilon seed out"
 
@@ -55,7 +55,7 @@ def simulate(
         print_outcome(flwr_cardio.simulate(settings))
 
 
-def print_outcome(outcome: "Outcome") -> None:
+def print_outcome(outcome: "SimulationResult") -> None:
     scores = outcome.metrics
     print_notes(scores["warnings"])
     if "tested" in scores:

@@ -22,7 +22,7 @@ NO_MOD = "\nCheck that its ClientApp has a train handler, and `encryption_mod` f
 
 
 @dataclass(frozen=True)
-class Agreement:
+class KeyAgreement:
     """What the server holds of the run's key: nothing that it can open."""
 
     terms: Terms
@@ -34,7 +34,7 @@ class Agreement:
 class Membership:
     """The run's members. Seats are kept for the sites that are expected and have not yet connected."""
 
-    agreement: Agreement
+    agreement: KeyAgreement
 
     def __init__(self, grid: Grid, encryption: Encryption, key_bits: int, timeout: float) -> None:
         self.grid = grid
@@ -82,7 +82,7 @@ class Membership:
         if problems := self._deal():
             raise FederationError(*problems.values())
 
-    def restore(self, agreement: Agreement, nodes: Sequence[int]) -> None:
+    def restore(self, agreement: KeyAgreement, nodes: Sequence[int]) -> None:
         """In place of `found`, for a run that was stopped. `nodes` are the members' ids now."""
         self.agreement, self._seats, self._least = agreement, agreement.terms.sites, agreement.min_contributors
         self._cards = dict(zip(nodes, agreement.terms.members, strict=True))
@@ -140,7 +140,7 @@ class Membership:
         replies, problems = self._ask([dealer], Request(action="deal", terms=terms))
         if problems or len(replies[dealer].grants) != len(cards):
             return problems or {dealer: f"Node {dealer} did not seal the key to every site."}
-        self.agreement = Agreement(terms, replies[dealer].grants, self._least)
+        self.agreement = KeyAgreement(terms, replies[dealer].grants, self._least)
         self.positions = {node: position for position, node in enumerate(self._cards)}
         return {}
 

@@ -17,7 +17,7 @@ from flwr_cardio.data.tables.schema import Column, Schema
 from flwr_cardio.errors import BudgetError, SettingsError, TooFewPatientsError
 from flwr_cardio.report.study.table1 import render_table1
 from flwr_cardio.settings import Settings
-from flwr_cardio.tasks.describe.statistic import Description
+from flwr_cardio.tasks.describe.statistic import CohortDescription
 from flwr_cardio.tasks.describe.sums import Patients, Variable
 from flwr_cardio.tasks.describe.table import exact_tables
 from flwr_cardio.training.task import Setup
@@ -126,7 +126,7 @@ def test_under_dp_one_patient_moves_each_sum_by_a_norm_of_at_most_one(rows):
     def sums(rows):
         cases = [Case("", f"{who}", EncodedRow(None, np.array(cells)), label) for who, label, *cells in rows]
         data = SiteData(cases, {}, SCHEMA.classes, [Skipped("", "")] * len(rows), schema=SCHEMA)
-        statistic = Description(Setup(Settings().replace({"dp.epsilon": 1}), SCHEMA.classes, schema=SCHEMA))
+        statistic = CohortDescription(Setup(Settings().replace({"dp.epsilon": 1}), SCHEMA.classes, schema=SCHEMA))
         return {name: own.sum(axis=0) for name, own in statistic.rows(data).items()}
 
     # The sums are taken here without the clipping that a site applies as well.

@@ -12,7 +12,7 @@ from flwr_cardio.physiology.circulation.population import SCHEMA, draw_populatio
 from flwr_cardio.runtime.synthetic_table import SyntheticTable
 
 if TYPE_CHECKING:
-    from flwr_cardio.api.simulate import Outcome
+    from flwr_cardio.api.simulate import SimulationResult
 
 MOST_PATIENTS = 1_000_000
 
@@ -43,7 +43,9 @@ def population(out: Path, patients: int = 1000, seed: int = 1) -> tuple[Path, Pa
     return table.rows, table.schema
 
 
-def circulation_surrogate(out: Path, overrides: Sequence[str] = (), *, patients: int = SURROGATE_PATIENTS) -> "Outcome":
+def circulation_surrogate(
+    out: Path, overrides: Sequence[str] = (), *, patients: int = SURROGATE_PATIENTS
+) -> "SimulationResult":
     """Train a surrogate for ten parameters of the circulation, across simulated hospitals under encryption.
 
     Args:

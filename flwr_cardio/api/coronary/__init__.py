@@ -16,7 +16,7 @@ from flwr_cardio.physiology.vessels.profile import read_profile
 from flwr_cardio.runtime.synthetic_table import SyntheticTable
 
 if TYPE_CHECKING:
-    from flwr_cardio.api.simulate import Outcome
+    from flwr_cardio.api.simulate import SimulationResult
 
 
 def coronary(
@@ -66,7 +66,7 @@ def coronary(
     return result
 
 
-def coronary_surrogate(out: Path, overrides: Sequence[str] = (), *, anatomies: int = ANATOMIES) -> "Outcome":
+def coronary_surrogate(out: Path, overrides: Sequence[str] = (), *, anatomies: int = ANATOMIES) -> "SimulationResult":
     """Train a surrogate for FFR and iFR on synthetic arteries, across simulated hospitals under encryption.
 
     Args:

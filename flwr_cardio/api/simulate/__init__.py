@@ -22,14 +22,14 @@ OUTPUTS = Path("outputs")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SimulationResult:
     folder: Path
     """Holds `model/`, `report.html` and `metrics.json`."""
     metrics: dict[str, Any]
     """The content of `metrics.json`."""
 
 
-def simulate(settings: Settings) -> Outcome:
+def simulate(settings: Settings) -> SimulationResult:
     """Train across simulated hospitals, and write a model, a report and metrics.
 
     Args:
@@ -58,7 +58,7 @@ def simulate(settings: Settings) -> Outcome:
     else:
         threads = joblib.cpu_count() if any(stage.threaded for stage in declaration.stages()) else 1
         run_locally(server_app.app, LocalGrid(client_app.app, settings.sites, settings.flatten(), threads=threads))
-    return Outcome(Path(settings.out), json.loads(Path(settings.out, "metrics.json").read_bytes()))
+    return SimulationResult(Path(settings.out), json.loads(Path(settings.out, "metrics.json").read_bytes()))
 
 
 def new_folder() -> Path:

@@ -13,7 +13,7 @@ from flwr_cardio.errors import OutputError, writing
 from flwr_cardio.federation.steps import RunProgress
 from flwr_cardio.files import write_atomically
 from flwr_cardio.plugin.coordinator import Coordinator, CoordinatorState
-from flwr_cardio.plugin.handshake import Agreement
+from flwr_cardio.plugin.handshake import KeyAgreement
 
 INDEX = "checkpoint.json"
 
@@ -21,7 +21,7 @@ INDEX = "checkpoint.json"
 class Checkpoint(WireModel):
     version: Literal[2] = 2
     progress: RunProgress
-    agreement: Agreement
+    agreement: KeyAgreement
     coordinator: CoordinatorState
 
 

@@ -89,7 +89,7 @@ def readings(cycle: Floats, body_surface_m2: float | None = None) -> dict[str, R
 
 
 @dataclass(frozen=True)
-class Contribution:
+class Influence:
     """One measure's part in the answer."""
 
     name: str
@@ -104,7 +104,7 @@ class Contribution:
     sentence: str = ""
 
 
-def factors(heart: OutlinedHeart, explanations: Explanations) -> list[Contribution]:
+def factors(heart: OutlinedHeart, explanations: Explanations) -> list[Influence]:
     """The measures that carry real weight, in order, and then the rest together. Empty if none does."""
     attribution = explanations.attribution
     totals = attribution.sum(axis=0)
@@ -120,21 +120,21 @@ def factors(heart: OutlinedHeart, explanations: Explanations) -> list[Contributi
     for index in order[:count]:
         feature, share, by_phase = explanations.inputs[index], float(shares[index]), attribution[:, index]
         if name := PATIENT_FEATURES.get(feature) or (feature if index >= len(FEATURES) else None):
-            listed.append(Contribution(name, share, sentence=f"The patient's {name.lower()} counts too."))
+            listed.append(Influence(name, share, sentence=f"The patient's {name.lower()} counts too."))
             continue
         mine, usual, weights = own[feature], average[feature], by_phase * np.sign(share)
         colours = [scale.colour(value) for value in by_phase]
         sentence = _compare(feature, own, average, weights)
         when = "" if heart.study.is_pair else _when(weights)
-        listed.append(Contribution(mine.name, share, mine.unit, mine.summary, usual.summary, colours, when, sentence))
-    return [*listed, Contribution("All other measures", float(shares[order[count:]].sum()))]
+        listed.append(Influence(mine.name, share, mine.unit, mine.summary, usual.summary, colours, when, sentence))
+    return [*listed, Influence("All other measures", float(shares[order[count:]].sum()))]
 
 
-def main_reasons(listed: Sequence[Contribution]) -> list[str]:
+def main_reasons(listed: Sequence[Influence]) -> list[str]:
     return [factor.sentence for factor in listed if factor.share > 0 and factor.sentence][:MEASURES_TOLD]
 
 
-def main_objection(listed: Sequence[Contribution]) -> str:
+def main_objection(listed: Sequence[Influence]) -> str:
     return next((factor.sentence for factor in listed if factor.share < 0 and factor.sentence), "")
 
 

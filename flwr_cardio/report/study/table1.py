@@ -25,16 +25,16 @@ class Characteristic:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableOne:
     columns: Sequence[str]
     """The first is for all patients."""
     patients: Sequence[Value]
     rows: Sequence[Characteristic]
 
-    def only(self, columns: Iterable[int]) -> "Table":
+    def only(self, columns: Iterable[int]) -> "TableOne":
         places = list(columns)
         rows = [replace(row, cells=[row.cells[n] for n in places]) for row in self.rows]
-        return Table([self.columns[n] for n in places], [self.patients[n] for n in places], rows)
+        return TableOne([self.columns[n] for n in places], [self.patients[n] for n in places], rows)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Line:
     cells: Sequence[str] = ()
 
 
-def table_rows(table: Table, flow: Mapping[str, Value]) -> list[Sequence[object]]:
+def table_rows(table: TableOne, flow: Mapping[str, Value]) -> list[Sequence[object]]:
     """With one figure to a cell, under a row of headings."""
     blank = [None] * (len(table.columns) - 1)
     return [
@@ -62,7 +62,7 @@ def table_rows(table: Table, flow: Mapping[str, Value]) -> list[Sequence[object]
 
 
 def render_table1(
-    tables: Mapping[str, Table],
+    tables: Mapping[str, TableOne],
     flow: Mapping[str, Value],
     facts: Mapping[str, str],
     *,
@@ -85,7 +85,7 @@ def render_table1(
     )
 
 
-def _lines(table: Table, unrecorded: Sequence[str]) -> Iterator[Line]:
+def _lines(table: TableOne, unrecorded: Sequence[str]) -> Iterator[Line]:
     yield Line("variable", "Patients", [_text(count) for count in table.patients])
     for section, rows in groupby((row for row in table.rows if row.name not in unrecorded), lambda row: row.section):
         yield Line("section", section)

@@ -57,7 +57,7 @@ class Describe(Declaration):
     )
 
     def stages(self) -> list[Stage]:
-        return [Stage("describe", "flwr_cardio.tasks.describe.statistic:Description")]
+        return [Stage("describe", "flwr_cardio.tasks.describe.statistic:CohortDescription")]
 
     def check(self) -> None:
         if self.settings.segmenter == "unet" and not self.settings.init:

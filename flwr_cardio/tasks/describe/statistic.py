@@ -15,7 +15,7 @@ from flwr_cardio.files import write_files
 from flwr_cardio.imaging.preprocess import Measured
 from flwr_cardio.models.segmenters import segmenter_title
 from flwr_cardio.report.study.results import PAGE_NAME
-from flwr_cardio.report.study.table1 import WITHHELD, Table, Value, render_table1, table_rows
+from flwr_cardio.report.study.table1 import WITHHELD, TableOne, Value, render_table1, table_rows
 from flwr_cardio.report.study.tables import as_csv
 from flwr_cardio.tasks.cine.measuring import starting_segmenter
 from flwr_cardio.tasks.describe.sums import Patients, Variable
@@ -27,7 +27,7 @@ from flwr_cardio.uncertainty.calibration import NOISE_VARIANCE
 LEFT_OUT = "left out"
 
 
-class Description(Statistic):
+class CohortDescription(Statistic):
     def rows(self, data: SiteData) -> Totals:
         """What was left out is not counted: files cannot be tied to patients, so no bound holds for one patient."""
         return self._patients(data)[0].private_rows()
@@ -62,7 +62,7 @@ class Description(Statistic):
         write_files(folder, {PAGE_NAME: page.encode(), **files})
         return {"patients": patients, "flow": steps, "small_cells_below": k, "count_noise": noise, "facts": facts}
 
-    def _tables(self, totals: Totals, noise: float, cohorts: Sequence[SiteData]) -> dict[str, Table]:
+    def _tables(self, totals: Totals, noise: float, cohorts: Sequence[SiteData]) -> dict[str, TableOne]:
         """Only a simulator can tabulate by site, from the data that it holds. No site's own figures enter a sum."""
         k = self.setup.settings.anonymity.k
         if noise:

@@ -12,7 +12,7 @@ from flwr_cardio.errors import TooFewPatientsError
 from flwr_cardio.evaluation.intervals import deviation
 from flwr_cardio.evaluation.predictions import Totals
 from flwr_cardio.evaluation.small_cells import Flags, is_small, withhold
-from flwr_cardio.report.study.table1 import WITHHELD, Cell, Characteristic, Table
+from flwr_cardio.report.study.table1 import WITHHELD, Cell, Characteristic, TableOne
 from flwr_cardio.tasks.describe.sums import MOMENT_SCALE, PATIENTS, Variable
 from flwr_cardio.tasks.describe.suppression import by_column, withheld_counts, withheld_means
 
@@ -25,7 +25,7 @@ PATIENTS_PER_NOISE = 10
 
 def exact_tables(
     variables: Sequence[Variable], classes: Sequence[str], by_site: Mapping[str, Totals], k: int
-) -> tuple[Table, Table]:
+) -> tuple[TableOne, TableOne]:
     """The table by class and that by site. With pooled totals alone, `by_site` has one entry."""
     patients = np.stack([totals[PATIENTS] for totals in by_site.values()], axis=1)
     if patients.sum() < max(k, 1):
@@ -61,17 +61,19 @@ def exact_tables(
             summaries = [_exact_summary(variable, k, *column) for column in columns]
         rows += _characteristics(variable, by_column(counts[n]), withheld[n], sizes, summaries)
 
-    whole = Table([EVERYONE, *class_names, *site_names], sizes.tolist(), rows)
+    whole = TableOne([EVERYONE, *class_names, *site_names], sizes.tolist(), rows)
     of_sites = [0, *range(1 + len(class_names), len(sizes))]
     site_table = whole.only(of_sites)
     if len(class_names) > 1:
         margins = np.column_stack([crossed.sum(axis=1), crossed]), np.pad(withheld_crossed, ((0, 0), (1, 0)))
         outcome = _level_rows(Variable("Outcome", "Class", class_names), *margins, sizes[of_sites])
-        site_table = Table(site_table.columns, site_table.patients, [*outcome, *site_table.rows])
+        site_table = TableOne(site_table.columns, site_table.patients, [*outcome, *site_table.rows])
     return whole.only(range(1 + len(class_names) if len(classes) > 1 else 1)), site_table
 
 
-def noisy_table(variables: Sequence[Variable], classes: Sequence[str], totals: Totals, noise: float, k: int) -> Table:
+def noisy_table(
+    variables: Sequence[Variable], classes: Sequence[str], totals: Totals, noise: float, k: int
+) -> TableOne:
     """`noise` is the deviation on each sum. It already hides every patient, so no count is withheld for another."""
 
     def columns(name: str) -> NDArray[np.float64]:
@@ -90,7 +92,7 @@ def noisy_table(variables: Sequence[Variable], classes: Sequence[str], totals: T
             summaries = [_noisy_summary(variable, k, *column) for column in sums]
         rows += _characteristics(variable, counts.T, is_small(counts.T, k), sizes, summaries)
     patients = [WITHHELD if is_small(size, k) else size for size in sizes.tolist()]
-    return Table([EVERYONE, *classes][: len(sizes)], patients, rows)
+    return TableOne([EVERYONE, *classes][: len(sizes)], patients, rows)
 
 
 def _columns(names: Sequence[str], sizes: NDArray[Any], k: int) -> tuple[list[str], NDArray[np.float64]]:
