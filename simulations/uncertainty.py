@@ -1,6 +1,6 @@
 """Prediction sets, referral and the distribution check, on the unseen patients of a cross-validated run.
 
-flwr-cardio simulate data.path=acdc segmenter=unet folds=5 out=run
+flwr-cardio simulate data.path=acdc folds=5 out=run
 python -m simulations.uncertainty run --long-axis four-chamber/
 """
 

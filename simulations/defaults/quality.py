@@ -29,6 +29,7 @@ def main(
     path: Annotated[Path, typer.Argument(help="A folder of studies that are taken to be sound.")],
     only: Annotated[str, typer.Option(help="A regular expression that a study's id must match.")] = ".*",
     faulty: Annotated[int, typer.Option(help="How many of the studies are also given each fault.")] = 1000,
+    kinds: Annotated[str, typer.Option(help="A regular expression that must occur in a fault's name.")] = "",
     segmenter: str = DEFAULT,
 ) -> None:
     preprocessor = Preprocessor(build_segmenter(segmenter, ImagingSettings()), corrects=True)
@@ -44,7 +45,7 @@ def main(
             if chosen and isinstance(measured, Measured):
                 heart = faults.Heart(*measured.analysis.outlined(study))
                 for fault, code in faults.QUALITY_FAULTS.items():
-                    if not (study.is_pair and fault in faults.CINE_FAULTS):
+                    if re.search(kinds, fault.__name__) and not (study.is_pair and fault in faults.CINE_FAULTS):
                         found = _check(preprocessor, case, fault(heart, random))
                         # What the study had from the start, such as a missing base, proves nothing of another fault.
                         outcomes[fault].append((bool(found - (sound[-1] - {code})), code in found))
