@@ -101,5 +101,5 @@ class Budget:
 
     def _charge(self, mechanism: Mechanism, purpose: str, beside: str = "") -> Mechanism:
         if self._ledger:
-            self._ledger.charge(mechanism, purpose, beside=beside)
+            self._ledger.charge(mechanism, purpose, beside=beside, planned=list(self._mechanisms.values()))
         return mechanism

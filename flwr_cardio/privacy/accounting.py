@@ -1,19 +1,17 @@
 """How much noise a budget needs, and how much budget noise has cost.
 
 Releases that sample nobody compose to one Gaussian mechanism, whose epsilon is known exactly. With sampling, Opacus's
-PRV accountant is the tightest, but it holds only for steps that were all fixed in advance. Its Rényi accountant is for
-the rest. Opacus takes seconds to import, so that waits until it is needed.
+PRV accountant is the tightest. All figures here are of steps that were fixed in advance; `filter` deals with the rest.
+Opacus takes seconds to import, so that waits until it is needed.
 """
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import optimize, special
 
 from flwr_cardio.errors import SettingsError
@@ -55,30 +53,48 @@ class Mechanism:
         return replace(self, noise=self.noise / math.sqrt(_honest(sites, colluders)), sites=sites if colluders else 1)
 
 
-def epsilon_of(mechanisms: Iterable[Mechanism], *, delta: float, adaptive: bool = False) -> float:
-    """Of a site's own noise. `adaptive`: some were chosen after the results of others were known."""
-    merged = _merged(mechanisms)
-    if all(mechanism.rate == 1 for mechanism in merged):
-        return _gaussian_epsilon(math.sqrt(sum(each.steps / each.noise**2 for each in merged)), delta)
-    return renyi_epsilon(merged, delta=delta) if adaptive else _prv_epsilon(merged, delta)
+def count_steps(mechanisms: Iterable[Mechanism]) -> Counter[Mechanism]:
+    """How often each kind of single step is taken."""
+    steps: Counter[Mechanism] = Counter()
+    for mechanism in mechanisms:
+        steps[replace(mechanism, steps=1)] += mechanism.steps
+    return steps
 
 
-def renyi_epsilon(mechanisms: Iterable[Mechanism], *, delta: float) -> float:
-    """Never below `epsilon_of`, and quicker."""
-    from opacus.accountants.analysis import rdp
+def merged(steps: Counter[Mechanism]) -> tuple[Mechanism, ...]:
+    """The same steps give the same tuple, however they were split into rounds."""
+    return tuple(replace(step, steps=n) for step, n in sorted(steps.items()) if n)
 
-    if not (merged := _merged(mechanisms)):
+
+def epsilon_of(mechanisms: Iterable[Mechanism], *, delta: float, quick: bool = False) -> float:
+    """Of a site's own noise. `quick` allows a looser bound."""
+    steps = merged(count_steps(replace(mechanism, sites=1) for mechanism in mechanisms))
+    if all(each.rate == 1 for each in steps):
+        return _gaussian_epsilon(math.sqrt(sum(each.steps / each.noise**2 for each in steps)), delta)
+    return renyi_epsilon(steps, delta=delta) if quick else _prv_epsilon(steps, delta)
+
+
+def renyi_epsilon(mechanisms: Sequence[Mechanism], *, delta: float) -> float:
+    """At the best order. Never below `epsilon_of`, and quicker."""
+
+    def best(orders: Sequence[float]) -> tuple[float, float]:
+        return min((epsilon_at_order(mechanisms, order=order, delta=delta), order) for order in orders)
+
+    if not any(mechanism.steps for mechanism in mechanisms):
         return 0.0
-
-    def best(orders: tuple[float, ...]) -> tuple[float, float]:
-        curve = sum(each.steps * _renyi_curve(each.noise, each.rate, orders) for each in merged)
-        # It advises more orders when the best is the first or the last. The bound holds all the same.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            epsilon, order = rdp.get_privacy_spent(orders=list(orders), rdp=curve, delta=delta)
-        return max(0.0, float(epsilon)), order
-
     epsilon, order = best(WHOLE_ORDERS)
     return epsilon if order > math.ceil(max(LOW_ORDERS)) else min(epsilon, best(LOW_ORDERS)[0])
+
+
+def epsilon_at_order(mechanisms: Sequence[Mechanism], *, order: float, delta: float) -> float:
+    return max(0.0, _renyi_cost(mechanisms, order) + _conversion(order, delta))
+
+
+def roomiest_order(mechanisms: Sequence[Mechanism], *, epsilon: float, delta: float) -> float:
+    """The Rényi order at which these steps can be repeated most often within `epsilon`."""
+    room = {order: epsilon - _conversion(order, delta) for order in (*LOW_ORDERS, *WHOLE_ORDERS)}
+    repeats = {order: left / _renyi_cost(mechanisms, order) for order, left in room.items() if left > 0}
+    return max(repeats, key=repeats.__getitem__, default=max(room))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +120,7 @@ def calibrate(demands: tuple[Demand, ...], *, epsilon: float, delta: float) -> S
         ]
 
     goal = epsilon * (1 - MARGIN)
-    log_noise = _least_log_noise(lambda at: epsilon_of(mechanisms(at), delta=delta, adaptive=True), goal)
+    log_noise = _least_log_noise(lambda at: epsilon_of(mechanisms(at), delta=delta, quick=True), goal)
     return mechanisms(_tightened(lambda at: epsilon_of(mechanisms(at), delta=delta), goal, log_noise))
 
 
@@ -135,14 +151,6 @@ def _honest(sites: int, colluders: int) -> int:
     return max(1, sites - colluders) if colluders else 1
 
 
-def _merged(mechanisms: Iterable[Mechanism]) -> tuple[Mechanism, ...]:
-    """The same steps give the same tuple, however they were split into rounds."""
-    steps: Counter[tuple[float, float]] = Counter()
-    for mechanism in mechanisms:
-        steps[mechanism.noise, mechanism.rate] += mechanism.steps
-    return tuple(Mechanism(noise=noise, rate=rate, steps=n) for (noise, rate), n in sorted(steps.items()) if n)
-
-
 def _gaussian_epsilon(mu: float, delta: float) -> float:
     """`mu` is the sensitivity over the noise's deviation."""
 
@@ -164,14 +172,25 @@ def _prv_epsilon(mechanisms: tuple[Mechanism, ...], delta: float) -> float:
         return bound
 
     def loosely(history: Sequence[Steps], delta: float) -> float:
-        return renyi_epsilon((Mechanism(noise=n, rate=rate, steps=steps) for n, rate, steps in history), delta=delta)
+        return renyi_epsilon([Mechanism(noise=n, rate=rate, steps=steps) for n, rate, steps in history], delta=delta)
 
     history = [(each.noise, each.rate, each.steps) for each in mechanisms]
     return min(bound, prv_epsilon(history, delta=delta, error=PRV_ERROR * bound, bound=loosely))
 
 
-@lru_cache(maxsize=1024)
-def _renyi_curve(noise: float, rate: float, orders: tuple[float, ...]) -> NDArray[np.float64]:
+def _conversion(order: float, delta: float) -> float:
+    """What a Rényi cost grows by in becoming an epsilon, as in Opacus's `get_privacy_spent`."""
+    return math.log1p(-1 / order) - math.log(delta * order) / (order - 1)
+
+
+def _renyi_cost(mechanisms: Sequence[Mechanism], order: float) -> float:
+    return sum(each.steps * _step_cost(each.noise, each.rate, order) for each in mechanisms)
+
+
+@lru_cache(maxsize=2**15)
+def _step_cost(noise: float, rate: float, order: float) -> float:
+    if rate == 1:
+        return order / (2 * noise**2)
     from opacus.accountants.analysis import rdp
 
-    return np.asarray(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=list(orders)))
+    return float(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=order))

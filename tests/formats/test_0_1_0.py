@@ -21,12 +21,13 @@ from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.roster import RosterEntry
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_settings
-from flwr_cardio.errors import DeploymentError
+from flwr_cardio.errors import BudgetError, DeploymentError
 from flwr_cardio.inference.served import ServedModel
 from flwr_cardio.models.files import fingerprint
 from flwr_cardio.models.folder import Preprocessing
 from flwr_cardio.models.table import TableModel
 from flwr_cardio.plugin.records import to_arrays
+from flwr_cardio.privacy.accounting import Mechanism
 from flwr_cardio.privacy.ledger import Ledger
 
 STORED = Path(__file__).with_name("0.1.0")
@@ -86,6 +87,15 @@ def test_a_plugins_model_keeps_its_order():
 
 def test_a_ledger_keeps_what_was_spent(stored):
     assert Ledger(path=stored / "ledger.sqlite", epsilon=5, delta=1e-5).spent() == pytest.approx(EXPECTED["ledger"])
+
+
+def test_a_ledger_goes_on_until_its_budget_is_spent(stored):
+    ledger = Ledger(path=stored / "ledger.sqlite", epsilon=50, delta=1e-5, run="new")
+    release = Mechanism(noise=2, rate=1, steps=1)
+    ledger.charge(release, "a release")
+    assert EXPECTED["ledger"] < ledger.spent() < 5
+    with pytest.raises(BudgetError, match="budget of 5 "):
+        ledger.charge(Mechanism(noise=2, rate=1, steps=4), "more")
 
 
 def test_the_keys_open_an_encrypted_study(stored):

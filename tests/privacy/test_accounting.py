@@ -10,7 +10,7 @@ from opacus.accountants import PRVAccountant, RDPAccountant
 from scipy import optimize, stats
 
 from flwr_cardio.errors import BudgetError, SettingsError
-from flwr_cardio.privacy.accounting import Demand, Mechanism, calibrate, epsilon_of
+from flwr_cardio.privacy.accounting import Demand, Mechanism, calibrate, epsilon_of, renyi_epsilon
 from flwr_cardio.privacy.ledger import Ledger
 from flwr_cardio.privacy.randomness import SystemRandomness
 
@@ -44,17 +44,15 @@ def test_with_sampling_epsilon_bounds_a_direct_integration_closely(noise, rate):
     pairs = (present, absent), (absent, present)
     exact = max(optimize.brentq(lambda at, pair=pair: delta(at, *pair) - 1e-5, 0, 20) for pair in pairs)
     steps = [Mechanism(noise=noise, rate=rate, steps=1), Mechanism(noise=3, rate=1, steps=1)]
-    assert exact < epsilon_of(steps, delta=1e-5) < 1.02 * exact < epsilon_of(steps, delta=1e-5, adaptive=True)
+    assert exact < epsilon_of(steps, delta=1e-5) < 1.02 * exact < epsilon_of(steps, delta=1e-5, quick=True)
 
 
 @pytest.mark.filterwarnings("ignore:Optimal order")
-@pytest.mark.parametrize(("accountant", "adaptive"), [(PRVAccountant, False), (RDPAccountant, True)])
-def test_sampled_steps_compose_as_in_opacus(accountant, adaptive):
+@pytest.mark.parametrize(("accountant", "quick"), [(PRVAccountant, False), (RDPAccountant, True)])
+def test_sampled_steps_compose_as_in_opacus(accountant, quick):
     accountant = accountant()
     accountant.history = [(1.1, 0.05, 300), (8.0, 0.1, 2)]
-    ours = epsilon_of(
-        [Mechanism(noise=1.1, rate=0.05, steps=300), replace(ROUND, rate=0.1)], delta=1e-5, adaptive=adaptive
-    )
+    ours = epsilon_of([Mechanism(noise=1.1, rate=0.05, steps=300), replace(ROUND, rate=0.1)], delta=1e-5, quick=quick)
     assert ours == pytest.approx(accountant.get_epsilon(1e-5), rel=0.02)
 
 
@@ -94,7 +92,7 @@ def test_spending_rises_across_restarts_and_retries_until_refused(tmp_path):
     while try_to_charge(ledger(tmp_path)):
         spent.append(ledger(tmp_path).spent())
     assert spent == pytest.approx([epsilon_of([ROUND] * rounds, delta=1e-5) for rounds in range(len(spent))])
-    assert 0.8 < ledger(tmp_path).spent() <= 1 < epsilon_of([ROUND] * len(spent), delta=1e-5)
+    assert 0.7 < ledger(tmp_path).spent() <= 1 < renyi_epsilon([ROUND] * len(spent), delta=1e-5)
     assert not try_to_charge(ledger(tmp_path, epsilon=50))
 
 
@@ -108,7 +106,7 @@ def test_only_a_single_run_is_counted_by_the_prv_accountant(tmp_path):
         before = ledger(tmp_path).spent()
         replace(ledger(tmp_path), run=run).charge(ROUND, "a round")
     assert before == epsilon_of([ROUND] * 2, delta=1e-5)
-    assert ledger(tmp_path).spent() == epsilon_of([ROUND] * 3, delta=1e-5, adaptive=True)
+    assert ledger(tmp_path).spent() == pytest.approx(renyi_epsilon([ROUND] * 3, delta=1e-5))
 
 
 def test_a_charge_covers_a_release_about_other_patients_once_and_in_its_own_run(tmp_path):
@@ -116,7 +114,8 @@ def test_a_charge_covers_a_release_about_other_patients_once_and_in_its_own_run(
     book.charge(RELEASE, "head")
     for run, releases in (("first", 1), ("first", 2), ("second", 3)):
         replace(book, run=run).charge(RELEASE, "calibration", beside="head")
-        assert book.spent() == epsilon_of([RELEASE] * releases, delta=1e-5)
+        accountant = epsilon_of if run == "first" else renyi_epsilon
+        assert book.spent() == pytest.approx(accountant([RELEASE] * releases, delta=1e-5))
 
 
 def test_a_run_that_crashed_after_its_first_charge_can_start_again_on_a_full_budget(tmp_path):
@@ -148,7 +147,7 @@ def test_shared_noise_counts_under_each_assumption(tmp_path):
 def test_concurrent_runs_cannot_spend_one_remainder_twice(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         paid = sum(pool.map(try_to_charge, [ledger(tmp_path)] * 24))
-    assert epsilon_of([ROUND] * paid, delta=1e-5) <= 1 < epsilon_of([ROUND] * (paid + 1), delta=1e-5)
+    assert renyi_epsilon([ROUND] * paid, delta=1e-5) <= 1 < renyi_epsilon([ROUND] * (paid + 1), delta=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -165,7 +164,7 @@ def test_a_charge_survives_a_crash_straight_after_it(tmp_path):
 def test_a_damaged_or_later_ledger_allows_nothing(tmp_path):
     book = ledger(tmp_path)
     book.charge(ROUND, "a round")
-    sqlite3.connect(book.path).execute("PRAGMA user_version = 3").connection.close()
+    sqlite3.connect(book.path).execute("PRAGMA user_version = 4").connection.close()
     with pytest.raises(BudgetError, match="later version"):
         book.charge(ROUND, "a round")
     for damage in (b"?" * 5000, b""):
