@@ -7,7 +7,7 @@ import pkgutil
 import sys
 from pathlib import Path
 
-from flwr_cardio.settings import flatten
+from flwr_cardio.settings.dotted import flatten
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-# `settings` holds every key and default, from the dataclasses in flwr_cardio/settings.py.
+# `settings` holds every key and default, from the dataclasses in flwr_cardio/settings/.
 defaults:
   - settings
   - preset: null

@@ -7,7 +7,8 @@ import pytest
 import typer
 
 from flwr_cardio.cli.main import app
-from flwr_cardio.settings import describe_settings
+from flwr_cardio.settings import Settings
+from flwr_cardio.settings.dotted import describe_settings
 
 ROOT = Path(__file__).parents[1]
 MANUAL = "".join(page.read_text(encoding="utf-8") for page in sorted(ROOT.glob("docs/*.md")))
@@ -27,7 +28,7 @@ def test_every_command_exists_and_takes_the_options_that_it_is_shown_with():
 
 
 def test_every_setting_exists():
-    keys = {key for key, _, _ in describe_settings()}
+    keys = {key for key, _, _ in describe_settings(Settings)}
     groups = "|".join({key.split(".")[0] for key in keys if "." in key})
     assert set(re.findall(rf"(?<=[` ])(?:{groups})\.[a-z_]+(?=[=`])", MANUAL)) <= keys
 

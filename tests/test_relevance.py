@@ -14,7 +14,8 @@ from flwr_cardio.cli import simulate as command
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.federation import client_app, server_app
 from flwr_cardio.runtime.local_engine import LocalGrid, run_locally
-from flwr_cardio.settings import flatten, parse_settings
+from flwr_cardio.settings import parse_settings
+from flwr_cardio.settings.dotted import flatten
 from flwr_cardio.tasks.relevance import drop_excused, refuse_idle
 
 ROOT = Path(__file__).parents[1]

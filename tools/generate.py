@@ -14,7 +14,8 @@ import flwr_cardio
 from flwr_cardio.cli.main import app
 from flwr_cardio.deployment.site.policy import SitePolicy
 from flwr_cardio.runtime.bundle import run_config_table
-from flwr_cardio.settings import Settings, describe_settings
+from flwr_cardio.settings import Settings
+from flwr_cardio.settings.dotted import describe_settings
 
 ROOT = Path(__file__).parents[1]
 HELP_WIDTH = 100
@@ -46,7 +47,7 @@ def describe_policy() -> Iterator[tuple[str, str, str]]:
 
 
 def settings() -> str:
-    return settings_table("A run", describe_settings()) + settings_table("A site's policy", describe_policy())
+    return settings_table("A run", describe_settings(Settings)) + settings_table("A site's policy", describe_policy())
 
 
 def command_sections(group: click.Group, parent: click.Context) -> Iterator[str]:

@@ -7,7 +7,8 @@ import typer
 
 import flwr_cardio
 from flwr_cardio.cli.output import print_notes, print_table
-from flwr_cardio.settings import describe_settings
+from flwr_cardio.settings import Settings
+from flwr_cardio.settings.dotted import describe_settings
 
 if TYPE_CHECKING:
     from flwr_cardio.api.simulate import SimulationResult
@@ -17,7 +18,7 @@ MAIN_SETTINGS = "data.path data.labels task sites rounds folds encryption segmen
 
 def settings_help(keys: Collection[str] | None = None) -> str:
     """Of all settings, unless `keys` are given."""
-    rows = [row for row in describe_settings() if keys is None or row[0] in keys]
+    rows = [row for row in describe_settings(Settings) if keys is None or row[0] in keys]
     return "\n".join(f"  {f'{key}={default}':26} {meaning}" for key, default, meaning in rows)
 
 

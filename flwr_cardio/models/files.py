@@ -4,14 +4,16 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
+from pydantic.dataclasses import dataclass
 
 from flwr_cardio.errors import ModelError
 from flwr_cardio.files import digest_files, write_atomically
+from flwr_cardio.settings import CHECKS
 
 CARD_NAME = "model.json"
 FOLDS_FOLDER = "folds"
@@ -23,6 +25,18 @@ SCALE_NAME = "scale.safetensors"
 FINGERPRINT_NAME = "fingerprint.txt"
 """Stands in for the weights in an exported folder."""
 DIGESTS_KEY = "sha256"
+
+
+@dataclass(frozen=True, config=CHECKS)
+class Privacy:
+    """How a model was trained under DP, as its card states it."""
+
+    epsilon: float
+    delta: float
+    noise: Literal["secret", "seeded"]
+    """Seeded noise can be drawn again and subtracted, so epsilon does not hold for it."""
+    colluders: int = 0
+    """If the sites shared the noise, the most hospitals that may side with the server for epsilon to hold."""
 
 
 def write_model(folder: Path, card: BaseModel, files: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:

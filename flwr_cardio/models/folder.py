@@ -21,6 +21,7 @@ from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.files import (
     SCALE_NAME,
     WEIGHTS_NAME,
+    Privacy,
     damaged,
     model_folder,
     read_card,
@@ -32,7 +33,7 @@ from flwr_cardio.models.networks import build_network
 from flwr_cardio.models.scale import Standardiser
 from flwr_cardio.models.segmenters import FIRST_UNET, NETWORKS, build_segmenter
 from flwr_cardio.models.weights import Weights, best_device, get_weights, set_weights
-from flwr_cardio.settings import ImagingSettings, LstmSettings, Privacy
+from flwr_cardio.settings import ImagingSettings, LstmSettings
 from flwr_cardio.uncertainty.calibration import Calibration
 from flwr_cardio.uncertainty.intervals import IntervalCalibration
 

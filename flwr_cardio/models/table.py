@@ -18,6 +18,7 @@ from flwr_cardio.errors import ModelError
 from flwr_cardio.models.files import (
     SCALE_NAME,
     TABLE_WEIGHTS_NAME,
+    Privacy,
     is_exported,
     model_folder,
     read_card,
@@ -25,7 +26,6 @@ from flwr_cardio.models.files import (
     write_model,
 )
 from flwr_cardio.models.weights import get_weights, set_weights
-from flwr_cardio.settings import Privacy
 
 # In standard deviations, so that one mistyped value cannot decide a step.
 INPUT_LIMIT = 6

@@ -15,7 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, flatten, is_task_setting, parse_settings
+from flwr_cardio.settings import PATH_KEYS, Settings, check_keys, is_task_setting, parse_settings
+from flwr_cardio.settings.dotted import flatten
 from flwr_cardio.tasks.relevance import drop_excused
 
 PACKAGE = Path(__file__).parents[1]

@@ -18,10 +18,10 @@ from flwr_cardio.data.tree import group_by
 from flwr_cardio.evaluation.performance import Scorer
 from flwr_cardio.evaluation.predictions import Outcome, Predictions
 from flwr_cardio.evaluation.scores import Performance
-from flwr_cardio.models.files import write_model
+from flwr_cardio.models.files import Privacy, write_model
 from flwr_cardio.models.weights import Weights, get_weights
 from flwr_cardio.report.content import Overlay, Reliability
-from flwr_cardio.settings import PATH_KEYS, Privacy, Settings, TrainSettings, Value
+from flwr_cardio.settings import PATH_KEYS, Settings, TrainSettings, Value
 
 WEIGHTS_NAME = "weights.safetensors"
 

@@ -6,11 +6,11 @@ Flower's run config has no lists and no nulls, so an empty text or 0 stands for 
 import dataclasses
 import difflib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, Json, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, Json
 from pydantic.dataclasses import dataclass
 
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
@@ -18,6 +18,7 @@ from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
 from flwr_cardio.crypto.sum.schemes import Encryption
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.extensions import installed
+from flwr_cardio.settings.dotted import flatten, nest, validated
 
 Value = bool | int | float | str
 
@@ -110,18 +111,6 @@ class DpSettings:
     )
     ledger: str = Field(default="", description="Folder in which sites keep what they have spent, across runs.")
     budget: float = Field(default=0.0, ge=0, description="The epsilon that a new ledger allows in all. 0: this run's.")
-
-
-@dataclass(frozen=True, config=CHECKS)
-class Privacy:
-    """How a model was trained under DP, as its card states it."""
-
-    epsilon: float
-    delta: float
-    noise: Literal["secret", "seeded"]
-    """Seeded noise can be drawn again and subtracted, so epsilon does not hold for it."""
-    colluders: int = 0
-    """If the sites shared the noise, the most hospitals that may side with the server for epsilon to hold."""
 
 
 @dataclass(frozen=True, config=CHECKS)
@@ -355,13 +344,10 @@ class Settings:
 def parse_settings(values: Mapping[str, Any]) -> Settings:
     """Settings from dotted keys, such as `{"train.epochs": 3}`. Keys left out keep their defaults."""
     check_keys(values)
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        group, _, name = key.rpartition(".")
-        (nested.setdefault(group, {}) if group else nested)[name] = value
+    nested = nest(values)
     # Flower accepts only declared keys, so those of another package's task travel as one text.
     added = {group: nested.pop(group) for group in list(nested) if group not in Settings.__annotations__}
-    settings: Settings = _validated(Settings, nested)
+    settings: Settings = validated(Settings, nested)
     for task, own in added.items():
         if task != settings.task:
             raise SettingsError(f"`{task}.{min(own)}` would have no effect: it needs `task={task}`.")
@@ -376,7 +362,7 @@ def parse_task_settings(settings: Settings, kind: type) -> Any:
         raise SettingsError(
             f"There is no setting `{settings.task}.{min(unknown)}`. That task has: {', '.join(known) or 'none'}."
         )
-    return _validated(kind, values, f"{settings.task}.")
+    return validated(kind, values, f"{settings.task}.")
 
 
 def is_task_setting(key: str) -> bool:
@@ -395,32 +381,5 @@ def check_keys(keys: Iterable[str]) -> None:
 
 
 def _task_values(settings: Settings) -> dict[str, Value]:
-    values: dict[str, Value] = _validated(Json[dict[str, Value]], settings.task_settings or "{}", "task_settings")
+    values: dict[str, Value] = validated(Json[dict[str, Value]], settings.task_settings or "{}", "task_settings")
     return values
-
-
-def _validated(kind: Any, values: Any, prefix: str = "") -> Any:
-    try:
-        return TypeAdapter(kind).validate_python(values)
-    except ValidationError as error:
-        problems = (f"`{prefix}{'.'.join(map(str, e['loc']))}={e['input']}`: {e['msg']}." for e in error.errors())
-        raise SettingsError(f"Bad setting {' '.join(problems)}") from error
-
-
-def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for name, value in nested.items():
-        flat.update(flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value})
-    return flat
-
-
-def describe_settings(group: Any = Settings, prefix: str = "") -> Iterator[tuple[str, str, str]]:
-    """Each dotted key with its default, as a user would type it, and its meaning."""
-    for name, field in group.__pydantic_fields__.items():
-        if dataclasses.is_dataclass(field.default):
-            yield from describe_settings(type(field.default), f"{prefix}{name}.")
-            continue
-        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-        listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
-        default = str(field.default).lower() if isinstance(field.default, bool) else str(field.default)
-        yield f"{prefix}{name}", default, f"{field.description}{listed}"
