@@ -11,7 +11,7 @@ run: .venv/installed
 	$(BIN)/flwr-cardio simulate $(ARGS)
 
 # What every party of a consortium installs: the wheel, and the versions that it was tested with.
-dist: .venv/installed
+dist: | .venv/bin/pip
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 	cp requirements.lock dist/
 
@@ -62,8 +62,10 @@ lock:
 	{ echo "# The tested versions, for pip's --constraint. Written by \`make lock\`."; \
 	  $(BIN)/pip list --format=freeze --exclude flwr-cardio --exclude pip | sed 's/+.*//'; } > requirements.lock
 
-.venv/installed: pyproject.toml requirements.lock
+.venv/bin/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.lock | .venv/bin/pip
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable .
 	touch $@
 
