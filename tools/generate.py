@@ -2,7 +2,8 @@
 
 import inspect
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -19,6 +20,12 @@ from flwr_cardio.settings.dotted import describe_settings
 
 ROOT = Path(__file__).parents[1]
 HELP_WIDTH = 100
+LEAST_USES_OF_SHARED = 3
+# What stands in place of the long lists at the end of these commands' help.
+EPILOGS_ELSEWHERE = {
+    "simulate": "[Settings](settings.md) lists the keys.",
+    "personalise": "Its parameters are those of [`circulation`](#circulation).",
+}
 
 
 def flower_tables() -> str:
@@ -50,20 +57,42 @@ def settings() -> str:
     return settings_table("A run", describe_settings(Settings)) + settings_table("A site's policy", describe_policy())
 
 
-def command_sections(group: click.Group, parent: click.Context) -> Iterator[str]:
-    """The `--help` of every command in the group, at any depth."""
+def command_contexts(group: click.Group, parent: click.Context) -> Iterator[click.Context]:
+    """Of every command in the group, at any depth."""
     for name, command in group.commands.items():
         context = click.Context(command, parent, name, terminal_width=HELP_WIDTH, help_option_names=[])
         if isinstance(command, click.Group):
-            yield from command_sections(command, context)
+            yield from command_contexts(command, context)
         else:
-            title = context.command_path.removeprefix("flwr-cardio ")
-            yield f"\n## {title}\n\n```text\n{command.get_help(context)}\n```\n"
+            yield context
+
+
+def option_help(context: click.Context) -> dict[click.Option, tuple[str, str]]:
+    """Each option's line of `--help`, as its usage and its meaning."""
+    options = [option for option in context.command.params if isinstance(option, click.Option)]
+    return {option: line for option in options if (line := option.get_help_record(context))}
+
+
+def command_section(context: click.Context, shared: Collection[tuple[str, str]]) -> str:
+    title, notes = context.command_path.removeprefix("flwr-cardio "), []
+    if hidden := [option for option, line in option_help(context).items() if line in shared]:
+        for option in hidden:
+            option.hidden = True
+        notes.append("[Shared options](#shared-options): " + ", ".join(f"`{o.opts[0]}`" for o in hidden) + ".")
+    if title in EPILOGS_ELSEWHERE:
+        context.command.epilog = None
+        notes.append(EPILOGS_ELSEWHERE[title])
+    return "\n".join([f"\n## {title}\n\n```text\n{context.get_help()}\n```\n", *(f"{note}\n" for note in notes)])
 
 
 def commands() -> str:
     group = typer.main.get_command(app)
-    return "".join(command_sections(group, click.Context(group, info_name="flwr-cardio")))
+    contexts = list(command_contexts(group, click.Context(group, info_name="flwr-cardio")))
+    uses = Counter(line for context in contexts for line in option_help(context).values())
+    shared = [line for line, count in uses.items() if count >= LEAST_USES_OF_SHARED]
+    rows = [f"| `{usage}` | {meaning} |\n" for usage, meaning in shared]
+    sections = [command_section(context, shared) for context in contexts]
+    return "".join(["\n## Shared options\n\n| Option | Meaning |\n|---|---|\n", *rows, *sections])
 
 
 def public_names() -> str:
