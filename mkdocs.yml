@@ -71,7 +71,6 @@ nav:
       - architecture.md
       - security.md
       - privacy.md
-      - segmenter.md
       - imaging.md
       - quality.md
       - uncertainty.md

@@ -15,6 +15,8 @@ TURNS = "ABCDABCAEBDACBAEDCBA"
 
 if len(sys.argv) != 3 or not (patients := sorted(Path(sys.argv[1]).glob("*/"))):
     sys.exit(__doc__)
+if Path(sys.argv[2]).exists():
+    sys.exit(f"{sys.argv[2]} exists already. Name a new folder.")
 for patient, turn in zip(patients, cycle(TURNS)):
     masks = shutil.ignore_patterns("*_gt.nii*") if turn in WITHOUT_CONTOURS else None
     shutil.copytree(patient, Path(sys.argv[2], HOSPITALS[turn], patient.name), ignore=masks)

@@ -1,6 +1,9 @@
 """What Paillier can do to encrypted frames with only the public key: linear maps with whole weights.
 
 Multiplying ciphertexts adds their pixels, and a power scales them. Nothing multiplies two pixels or compares them.
+
+Each pixel has `--headroom` spare bits for sums to grow into, and the default of 8 allows a sum of 128 frames. A result
+is not signed and does not hide the weights. `python -m simulations.paillier_frames` shows that it equals NumPy's.
 """
 
 import math

@@ -1,6 +1,18 @@
 """The step that a server would take from the averaged model, were it able to read it.
 
-Every site takes the same step from the same exact sums, so all arrive at the same model.
+Every site takes the same step from the same exact sums, so all arrive at the same model. `train.method` chooses the
+step for the diagnostic model, and `unet.method` that for the segmenter's fine-tuning.
+
+| `method` | The next model is |
+|---|---|
+| `fedavg` | The mean itself |
+| `fedprox` | The same, after local training that is pulled back towards the round's model |
+| `fedavgm` | The mean with momentum, which is the segmenter's default |
+| `fedadam` | An Adam step along the mean change |
+| `signum` | A step of one size for every weight, by the sign of its mean change: the diagnostic model's default |
+
+The diagnostic model takes one local step in a round, since several do worse when the sites differ. The segmenter takes
+many, with the Muon optimiser, which learns far more from each slice than AdamW does.
 """
 
 from collections.abc import Collection

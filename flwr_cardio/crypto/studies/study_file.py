@@ -5,6 +5,8 @@
 Only the pixels are under Paillier, whose ciphertexts anyone can alter. So the sender signs the whole file, and the
 signature is checked before anything is decrypted. All else is sealed to the recipient with HPKE and bound to the header
 and the ciphertexts, so that it cannot be moved to other pixels or signed again by someone else.
+
+The Paillier key has 3072 bits, HPKE uses X25519, HKDF-SHA-256 and AES-256-GCM, and the signature is Ed25519.
 """
 
 import hashlib

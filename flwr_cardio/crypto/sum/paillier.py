@@ -3,6 +3,8 @@
 A plaintext holds as many signed values as fit, as the digits of one number in base 2^`sum_bits`. Randomisers follow
 Damgård, Jurik and Nielsen: r = h^a for a fixed h = -x^2 and a fresh `a` half as long as n, so that r^n is a product of
 precomputed powers. Whoever holds the primes works modulo p^2 and q^2 apart, in both directions.
+
+A 3072-bit key holds 133 values, so each takes about 6 bytes.
 """
 
 import math

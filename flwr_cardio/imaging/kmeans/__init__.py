@@ -1,5 +1,12 @@
 """Segmentation without annotation: adaptive k-means finds the left ventricle, and contours are traced from there.
 
+It departs from the MF-LSTM paper where that method failed:
+
+- Every clustering, frame and slice votes for the LV, because the roundest object in one image is often a vessel.
+- The contours are traced along rays from that object, because a threshold leaves out papillary muscles and gives no
+  wall.
+- The paper describes its equalisation only for a mask of one pixel. Ours has 3 by 3, which adds contrast across edges.
+
 It suits only bright-blood short-axis cines, and does not recognise a long-axis view. From a single slice the LV is
 sometimes not found. The RV is cut off 55 mm from the septum, and at the window's edge.
 """
