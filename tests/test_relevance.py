@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -130,7 +131,7 @@ def test_no_command_in_the_docs_is_refused():
     single_runs = [line for line in single_runs if not re.search("task=(body_size|stature)", line)]
     assert len(single_runs) > 10
     for line in single_runs:
-        typed = dict(word.split("=") for word in line.split() if "=" in word)
+        typed = dict(word.split("=") for word in shlex.split(line) if "=" in word)
         preset = ROOT / f"conf/preset/{typed.pop('preset')}.yaml" if "preset" in typed else None
         values = flatten(yaml.safe_load(preset.read_text())) if preset else {}
         values.pop("defaults", None)
