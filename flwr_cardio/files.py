@@ -18,18 +18,31 @@ def write_atomically(path: Path, content: bytes) -> None:
 
     Only its owner can read the file, since nearly all that this package writes derives from patients.
     """
-    new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=DRAFT)
+    write_together([(path, content)])
+
+
+def write_together(contents: Iterable[tuple[Path, bytes]]) -> None:
+    """Each file as `write_atomically` does. Waiting for the disk only after the last is much quicker for many."""
+    drafts: list[tuple[Path, Path]] = []
+    changed_folders: dict[Path, None] = {}
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        Path(draft).replace(path)
+        for path, content in contents:
+            new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
+            changed_folders |= dict.fromkeys(entry.parent for entry in (path, *new_folders))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=DRAFT)
+            drafts.append((Path(name), path))
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+        for draft, _ in drafts:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+        for draft, path in drafts:
+            draft.replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
-    for folder in (path.parent, *(new.parent for new in new_folders)):
+        for draft, _ in drafts:
+            draft.unlink(missing_ok=True)
+    for folder in changed_folders:
         sync_folder(folder)
 
 
@@ -40,8 +53,7 @@ def remove_drafts(folder: Path) -> None:
 
 
 def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
-    for name, content in contents.items():
-        write_atomically(folder / name, content)
+    write_together((folder / name, content) for name, content in contents.items())
 
 
 def sync_folder(folder: Path) -> None:

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from flwr_cardio.errors import SettingsError
-from flwr_cardio.files import write_atomically
+from flwr_cardio.files import write_atomically, write_together
 from flwr_cardio.models.weights import best_device
 
 PROGRAM = [sys.executable, "-m", "flwr_cardio"]
@@ -46,6 +46,18 @@ def test_a_written_file_and_its_new_folders_outlast_a_power_cut(tmp_path, monkey
         (file.stat().st_ino, False, False),
         *((own.stat().st_ino, True, True) for own in file.parents[:3]),
     ]
+
+
+def test_files_written_together_reach_the_disk_before_any_is_named_and_their_folder_once(tmp_path, monkeypatch):
+    def fsync(descriptor):
+        status = os.fstat(descriptor)
+        synced.append((status.st_ino, sum(map(Path.exists, files))))
+
+    files, synced = [tmp_path / name for name in "abc"], []
+    monkeypatch.setattr(os, "fsync", fsync)
+    write_together((file, file.name.encode()) for file in files)
+    assert synced == [*((file.stat().st_ino, 0) for file in files), (tmp_path.stat().st_ino, 3)]
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "a", "b": "b", "c": "c"}
 
 
 def test_the_environment_can_force_the_cpu(monkeypatch):

@@ -249,17 +249,18 @@ def test_contours_still_find_their_images(source, out):
 def test_a_second_run_completes_an_interrupted_one_with_the_same_bytes(source, out, tmp_path, monkeypatch):
     save(cine_datasets(noise()), source)
     deidentify(source, tmp_path / "whole")
-    steps = iter(range(7))
+    steps, rename = iter(range(7)), Path.replace
 
-    def interrupt(_):
+    def interrupt(draft, path):
         if next(steps, None) is None:
             raise KeyboardInterrupt
+        rename(draft, path)
 
     with monkeypatch.context() as patch:
-        patch.setattr("os.fsync", interrupt)
+        patch.setattr(Path, "replace", interrupt)
         with pytest.raises(KeyboardInterrupt):
             deidentify(source, out)
-    assert 0 < len(contents(out)) <= 7
+    assert len(contents(out)) == 7
     assert contents(out).items() <= contents(tmp_path / "whole").items()
     deidentify(source, out)
     assert contents(out) == contents(tmp_path / "whole")

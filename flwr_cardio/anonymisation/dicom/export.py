@@ -22,7 +22,8 @@ from flwr_cardio.data.readers.dicom.people import differ
 from flwr_cardio.data.study import Skipped
 from flwr_cardio.data.tables.sheet import SheetRow, read_manifest, read_sheet
 from flwr_cardio.data.tree import File, group_by, list_files
-from flwr_cardio.errors import DataError, OutputError
+from flwr_cardio.errors import DataError, OutputError, writing
+from flwr_cardio.files import write_together
 from flwr_cardio.parallel import map_in_batches
 
 LABELS_NAME = "labels.csv"
@@ -154,9 +155,14 @@ def _files_in(out: Path) -> Iterator[Path]:
 def _copy(out: Path, secret: Secret, options: Options, jobs: Sequence[_Job]) -> list[tuple[Skipped, bool]]:
     """What was held back, and whether a study may need it."""
     held_back = []
-    for file, person, path in jobs:
-        try:
-            write(out / path, rewrite(file, person, secret, options))
-        except DataError as error:
-            held_back.append((Skipped(str(file), str(error)), not isinstance(error, NoImageError)))
+
+    def cleaned() -> Iterator[tuple[Path, bytes]]:
+        for file, person, path in jobs:
+            try:
+                yield out / path, rewrite(file, person, secret, options)
+            except DataError as error:
+                held_back.append((Skipped(str(file), str(error)), not isinstance(error, NoImageError)))
+
+    with writing(out):
+        write_together(cleaned())
     return held_back
