@@ -11,7 +11,7 @@ from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from flwr_cardio.crypto.sum.agreement import Card, Grant, Terms
-from flwr_cardio.crypto.sum.schemes import Encryption
+from flwr_cardio.crypto.sum.scheme import Encryption
 from flwr_cardio.errors import FederationError, ProtocolError
 from flwr_cardio.plugin.exchange import CONNECT_SECONDS, exchange
 from flwr_cardio.plugin.protocol import ENVELOPE, KEY_RETIRED, Reply, Request, disclose, enclose

@@ -10,8 +10,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 
 from flwr_cardio.crypto.sum.packing import MAX_VALUE_RANGE, MIN_VALUE_RANGE
-from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
-from flwr_cardio.crypto.sum.schemes import Encryption
+from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS, Encryption
 from flwr_cardio.errors import QuorumError, SettingsError
 from flwr_cardio.plugin.coordinator import Coordinator
 from flwr_cardio.plugin.final_model import AT_THE_SITES, model_file, stand_in

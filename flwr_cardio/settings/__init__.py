@@ -14,8 +14,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, Json
 from pydantic.dataclasses import dataclass
 
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
-from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
-from flwr_cardio.crypto.sum.schemes import Encryption
+from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS, Encryption
 from flwr_cardio.errors import SettingsError
 from flwr_cardio.extensions import installed
 from flwr_cardio.settings.dotted import flatten, nest, validated

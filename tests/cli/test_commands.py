@@ -101,3 +101,9 @@ def test_a_failure_is_one_clear_message(command, bad_input, arguments, message):
 @pytest.mark.parametrize("module", ["flwr_cardio.cli.main", "flwr_cardio.federation.server_app"])
 def test_help_and_the_server_import_no_torch(module):
     assert subprocess.call([sys.executable, "-c", f"import sys, {module}; sys.exit('torch' in sys.modules)"]) == 0
+
+
+def test_diagnosing_imports_nothing_that_only_other_work_needs():
+    slow = {"tenseal", "pandas", "matplotlib", "flwr", "scipy.fft", "scipy.signal", "scipy.stats"}
+    script = f"import sys, flwr_cardio.cli.main, flwr_cardio.diagnosis.prediction; print(*{slow} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

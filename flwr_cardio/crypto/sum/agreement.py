@@ -14,8 +14,8 @@ from pydantic import Field
 from flwr_cardio.crypto import framing
 from flwr_cardio.crypto.identity import Bytes32, Identity, PublicIdentity, public_key_of, seal_to, unseal_with
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES
-from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS
-from flwr_cardio.crypto.sum.schemes import SCHEMES, Encryption
+from flwr_cardio.crypto.sum.scheme import KEY_BITS, MAX_KEY_BITS, MIN_KEY_BITS, Encryption
+from flwr_cardio.crypto.sum.schemes import SCHEMES
 from flwr_cardio.crypto.sum.summation import SiteKey
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import IntegrityError

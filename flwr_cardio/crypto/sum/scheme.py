@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from flwr_cardio.crypto.framing import Buffer
 from flwr_cardio.crypto.sum.fixed_point import Summands
 from flwr_cardio.crypto.sum.masks import Mask
 from flwr_cardio.errors import ProtocolError
+
+Encryption = Literal["ckks", "paillier", "masks", "none"]
 
 # Of a Paillier modulus. 3072 bits match the 128-bit security of our CKKS parameters, and 2048 give about 112.
 KEY_BITS = 3072

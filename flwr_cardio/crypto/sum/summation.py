@@ -14,8 +14,8 @@ from flwr_cardio.crypto.sum.authentication import MODULUS, compute_tag
 from flwr_cardio.crypto.sum.fixed_point import MAX_SITES, Summands, sum_limit
 from flwr_cardio.crypto.sum.keystream import derive
 from flwr_cardio.crypto.sum.masks import Mask, pairwise_mask
-from flwr_cardio.crypto.sum.scheme import Scheme
-from flwr_cardio.crypto.sum.schemes import SCHEMES, Encryption
+from flwr_cardio.crypto.sum.scheme import Encryption, Scheme
+from flwr_cardio.crypto.sum.schemes import SCHEMES
 from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.errors import IntegrityError, ProtocolError, RangeError, SmallCohortError
 

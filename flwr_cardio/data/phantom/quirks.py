@@ -4,7 +4,8 @@ import math
 from functools import cache
 
 import numpy as np
-from scipy import fft, ndimage
+import scipy  # It loads `fft` on first use, which spares the commands that draw no phantom.
+from scipy import ndimage
 
 from flwr_cardio.data.phantom.canvas import Field, Number, Plane
 from flwr_cardio.data.phantom.streams import Stream
@@ -59,6 +60,6 @@ class Quirks:
 def _tile() -> Field:
     """Periodic noise, flattened. Looking it up is much cheaper than filtering new noise, and lets a texture move."""
     side = 1 << TILE_BITS
-    spectrum = fft.rfft2(np.random.default_rng(0).standard_normal((side, side), dtype=np.float32))
-    tile = fft.irfft2(ndimage.fourier_gaussian(spectrum, TILE_GRAIN_PIXELS, n=side)).ravel()
+    spectrum = scipy.fft.rfft2(np.random.default_rng(0).standard_normal((side, side), dtype=np.float32))
+    tile = scipy.fft.irfft2(ndimage.fourier_gaussian(spectrum, TILE_GRAIN_PIXELS, n=side)).ravel()
     return np.asarray((tile - tile.mean()) / tile.std(), np.float32)
