@@ -17,6 +17,8 @@ from typing import NamedTuple, TypeVar
 from flwr_cardio.data.study import Skipped
 from flwr_cardio.errors import DataError
 
+# Nearly every file of one image is smaller, and is thus opened only once.
+FIRST_READ_BYTES = 2**20
 MAX_FILE_BYTES = 2**30
 MAX_ARCHIVE_BYTES = 2**38
 MAX_ARCHIVE_MEMBERS = 1_000_000
@@ -68,6 +70,11 @@ class File(NamedTuple):
         except (*_UNREADABLE, KeyError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is damaged"
             raise DataError(f"{self.name} cannot be read ({cause}). Copy or unpack it again.") from error
+
+    def read_if(self, wanted: Callable[[bytes], bool]) -> bytes:
+        """The content if its start is `wanted`, and otherwise at least that start."""
+        start = self.read(FIRST_READ_BYTES)
+        return self.read() if len(start) == FIRST_READ_BYTES and wanted(start) else start
 
     def _check_size(self, size: int) -> None:
         if size > MAX_FILE_BYTES:

@@ -16,7 +16,7 @@ from flwr_cardio.anonymisation.output import check_free, write
 from flwr_cardio.anonymisation.secret import Secret
 from flwr_cardio.data.cohort import MANIFEST_NAME, REASONS_SHOWN
 from flwr_cardio.data.cohort.labels import Sheets
-from flwr_cardio.data.readers.dicom.elements import PREAMBLE_BYTES, is_dicom, parse, reading
+from flwr_cardio.data.readers.dicom.elements import is_dicom, parse, reading
 from flwr_cardio.data.readers.dicom.header import Exam, read_exam
 from flwr_cardio.data.readers.dicom.people import differ
 from flwr_cardio.data.study import Skipped
@@ -113,10 +113,10 @@ def _survey(files: Sequence[File]) -> list[_Found | Skipped]:
     exams: dict[Exam, Exam] = {}
     for file in files:
         try:
-            if not is_dicom(file.read(PREAMBLE_BYTES)):
+            if not is_dicom(content := file.read_if(is_dicom)):
                 raise DataError(NOT_DICOM)
             with reading(file):
-                elements = parse(file.read())[0]
+                elements = parse(content)[0]
                 exam = read_exam(elements)
                 results.append(_Found(file, exams.setdefault(exam, exam), elements.text("SOPInstanceUID")))
         except DataError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flwr_cardio.data.readers import nifti
-from flwr_cardio.data.readers.dicom.elements import PREAMBLE_BYTES, is_dicom
+from flwr_cardio.data.readers.dicom.elements import is_dicom
 from flwr_cardio.data.readers.dicom.header import SHARED_PARTS, Image, NotACineError, SegmentationError, read_images
 from flwr_cardio.data.study import Skipped
 from flwr_cardio.data.tree import File
@@ -47,11 +47,11 @@ def _scan_batch(files: Sequence[File]) -> Contents:
         try:
             if nifti.SUFFIX.search(file.name):
                 contents.volumes.append(file)
-            elif is_dicom(start := file.read(PREAMBLE_BYTES)):
-                for image in read_images(file, file.read()):
+            elif is_dicom(content := file.read_if(is_dicom)):
+                for image in read_images(file, content):
                     parts = (shared.setdefault(part, part) for part in image[:SHARED_PARTS])
                     contents.images.append(Image._make((*parts, *image[SHARED_PARTS:])))
-            elif start.startswith(PICTURE_SIGNATURES):
+            elif content.startswith(PICTURE_SIGNATURES):
                 contents.pictures.append(file)
             elif _IMAGE_NAME.search(file.name):
                 raise DataError(f"{file.name} is empty or damaged. Copy or export it again.")
