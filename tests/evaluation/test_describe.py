@@ -91,6 +91,11 @@ def test_a_variable_has_the_same_decimals_in_every_column():
     assert "<td>10.0 (0.7)</td><td>9.5 (0.5)</td><td>10.5 (0.5)</td>" in page
 
 
+def test_equal_quartiles_are_both_shown():
+    page = render_table1({"": table_of([7] * 30, [0] * 20 + [1] * 10)}, {}, {}, k=5, noise=0, synthetic=False)
+    assert "<td>7.00 (7.00, 7.00)</td><td>7.00 (*)</td>" in page
+
+
 def test_means_give_away_neither_a_few_patients_nor_a_withheld_count():
     values = np.r_[np.arange(30) ** 1.3, np.arange(20), 50, 60, [np.nan] * 8]
     everyone, first, second, third = table_of(values, [0] * 30 + [1] * 20 + [2] * 10).rows[0].cells

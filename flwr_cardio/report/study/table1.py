@@ -114,8 +114,8 @@ def _variable_lines(name: str, rows: Sequence[Characteristic]) -> Iterator[Line]
 def _pair(form: str, value: Value, *spread: Value) -> str:
     if value is None or isinstance(value, str):
         return _text(value)
-    ends = dict.fromkeys(_text(own) if own is None or isinstance(own, str) else format(own, form) for own in spread)
-    return f"{value:{form}} ({', '.join(ends)})"
+    ends = [_text(own) if own is None or isinstance(own, str) else format(own, form) for own in spread]
+    return f"{value:{form}} ({MARK if set(ends) == {MARK} else ', '.join(ends)})"
 
 
 def _text(value: Value) -> str:

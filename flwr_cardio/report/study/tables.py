@@ -153,6 +153,8 @@ def as_csv(rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def group_title(factor: str, group: str) -> str:
+    if group.startswith(f"{factor} "):
+        return group[0].upper() + group[1:]
     return f"{factor.capitalize()}: {group}"
 
 
