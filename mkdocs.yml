@@ -44,6 +44,7 @@ plugins:
             show_labels: false
             show_root_full_path: false
             show_root_heading: true
+            show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
             filters: ["!^_"]
@@ -87,4 +88,5 @@ nav:
       - python.md
       - python-types.md
       - plugin.md
+      - methods.md
       - glossary.md

@@ -19,7 +19,7 @@ from flwr_cardio.settings import Settings
 from flwr_cardio.settings.dotted import describe_settings
 
 ROOT = Path(__file__).parents[1]
-HELP_WIDTH = 100
+HELP_WIDTH = 80
 LEAST_USES_OF_SHARED = 3
 # What stands in place of the long lists at the end of these commands' help.
 EPILOGS_ELSEWHERE = {
