@@ -18,6 +18,7 @@ from flwr_cardio.cli.failure import exit_on_failure, guard_standard_output, unwi
 from flwr_cardio.cli.physiology import circulation, vessels
 from flwr_cardio.progress import console, log
 
+OBJECTS_AT_START_UP = 400_000
 NEW_OBJECTS_PER_COLLECTION = 50_000
 
 # Typer escapes brackets for Rich even where it prints plain text.
@@ -108,7 +109,8 @@ def main() -> None:
     # Flower reads these when it is imported.
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
     # Importing torch makes a great many objects that all stay, and searching them for garbage slows a short command.
-    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+    gc.set_threshold(OBJECTS_AT_START_UP)
+    gc.callbacks.append(lambda *_: gc.set_threshold(NEW_OBJECTS_PER_COLLECTION))
     atexit.register(gc.freeze)
     log.handlers = [_ConsoleHandler()]
     unwind_on_signals()

@@ -1,5 +1,6 @@
 """The shipped segmenter, against the phantom's true masks and, where they are at hand, against experts'."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from flwr_cardio.imaging.masks.components import tidy_heart
 from flwr_cardio.models.builtin import BuiltinSegmenter
 from flwr_cardio.models.builtin.consistency import settle_slices
 from flwr_cardio.models.builtin.networks import FOLDER
+from flwr_cardio.models.builtin.threads import map_frames
 from flwr_cardio.models.builtin.views import Heart, Pose, View, pixel_positions
 from flwr_cardio.tasks.cine import pretraining
 from tools.support.orientations import mirrored, quarter_turned, upside_down
@@ -135,3 +137,16 @@ def test_real_whole_hearts_agree_with_the_experts(segmenter, real_data):
     studies = [case.source.read() for case in open_cohort(real_data / "acdc_whole").cases[::8]]
     means = np.mean([scores(segmenter(each), np.stack([each.masks[0], each.masks[1]])) for each in studies], axis=0)
     assert (means > [0.93, 0.87, 0.87]).all()
+
+
+def test_frames_get_one_of_torchs_threads_each_and_the_caller_keeps_its_own(segmenter):
+    study, before = pair(0)[0], torch.get_num_threads()
+    try:
+        torch.set_num_threads(2)
+        assert map_frames(lambda _: torch.get_num_threads(), range(4)) == [1] * 4
+        alone = segmenter(study)
+        assert torch.get_num_threads() == 2
+        with ThreadPoolExecutor() as pool:
+            assert np.array_equal(pool.submit(segmenter, study).result(), alone)
+    finally:
+        torch.set_num_threads(before)

@@ -16,6 +16,7 @@ from flwr_cardio.imaging.localise import locate_heart
 from flwr_cardio.imaging.masks.components import largest_body
 from flwr_cardio.imaging.window import cut_window
 from flwr_cardio.models.builtin.networks import LOCATOR, probabilities
+from flwr_cardio.models.builtin.threads import map_frames
 from flwr_cardio.models.builtin.views import Heart, Pose, View, pixel_positions
 from flwr_cardio.models.unet import UNet
 
@@ -112,14 +113,15 @@ def _look(view: View, locator: UNet) -> list[Shares]:
     """A few slices at each of the two frames, averaged over the square's eight symmetries."""
     count = len(view.study.spacing.slices)
     chosen = np.unique((np.arange(LOCATOR_SLICES) + 0.5) * count // LOCATOR_SLICES).astype(int).tolist()
-    looks = []
-    for frame in range(2):
+
+    def at(frame: int) -> Shares:
         slices, total = view.channels(frame)[chosen], 0
         for turns, flips in itertools.product(range(4), ([], [-1])):
             found = probabilities(locator, slices.rot90(turns, (-2, -1)).flip(flips))
             total += found.flip(flips).rot90(-turns, (-2, -1)).numpy() / 8
-        looks.append(np.asarray(total))
-    return looks
+        return np.asarray(total)
+
+    return map_frames(at, range(2))
 
 
 def _one_heart(shares: Shares) -> Shares:

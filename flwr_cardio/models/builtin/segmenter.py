@@ -14,6 +14,7 @@ from flwr_cardio.imaging.masks.components import tidy_heart
 from flwr_cardio.models.builtin.consistency import settle_slices, smooth_over_time
 from flwr_cardio.models.builtin.locator import NO_VENTRICLE, find_heart, look_closer
 from flwr_cardio.models.builtin.networks import FOLDER, LOCATOR, OUTLINER, probabilities, shipped_weights
+from flwr_cardio.models.builtin.threads import inference_on_one_core, map_frames
 from flwr_cardio.models.builtin.views import View, pixel_positions
 from flwr_cardio.models.weights import Weights
 
@@ -38,15 +39,14 @@ class BuiltinSegmenter:
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    @torch.inference_mode()
+    @inference_on_one_core()
     def __call__(self, study: Study) -> Masks:
         view = self.view(study)
         shares = settle_slices(self._outline(view))
         positions = pixel_positions(study)[view.footprint]
         masks = np.zeros(study.images.shape, np.uint8)
         # Probabilities are resampled rather than labels, so that contours keep the study's own resolution.
-        for mask, frame in zip(masks, shares, strict=True):
-            mask[:, *view.footprint] = tidy_heart(view.restore(frame, positions).numpy())
+        masks[..., *view.footprint] = map_frames(lambda own: tidy_heart(view.restore(own, positions).numpy()), shares)
         if not (masks == Structure.LV).any():
             raise DataError(NO_VENTRICLE)
         return masks
@@ -67,6 +67,8 @@ class BuiltinSegmenter:
         if frames >= FRAMES_TO_SMOOTH:
             # Counted from end-diastole, so that it does not matter at which phase the cine starts.
             turns = (np.arange(frames) - view.heart.fullest) % frames % 2
-            return smooth_over_time(torch.stack([look(frame, views[turn]) for frame, turn in enumerate(turns)]))
+            looks = map_frames(lambda frame: look(frame, views[turns[frame]]), range(frames))
+            return smooth_over_time(torch.stack(looks))
         views = views[: max(1, LOOKS_AT_A_SLICE // frames)]
-        return torch.stack([torch.stack([look(frame, each) for each in views]).mean(dim=0) for frame in range(frames)])
+        looks = map_frames(lambda frame: torch.stack([look(frame, each) for each in views]).mean(dim=0), range(frames))
+        return torch.stack(looks)
