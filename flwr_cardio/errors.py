@@ -189,7 +189,7 @@ class OversizedAppError(UnapprovedAppError):
 class UnapprovedRunError(PolicyError):
     """A run's settings, or the other members' plan, are not what the site approved."""
 
-    public = "The run's settings or plan are not those that the site approved."
+    public = "The run's settings or plan are not those that the site approved. Every site must approve the same plan."
 
 
 class RosterError(PolicyError):

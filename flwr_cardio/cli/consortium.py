@@ -150,14 +150,9 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
     )
     if now.runs:
         print_table(
-            ["Run", "Started (UTC)", "Model at", "Pooled scores"],
+            ["Run", "Started (UTC)", "State", "Model at", "Pooled scores"],
             (
-                [
-                    r["name"],
-                    r["started"][:19],
-                    ", ".join(r["finished_at"]) or "unfinished",
-                    scores_in_words(r["scores"]),
-                ]
+                [r["name"], r["started"][:19], r["state"], ", ".join(r["finished_at"]), scores_in_words(r["scores"])]
                 for r in now.runs
             ),
         )

@@ -67,14 +67,17 @@ def _collusion(plan: "Plan") -> Iterator[str]:
 
 def _study(plan: "Plan") -> Iterator[tuple[str, str]]:
     values, table, sheet = plan.settings, plan.table, plan.sheet
+    yield "Task", str(values["task"])
     if table:
-        yield "Task", f"predict {table.label or ', '.join(table.targets)} from the columns {', '.join(table.columns)}"
-    else:
-        named = f"{sheet.outcome}, " if sheet and (sheet.label or sheet.targets) else ""
-        yield "Task", f"{values['task']}: {named}{', '.join(plan.classes) or 'a number'}"
-        yield "Segmenter", str(plan.study_settings["segmenter"])
+        yield "Outcome", table.label or ", ".join(table.targets)
+        yield "Columns", ", ".join(table.columns)
+    elif plan.classes or sheet:
+        named = [sheet.outcome] if sheet and (sheet.label or sheet.targets) else []
+        yield "Outcome", ": ".join(filter(None, [*named, ", ".join(plan.classes)]))
+        segmenter = str(plan.study_settings["segmenter"])
+        yield "Segmenter", "that of the model" if segmenter == "auto" and plan.init else segmenter
     if plan.init:
-        yield "Starts from", f"the model {plan.init}"
+        yield "Model", plan.init
     covariates = ", ".join([*(sheet.columns if sheet else ()), "age, sex and body size"])
     quasi = (", ".join(table.quasi) or "NO COLUMN") if table else covariates
     if plan.is_private:

@@ -142,7 +142,10 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
     )
     if now.budget and (colluders := int(now.budget["colluders"])):
         budget += f", against {name_colluders(colluders)}; {now.budget['spent_against_all']:.3g} against all others"
-    print(f"Site    {now.name}, {'running' if now.started else 'not running'}\nPlan    {now.plan or 'none approved'}")
+    print(f"Site    {now.name}, {'running' if now.started else 'not running'}")
+    if now.connection:
+        print(f"Server  {now.connection}")
+    print(f"Plan    {now.plan or 'none approved'}")
     print(f"Budget  {budget}\nModel   {now.model or 'none yet'}")
     if now.model_digest:
         print(f"Digest  {now.model_digest}")
@@ -157,6 +160,9 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
                 for r in now.runs
             ),
         )
+    for run in now.runs:
+        if run["state"] == "failed":
+            print(f"Run {run['run']}: {run['failure']}")
 
 
 @app.command()
@@ -226,10 +232,8 @@ def unit(folder: Folder) -> None:
 
 
 def _state_in_words(run: Mapping[str, Any]) -> str:
-    if run["state"] == "finished":
-        return "finished"
-    where = f" ({run['progress']})" if run["progress"] else ""
-    return f"{run['state']}{where}" + (f": {run['failure']}" if run["failure"] else "")
+    where = f" ({run['progress']})" if run["progress"] and run["state"] != "finished" else ""
+    return f"{run['state']}{where}"
 
 
 def _announce(folder: Path, member: "RosterEntry") -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flwr.clientapp import ClientApp
 
-from flwr_cardio.deployment.plan import RESUME
+from flwr_cardio.deployment.plan import PLAN, RESUME
 from flwr_cardio.errors import DeploymentError, OversizedAppError
 from flwr_cardio.runtime.bundle import thin_app
 from flwr_cardio.runtime.flower_internals import MAX_FAB_BYTES, build_fab, declared_config, load_client_app
@@ -19,7 +19,7 @@ _homes: set[str] = set()
 
 def consortium_app() -> bytes:
     """A site builds it too, and so needs no one's word for its hash."""
-    return thin_app("flwr_cardio.deployment.coordinator.server_app", RESUME)
+    return thin_app("flwr_cardio.deployment.coordinator.server_app", RESUME, PLAN)
 
 
 def bundle(app: Path) -> bytes:

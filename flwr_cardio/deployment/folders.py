@@ -25,17 +25,23 @@ class Folder:
         self.runs = self.path / "runs"
         self.service = self.path / "service"
         """What the services make anew at each start."""
+        self._lock_file = self.path / ".lock"
 
     @classmethod
-    def open(cls, path: Path) -> Self:
+    def open(cls, path: Path, *, only_to_read: bool = False) -> Self:
         folder = cls(path)
         try:
-            (folder.path / cls.marker).stat()
+            owner = (folder.path / cls.marker).stat().st_uid
         except OSError as error:
             raise DeploymentError(
                 f"{folder.path} is not a {cls.command} folder of this user ({cls.marker}: {error.strerror}). "
                 f"`flwr-cardio {cls.command} init` makes one."
             ) from error
+        if owner != os.geteuid() and not only_to_read:
+            raise DeploymentError(
+                f"{folder.path} belongs to another user, whose service could not read what this command writes. "
+                f"Run it as that user, for instance with `sudo -u '#{owner}'`."
+            )
         return folder
 
     @classmethod
@@ -61,6 +67,8 @@ class Folder:
             yield
 
     def is_started(self) -> bool:
+        if not self._lock_file.exists():
+            return False
         with self._lock() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -69,4 +77,4 @@ class Folder:
         return False
 
     def _lock(self) -> BinaryIO:
-        return open(self.path / ".lock", "ab", opener=partial(os.open, mode=0o600))
+        return open(self._lock_file, "ab", opener=partial(os.open, mode=0o600))

@@ -21,10 +21,12 @@ from flwr_cardio.tasks.registry import declare
 Address = Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):[1-9][0-9]{0,4}$")]
 
 RESUME = "resume"
+# The fingerprint of the plan that the coordinator means to run. Two plans can have the same settings.
+PLAN = "plan"
 # A coordinator that is a member learns the sum of the other sites in each sum, so these must be enough to hide each.
 OTHERS_THAN_COORDINATOR = 3
-# They steer only the server's waiting, and where it starts.
-SERVERS_OWN = ("timeout", RESUME)
+# What a run config holds beside the plan's settings.
+SERVERS_OWN = ("timeout", RESUME, PLAN)
 SYNTHETIC_SIZES = ("data.patients", "table.rows")
 # Each site's own business, or a simulation's.
 NOT_PLANNED = (
@@ -141,6 +143,8 @@ class Plan(WireModel):
     def choices(self, run_config: Mapping[str, object]) -> dict[str, Value]:
         """The values that a run gives the ranged settings. Any other departure from the plan is refused."""
         free = () if self.own_app else SERVERS_OWN
+        if free and run_config.get(PLAN, self.fingerprint) != self.fingerprint:
+            raise UnapprovedRunError(f"The coordinator runs another plan than {self.fingerprint}. Ask it for that one.")
         chosen: dict[str, Value] = {}
         for key in sorted({*run_config, *self.settings}.difference(free)):
             value, planned = run_config.get(key), self.settings.get(key)

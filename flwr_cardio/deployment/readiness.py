@@ -13,7 +13,7 @@ class Readiness(Enum):
     OFFLINE = "It is not connected. Ask it to run `site start`, and `site check` if that is running."
     NO_ANSWER = "It did not answer in time. Its first check measures every study, so try again or raise `--timeout`."
     OTHER_VERSION = "Its service runs an earlier version of flwr-cardio. Ask it to upgrade and restart."
-    OTHER_PLAN = "It has not approved this plan, or its policy has changed since. Ask it to run `site approve`."
+    OTHER_PLAN = "It has not approved this plan, or must do so again after a change. Ask it to run `site approve`."
     FOLDER = "Its keys or its audit log are damaged or unprotected. Ask it to run `site check`."
     DISK = "It has too little room on its disk, or cannot write there."
     BUDGET = "Its privacy budget does not cover a run of this plan, or its ledger is missing."

@@ -1,7 +1,7 @@
 """The server's side of the protocol: it numbers the sums, adds uploads, and brings each site what it has not seen."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from flwr.app import Message, MessageType, RecordDict
 from flwr_cardio.crypto.sum.packing import Manifest
 from flwr_cardio.crypto.sum.summation import EncryptedVector, RunningSum
 from flwr_cardio.errors import AbsentError, FederationError, ProtocolError, QuorumError
-from flwr_cardio.plugin.exchange import exchange
+from flwr_cardio.plugin.exchange import exchange, name_nodes, reason_of
 from flwr_cardio.plugin.handshake import Membership
 from flwr_cardio.plugin.protocol import (
     ENVELOPE,
@@ -27,6 +27,12 @@ from flwr_cardio.plugin.protocol import (
     size_of,
 )
 from flwr_cardio.progress import log
+
+NO_REPLY = "The site did not reply in time. Check it, or raise `timeout`."
+OTHER_ARRAYS = "Sites sent arrays of different names, shapes or types."
+
+Problems = dict[int, str]
+"""By node, why it is left out."""
 
 
 @dataclass
@@ -187,14 +193,14 @@ class Coordinator:
     def conclude(self) -> None:
         """Bring the last sums to the sites, which release what they may and save the model."""
         messages = self.ask(self.membership.present(), MessageType.TRAIN, "conclude", RecordDict())
-        problems: Counter[str] = Counter()
+        problems: Problems = {}
         done = 0
         for message in self._answers(self.send(messages), problems):
             try:
                 self._note(message, disclose(message.content, Reply)[0])
                 done += 1
             except ProtocolError as error:
-                problems[str(error)] += 1
+                problems[message.metadata.src_node_id] = str(error)
         if self.edition and self.model and not done:
             raise FederationError(f"No site saved the model.{_listed(problems) or ' None replied in time.'}")
         if done < len(self.membership.positions):
@@ -238,37 +244,41 @@ class Coordinator:
     def _gather(self, replies: Iterable[Message]) -> RunningSum:
         # One sum for each manifest, so that an odd upload that arrives first cannot shut out the rest.
         sums: dict[tuple[int, bytes], RunningSum] = {}
-        problems: Counter[str] = Counter()
+        problems: Problems = dict.fromkeys(self._asked, NO_REPLY)
         for message in self._answers(replies, problems):
             try:
                 self._add_upload(message, sums)
+                # It holds only if the upload turns out not to be in the largest sum.
+                problems[message.metadata.src_node_id] = OTHER_ARRAYS
             except ProtocolError as error:
-                problems[str(error)] += 1
+                problems[message.metadata.src_node_id] = str(error)
 
         best = max(sums.values(), key=lambda running: len(running.contributors), default=None)
-        if len(sums) > 1:
-            problems["Sites sent arrays of different names, shapes or types."] += len(sums) - 1
         positions = best.contributors if best else set()
-        reasons = _listed(problems)
+        missing = {node for node, position in self.membership.positions.items() if position not in positions}
+        problems = {node: reason for node, reason in problems.items() if node in missing}
         turnout = f"{len(positions)} of {len(self._asked)} sites contributed"
-        missing = [f"Node {node}" for node, position in self.membership.positions.items() if position not in positions]
-        left_out = f" Left out: {', '.join(missing)}." if missing else ""
+        # Those that were asked refuse so small a sum, and are not at fault.
+        if len(self._asked) < self.quorum:
+            raise QuorumError(
+                f"No quorum: only {len(self._asked)} sites could be asked, and {self.quorum} must contribute. "
+                f"Not connected, or without examples: {name_nodes(missing - self._asked)}."
+            )
         if best is None or len(positions) < self.quorum:
-            remedy = reasons or " The others did not reply in time. Check them, raise `timeout`, or lower `quorum`."
-            raise QuorumError(f"No quorum: {turnout}, and {self.quorum} must.{remedy}{left_out}")
-        if len(positions) < len(self._asked) and set(problems) != {AbsentError.public}:
-            log.warning("Only %s to sum %d.%s%s", turnout, self.state.number, reasons, left_out)
+            raise QuorumError(f"No quorum: {turnout}, and {self.quorum} must.{_listed(problems)}")
+        if set(problems.values()) - {AbsentError.public}:
+            log.warning("Only %s to sum %d.%s", turnout, self.state.number, _listed(problems))
         self._cost.absent_sites = max(self._cost.absent_sites, len(missing))
         return best
 
-    def _answers(self, replies: Iterable[Message], problems: Counter[str]) -> Iterator[Message]:
+    def _answers(self, replies: Iterable[Message], problems: Problems) -> Iterator[Message]:
         for message in replies:
             if not message.has_error():
                 yield message
             elif message.error.code == KEY_RETIRED:
                 raise FederationError(f"Node {message.metadata.src_node_id} ended the run. {message.error.reason}")
             else:
-                problems[str(message.error.reason)] += 1
+                problems[message.metadata.src_node_id] = reason_of(message.error)
                 # A fixed range is for apps whose numbers of examples stay the same.
                 if message.error.code == NO_EXAMPLES and self.state.action == "hold" and self._conventions.value_range:
                     self.state.idle.add(self.membership.positions[message.metadata.src_node_id])
@@ -303,5 +313,8 @@ class Coordinator:
         self._cost.crypto_seconds += reply.crypto_seconds
 
 
-def _listed(problems: Counter[str]) -> str:
-    return "".join(f" [{count}x] {reason}" for reason, count in problems.items())
+def _listed(problems: Problems) -> str:
+    nodes = defaultdict(list)
+    for node, reason in problems.items():
+        nodes[reason].append(node)
+    return "".join(f" {name_nodes(own)}: {reason}" for reason, own in nodes.items())

@@ -4,15 +4,26 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from flwr.app import Message
+from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
+from flwr_cardio.errors import listing
 from flwr_cardio.progress import log
 
 CONNECT_SECONDS = 120.0
 MAX_RESENDS = 3
 # Flower's error codes for a message, a reply or a node that is unavailable, and for a ClientApp that crashed.
 LOST = (3, 4, 5, 8)
+
+
+def reason_of(error: Error) -> str:
+    """Flower's own words for a node that was lost speak of its internals."""
+    return "The site's connection broke, or its process ended." if error.code in LOST else str(error.reason)
+
+
+def name_nodes(nodes: Iterable[int]) -> str:
+    """`consortium run` puts a site's name in place of each."""
+    return listing([f"Node {node}" for node in sorted(nodes)])
 
 
 def pause(since: float, longest: float = 0.5, *, shortest: float = 0.1) -> None:
@@ -37,7 +48,11 @@ def exchange(grid: Grid, messages: Iterable[Message], timeout: float, needed: in
         for reply in grid.pull_messages(list(pending)) if pending else ():
             message = pending.pop(reply.metadata.reply_to_message_id)
             node = message.metadata.dst_node_id
-            if reply.has_error() and reply.error.code in LOST and resent[node] < MAX_RESENDS:
+            is_lost = reply.has_error() and reply.error.code in LOST
+            if is_lost:
+                # The SuperLink reports a loss in its own name, and not in the node's.
+                reply = Message(reply.error, reply_to=message)
+            if is_lost and resent[node] < MAX_RESENDS:
                 log.warning("Node %d dropped out. It is asked again if it returns in time.", node)
                 lost[node], last_loss = (message, reply), time.monotonic()
             else:

@@ -12,8 +12,8 @@ from flwr.serverapp import Grid
 
 from flwr_cardio.crypto.sum.agreement import Card, Grant, Terms
 from flwr_cardio.crypto.sum.scheme import Encryption
-from flwr_cardio.errors import FederationError, ProtocolError
-from flwr_cardio.plugin.exchange import CONNECT_SECONDS, exchange
+from flwr_cardio.errors import FederationError, ProtocolError, UnapprovedRunError
+from flwr_cardio.plugin.exchange import CONNECT_SECONDS, LOST, exchange, name_nodes, reason_of
 from flwr_cardio.plugin.protocol import ENVELOPE, KEY_RETIRED, Reply, Request, disclose, enclose
 from flwr_cardio.progress import log
 
@@ -138,6 +138,11 @@ class Membership:
         free = self._seats - len(cards)
         terms = Terms(encryption=self._encryption, members=cards, free_seats=free, key_bits=self._key_bits)
         replies, problems = self._ask([dealer], Request(action="deal", terms=terms))
+        studies = dict.fromkeys(card.study for card in cards)
+        if problems and len(studies) > 1:
+            # The dealer is only the first to notice.
+            groups = (name_nodes(n for n, card in self._cards.items() if card.study == study) for study in studies)
+            return {dealer: f"{UnapprovedRunError.public} These groups differ: {'; '.join(groups)}."}
         if problems or len(replies[dealer].grants) != len(cards):
             return problems or {dealer: f"Node {dealer} did not seal the key to every site."}
         self.agreement = KeyAgreement(terms, replies[dealer].grants, self._least)
@@ -153,8 +158,8 @@ class Membership:
             node = message.metadata.src_node_id
             try:
                 if message.has_error():
-                    ours = message.error.code >= KEY_RETIRED
-                    reasons[node] = f"{message.error.reason}{'' if ours else NO_MOD}"
+                    explained = message.error.code >= KEY_RETIRED or message.error.code in LOST
+                    reasons[node] = reason_of(message.error) + ("" if explained else NO_MOD)
                 else:
                     replies[node] = disclose(message.content, Reply)[0]
             except ProtocolError as error:

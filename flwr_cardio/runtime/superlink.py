@@ -36,14 +36,14 @@ def control_at(port: int, authority: bytes | None = None) -> closing[Control]:
 
 def follow(control: Control, run_id: int, nodes: Mapping[str, int], *, every_line: bool = False) -> None:
     """Relays the ServerApp's log until the run ends, and raises unless it completed. `nodes` names the sites."""
-
-    def named(text: str) -> str:
-        for name, node in nodes.items():
-            text = text.replace(f"Node {node}", name)
-        return COLOURS.sub("", text)
-
-    for line in map(named, control.log(run_id)):
+    for line in (name_sites(line, nodes) for line in control.log(run_id)):
         if (ours := OUR_LOG_LINE.search(line)) or (every_line and line.strip()):
             log.info("%s", ours[1] if ours else line)
     if failure := control.failure(run_id):
-        raise FederationError(named(FAILURE_PREFIX.sub("", failure)))
+        raise FederationError(name_sites(FAILURE_PREFIX.sub("", failure), nodes))
+
+
+def name_sites(text: str, nodes: Mapping[str, int]) -> str:
+    for name, node in nodes.items():
+        text = text.replace(f"Node {node}", name)
+    return COLOURS.sub("", text)

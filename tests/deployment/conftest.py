@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from flwr.app import Context, Error, Message, RecordDict
-from flwr.common.constant import ErrorCode
+from flwr.app import Context, RecordDict
+from flwr.server.superlink.linkstate.utils import create_message_error_unavailable_res_message
 
 from flwr_cardio.api import consortium, site
 from flwr_cardio.deployment import documents
@@ -15,9 +15,10 @@ from flwr_cardio.deployment.coordinator.server_app import conduct, recorded_runs
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.deployment.site.runs import SiteRun
-from flwr_cardio.errors import DeploymentError
+from flwr_cardio.errors import DeploymentError, FederationError
 from flwr_cardio.plugin.session_state import SessionState
 from flwr_cardio.runtime.local_engine import LocalGrid
+from flwr_cardio.runtime.superlink import name_sites
 from tools.support.consortium import NAMES, SCHEMA, write_table
 from tools.support.hosts import why_no_hosts
 
@@ -29,7 +30,8 @@ class Network(LocalGrid):
 
     def __init__(self, study, config=None, meddle=None, app=None):
         plan = study.hub.plan()
-        config = plan.settings | ({} if plan.own_app else {"resume": "", "timeout": 60.0}) | (config or {})
+        own = {} if plan.own_app else {"plan": plan.fingerprint, "resume": "", "timeout": 60.0}
+        config = plan.settings | own | (config or {})
         super().__init__(None, 0, config)
         self.study, self.meddle, self.app = study, meddle, app or study.hub.app_file.read_bytes()
         self.names = {self.run.run_id // 2 + n: member.name for n, member in enumerate(plan.members)}
@@ -126,7 +128,15 @@ class Study:
 
     @staticmethod
     def lost(message):
-        return Message(Error(ErrorCode.NODE_UNAVAILABLE, "gone"), reply_to=message)
+        """As the SuperLink reports it, which is in its own name."""
+        return create_message_error_unavailable_res_message(message.metadata, "node_unavail")
+
+    def failure(self, **options):
+        """Why a run fails, with the sites' names as `consortium run` gives them."""
+        network = self.network(**options)
+        with pytest.raises(FederationError) as failure:
+            network.conduct()
+        return name_sites(str(failure.value), self.hub.link().nodes)
 
 
 @pytest.fixture
@@ -134,6 +144,7 @@ def new_study(tmp_path, monkeypatch):
     """In this process a site that is away never returns by itself, so no one waits. Drawing reports is slow."""
     for module in ("exchange", "handshake"):
         monkeypatch.setattr(f"flwr_cardio.plugin.{module}.CONNECT_SECONDS", 0)
+    monkeypatch.setattr("flwr_cardio.deployment.coordinator.roll_call.GRACE_SECONDS", 0)
     monkeypatch.setattr("flwr_cardio.plugin.exchange.pause", lambda since: None)
     monkeypatch.setattr("flwr_cardio.federation.results.result_files", lambda report: {})
     return lambda sites=3, **policy: Study(tmp_path, sites, **policy)

@@ -112,8 +112,10 @@ def test_sites_that_approved_different_plans_do_not_train_together(study):
     study.agree()
     study.schema.write_text(study.schema.read_text().replace('["well", "ill"]', '["ill", "well"]'))
     study.plan()
-    with refused(UnapprovedRunError):
-        study.approve("west").run()
+    plans = {name: folder.approved().fingerprint for name, folder in study.approve("west").sites.items()}
+    # The server tells each site that the run is of the plan which that site approved.
+    failure = study.failure(meddle=lambda name, message, deliver: deliver(message, plan=plans[name]))
+    assert failure == f"{UnapprovedRunError.public} These groups differ: north, south; west."
     assert not study.uploads("north")
 
 

@@ -7,8 +7,10 @@ import pytest
 
 from flwr_cardio.api import consortium, site
 from flwr_cardio.deployment import documents
+from flwr_cardio.deployment.readiness import Readiness
+from flwr_cardio.deployment.site.checks import readiness_of
 from flwr_cardio.deployment.site.own_data import own_settings
-from flwr_cardio.errors import DeploymentError, ModelError
+from flwr_cardio.errors import DeploymentError, ModelError, SettingsError
 from flwr_cardio.models.files import model_digest
 
 MODELS = Path(__file__).parents[1] / "formats/0.1.0/models"
@@ -35,6 +37,14 @@ def test_a_site_starts_only_from_the_very_model_that_the_plan_pins(study):
     shutil.copy(MODELS / "mf_scan/flow.safetensors", Path(settings.init, "scale.safetensors"))
     with pytest.raises(ModelError, match="Approve the plan again"):
         own_settings(north, plan, {}, north.runs)
+    assert readiness_of(north, plan.fingerprint)[0] is Readiness.OTHER_PLAN
+    site.approve(north.path, study.hub.plan_file, plan.fingerprint, model=MODELS / "kmeans")
+    assert own_settings(north, plan, {}, north.runs) == settings
+
+
+def test_an_evaluation_is_not_planned_without_its_model(study):
+    with pytest.raises(SettingsError, match="`init`"):
+        consortium.plan(study.hub.path, {"task": "evaluate"})
 
 
 def test_a_plan_cannot_name_a_folder_at_a_site(study):

@@ -58,6 +58,17 @@ def test_init_never_overwrites_keys(study):
     assert study.sites["north"].identity_file.read_bytes() == before
 
 
+def test_sudo_cannot_leave_files_that_the_service_could_not_read(study, monkeypatch):
+    north = study.agree().sites["north"]
+    monkeypatch.setattr("os.geteuid", lambda: north.path.stat().st_uid + 1)
+    files = sorted(north.path.rglob("*"))
+    with pytest.raises(DeploymentError, match="belongs to another user"):
+        site.approve(north.path, north.plan_file, north.approved().fingerprint)
+    assert site.status(north.path).name == "north"
+    assert site.audit(north.path).entries
+    assert sorted(north.path.rglob("*")) == files
+
+
 @pytest.mark.parametrize("line", ["", "budget = 0", "budget = true", "budget = inf", 'budget = ""'])
 def test_a_policy_must_state_a_budget_or_none(study, line):
     edit_policy(study.sites["north"], 'budget = "none"', line)
@@ -190,6 +201,16 @@ def test_a_plan_survives_the_post_and_a_fingerprint_the_telephone(study):
     plan, copy = study.plan(), study.root / "copy.json"
     copy.write_text(json.dumps(json.loads(study.hub.plan_file.read_text()), indent=4), "utf-8-sig", newline="\r\n")
     assert site.approve(study.sites["north"].path, copy, plan.fingerprint.upper().replace("-", " ")) == plan
+
+
+def test_a_plan_shows_the_task_that_it_runs(study, capsys):
+    print_plan(consortium.plan(study.hub.path, {"task": "describe", "table.schema": str(study.schema)}))
+    print_plan(consortium.plan(study.hub.path, {"task": "evaluate", "init": "0" * 64}))
+    lines = [line.split(None, 1) for line in capsys.readouterr().out.splitlines()]
+    assert [text for heading, text in lines if heading in ("Task", "Outcome", "Model")] == [
+        *("describe", "outcome"),
+        *("evaluate", "0" * 64),
+    ]
 
 
 def test_approval_needs_the_fingerprint(study):

@@ -1,7 +1,10 @@
 """What can be known before a run is known, at the site in full and at the coordinator as a code."""
 
 import shutil
+import threading
 import zipfile
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ from flwr_cardio.api import consortium, site
 from flwr_cardio.api.site_check import check
 from flwr_cardio.deployment.coordinator.roll_call import ask_sites
 from flwr_cardio.deployment.site import checks, versions
+from flwr_cardio.deployment.site.fleet import ServerCheck
 from flwr_cardio.errors import FederationError, OversizedAppError, UnreadableDataError
 
 DIGITS = Path(__file__).parents[2] / "examples/digits"
@@ -39,6 +43,7 @@ def test_each_site_answers_with_a_code_and_nothing_else(new_study, capfd):
     assert codes(study, ["south"]) == {"east": "OTHER_PLAN", "north": "READY", "south": "OFFLINE", "west": "DATA"}
     west = study.sites["west"]
     assert site.audit(west.path).entries[-1]["readiness"] == "DATA"
+    assert "marker" in west.log_file.read_text()
     assert "troponin" not in west.audit_file.read_text() + capfd.readouterr().err
     assert (study.uploads("north"), site.status(study.sites["north"].path).runs) == ([], [])
 
@@ -63,6 +68,52 @@ def test_what_only_training_would_find_is_found_by_the_rehearsal(study, monkeypa
     monkeypatch.setenv("FLWR_CARDIO_DEVICE", "tpu")
     assert "FLWR_CARDIO_DEVICE" in failures(study.sites["north"])["rehearsal"]
     assert set(codes(study).values()) == {"REHEARSAL"}
+
+
+def test_a_site_with_no_patient_that_a_model_has_not_seen_is_not_ready_to_evaluate_it(study):
+    record = study.agree({"folds": 2, "rounds": 1}).run()
+    north = study.sites["north"]
+    consortium.plan(study.hub.path, {"task": "evaluate", "init": str(north.runs / record.name / "model")})
+    assert "trained on every one" in failures(study.approve().sites["north"])["rehearsal"]
+
+
+def test_a_service_that_cannot_connect_fails_the_check_that_can(study, monkeypatch):
+    """As when the shell has HTTPS_PROXY, and systemd does not."""
+
+    class Stop(BaseException):
+        pass
+
+    def check_meanwhile(seconds):
+        monkeypatch.setattr(checks, "probe_server", lambda *_: ServerCheck(datetime.now(UTC), 0, True))
+        found.append(next(each for each in check(north.path) if each.topic == "connection"))
+        assert site.status(north.path).connection.startswith("Cannot reach")
+        raise Stop
+
+    north, found = study.agree().sites["north"], []
+    monkeypatch.setattr(checks, "RECONNECT_SECONDS", 0)
+    monkeypatch.setattr("flwr_cardio.deployment.site.node.time.sleep", check_meanwhile)
+    with pytest.raises(Stop):
+        site.start(north.path)
+    assert (found[0].ok, "Cannot reach 127.0.0.1:1" in found[0].detail) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(None, "Cannot reach the web proxy"), (407, "The web proxy refuses"), (503, "Cannot reach 127.0.0.1:1")],
+)
+def test_a_proxy_that_is_away_or_refuses_is_told_from_a_server_that_is_away(new_study, status, cause):
+    class Answer(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(status)
+
+    with HTTPServer(("127.0.0.1", 0), Answer) as proxy:
+        north = new_study(proxy=f"http://user:secret@127.0.0.1:{proxy.server_port}").agree().sites["north"]
+        if status:
+            threading.Thread(target=proxy.handle_request, daemon=True).start()
+        else:
+            proxy.server_close()
+        detail = next(each.detail for each in check(north.path) if each.topic == "certificate")
+    assert (detail.startswith(cause), "secret" in detail) == (True, False)
 
 
 def test_checks_spend_no_budget_and_see_one_that_is_spent(new_study):

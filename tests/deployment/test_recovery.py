@@ -127,7 +127,8 @@ def test_a_run_that_lost_its_quorum_between_rounds_resumes_with_everyone(study):
         return deliver(message)
 
     network = study.agree().network(meddle=leave_after_round_2)
-    with pytest.raises(QuorumError):
+    # The two that refuse a sum without it are not named.
+    with pytest.raises(QuorumError, match=rf"could be asked.*: Node {study.hub.link().nodes['west']}\.$"):
         network.conduct()
     assert len(study.resume().finished_at) == 3
 

@@ -111,9 +111,9 @@ def stop(path: Path) -> list[int]:
 
 def status(path: Path) -> runs.ConsortiumStatus:
     """Return the server's state, the plan's fingerprint, which sites are online, and the runs."""
-    return runs.status_of(ConsortiumFolder.open(path))
+    return runs.status_of(ConsortiumFolder.open(path, only_to_read=True))
 
 
 def unit(path: Path, listen: str = "") -> str:
     """Return the text of a systemd unit that keeps `start` running. `listen` is as for `start`."""
-    return server.unit(ConsortiumFolder.open(path), listen)
+    return server.unit(ConsortiumFolder.open(path, only_to_read=True), listen)

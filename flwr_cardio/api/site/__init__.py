@@ -84,7 +84,7 @@ def start(path: Path) -> NoReturn:
 
 def status(path: Path) -> SiteStatus:
     """Return the site's plan, its budget, its runs with their scores, and the folder of its latest model."""
-    return status_of(SiteFolder.open(path))
+    return status_of(SiteFolder.open(path, only_to_read=True))
 
 
 def audit(path: Path, head: str = "") -> Audit:
@@ -92,7 +92,7 @@ def audit(path: Path, head: str = "") -> Audit:
 
     `head` is that hash from an earlier call, kept elsewhere. It also shows a log that was rewritten whole.
     """
-    return AuditLog(SiteFolder.open(path).audit_file).verify(head)
+    return AuditLog(SiteFolder.open(path, only_to_read=True).audit_file).verify(head)
 
 
 def recover(path: Path, run: str, out: Path, checkpoint: Path | None = None) -> None:
@@ -112,4 +112,4 @@ def recover(path: Path, run: str, out: Path, checkpoint: Path | None = None) -> 
 
 def unit(path: Path) -> str:
     """Return the text of a systemd unit that keeps `start` running."""
-    return systemd.unit("site", SiteFolder.open(path).path)
+    return systemd.unit("site", SiteFolder.open(path, only_to_read=True).path)

@@ -58,5 +58,5 @@ def _amend(folder: ConsortiumFolder, coordinator: str, members: Sequence[RosterE
     ordered = tuple(sorted(members, key=lambda member: member.name.casefold()))
     roster = folder.roster().model_copy(update={"coordinator": coordinator, "members": ordered})
     documents.write(folder.roster_file, roster)
-    if folder.plan_file.exists() and folder.plan().members != ordered:
+    if folder.plan_file.exists() and ((plan := folder.plan()).coordinator, plan.members) != (coordinator, ordered):
         log.warning("The roster differs from the plan's. Run `consortium plan`, and have every site approve it.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
@@ -11,7 +12,10 @@ from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.readiness import READINESS_QUERY, READINESS_RECORD, Readiness
 from flwr_cardio.errors import StorageError
-from flwr_cardio.plugin.exchange import LOST, exchange
+from flwr_cardio.plugin.exchange import LOST, exchange, pause
+
+# A site that has just been started, or has just approved the plan, takes a few seconds to connect.
+GRACE_SECONDS = 10
 
 app = ServerApp()
 
@@ -24,18 +28,21 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def ask_sites(folder: ConsortiumFolder, grid: Grid, timeout: float) -> dict[str, Readiness]:
-    plan, nodes, online = folder.plan(), folder.link().nodes, set(grid.get_node_ids())
+    plan, nodes, began = folder.plan(), folder.link().nodes, time.monotonic()
     names = {nodes[member.name]: member.name for member in plan.members}
+    while not (online := set(grid.get_node_ids())).issuperset(names) and time.monotonic() < began + GRACE_SECONDS:
+        pause(began)
     codes = {name: Readiness.NO_ANSWER if node in online else Readiness.OFFLINE for node, name in names.items()}
     question = RecordDict({READINESS_RECORD: ConfigRecord({"plan": plan.fingerprint})})
     messages = [Message(question, node, READINESS_QUERY) for node in names.keys() & online]
     for reply in exchange(grid, messages, timeout):
-        if not (reply.has_error() and reply.error.code in LOST):
-            codes[names[reply.metadata.src_node_id]] = _code_in(reply)
+        codes[names[reply.metadata.src_node_id]] = _code_in(reply)
     return codes
 
 
 def _code_in(reply: Message) -> Readiness:
+    if reply.has_error() and reply.error.code in LOST:
+        return Readiness.OFFLINE
     if reply.has_error():
         # A site that cannot write its audit log answers nothing. Version 0.1.0 does not know the question.
         return Readiness.DISK if reply.error.reason == StorageError.public else Readiness.OTHER_VERSION

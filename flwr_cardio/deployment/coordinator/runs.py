@@ -14,7 +14,7 @@ from flwr_cardio.deployment.coordinator.checkpoint import INDEX
 from flwr_cardio.deployment.coordinator.drafting import typed_like
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
 from flwr_cardio.deployment.coordinator.server_app import ServerRecord, recorded_runs
-from flwr_cardio.deployment.plan import RESUME, Plan
+from flwr_cardio.deployment.plan import PLAN, RESUME, Plan
 from flwr_cardio.deployment.readiness import Readiness
 from flwr_cardio.errors import DeploymentError, FederationError, SettingsError, UnapprovedRunError
 from flwr_cardio.progress import log
@@ -97,9 +97,10 @@ def check_sites(folder: ConsortiumFolder, timeout: float) -> dict[str, Readiness
 def status_of(folder: ConsortiumFolder) -> ConsortiumStatus:
     roster, current = folder.roster(), folder.plan() if folder.plan_file.exists() else None
     online: set[str] = set()
+    active: list[int] = []
     if started := folder.is_started():
         with connected(folder) as control:
-            nodes = control.online()
+            nodes, active = control.online(), control.active_runs()
         online = {name for name, node in folder.link().nodes.items() if node in nodes}
     planned = current.members if current else ()
     sites = [
@@ -107,7 +108,11 @@ def status_of(folder: ConsortiumFolder) -> ConsortiumStatus:
         | {"online": member.name in online}
         for member in roster.members
     ]
-    runs = [record.model_dump(exclude={"format", "config"}) for record in recorded_runs(folder)]
+    runs = [
+        record.model_dump(exclude={"format", "config", "flower_run"})
+        | {"state": "running" if record.flower_run in active else "finished" if record.finished_at else "failed"}
+        for record in recorded_runs(folder)
+    ]
     return ConsortiumStatus(roster.address, started, current.fingerprint if current else None, sites, runs)
 
 
@@ -132,10 +137,14 @@ def _offline(folder: ConsortiumFolder, current: Plan, control: Control) -> str:
 def _resumable(folder: ConsortiumFolder, current: Plan) -> ServerRecord:
     if current.own_app:
         raise DeploymentError("A run of your own app cannot be resumed. Start a new one.")
-    runs = [record for record in recorded_runs(folder) if (folder.runs / record.name / INDEX).exists()]
-    if not runs or runs[-1].plan != current.fingerprint:
+    runs = recorded_runs(folder)
+    saved = next((record for record in reversed(runs) if (folder.runs / record.name / INDEX).exists()), None)
+    if saved is None or saved.plan != current.fingerprint:
         raise DeploymentError("No run of this plan has come far enough to be resumed. Leave out `--resume`.")
-    return runs[-1]
+    # The success of an earlier run must not pass for that of the one which failed.
+    if saved != runs[-1] and len(saved.finished_at) == len(current.members):
+        raise DeploymentError(f"Run {runs[-1].name} failed before it had anything to save. Leave out `--resume`.")
+    return saved
 
 
 def _run_config(current: Plan, changes: Mapping[str, Any], resumed: ServerRecord | None) -> dict[str, Value]:
@@ -150,6 +159,7 @@ def _run_config(current: Plan, changes: Mapping[str, Any], resumed: ServerRecord
         current.choices(config)
     except UnapprovedRunError as error:
         raise FederationError(f"{error} For that, write a new plan and have the sites approve it.") from error
-    if not current.own_app:
-        parse_settings(config)
-    return config | ({RESUME: resumed.name} if resumed else {})
+    if current.own_app:
+        return config
+    parse_settings(config)
+    return config | {PLAN: current.fingerprint, RESUME: resumed.name if resumed else ""}

@@ -13,7 +13,7 @@ from flwr_cardio.crypto.wire import WireModel
 from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.coordinator.checkpoint import INDEX, read_checkpoint, write_checkpoint
 from flwr_cardio.deployment.coordinator.folder import ConsortiumFolder
-from flwr_cardio.deployment.plan import RESUME
+from flwr_cardio.deployment.plan import PLAN, RESUME
 from flwr_cardio.errors import DeploymentError
 from flwr_cardio.federation.server_app import Conductor
 from flwr_cardio.federation.steps import RunProgress
@@ -35,6 +35,8 @@ class ServerRecord(WireModel):
     started: str
     plan: str
     config: dict[str, Value]
+    flower_run: int = 0
+    """The id under which it last ran, which is new each time it is resumed."""
     finished_at: tuple[str, ...] = ()
     """The sites that hold the model."""
     scores: dict[str, float] | None = None
@@ -58,7 +60,9 @@ def main(grid: Grid, context: Context) -> None:
 def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:
     plan, nodes, config = folder.plan(), folder.link().nodes, dict(context.run_config)
     name = str(int(config.pop(RESUME) or context.run_id))
+    config.pop(PLAN, None)
     settings, run = parse_settings(config), folder.runs / name
+    record = _record_start(run, plan.fingerprint, config, context.run_id)
     members = Membership(grid, settings.encryption, settings.paillier_bits, settings.timeout)
     saved, sums = read_checkpoint(run) if (run / INDEX).exists() else (None, [])
     if saved:
@@ -66,13 +70,10 @@ def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:
         members.restore(saved.agreement, [node_of[card.identity] for card in saved.agreement.terms.members])
         log.info("Resuming run %s at sum %d, once the sites are back.", name, saved.coordinator.number)
         members.present(len(plan.members))
-        record = documents.read(run / RECORD, ServerRecord, "the record of a run")
     else:
         log.info("Run %s is waiting for %d sites.", name, len(plan.members))
         members.found(max(1, settings.quorum), roster=len(plan.members))
         log.info("%d sites agreed on a key; encryption: %s", len(members.positions), settings.encryption)
-        record = ServerRecord(name=name, started=datetime.now(UTC).isoformat(), plan=plan.fingerprint, config=config)
-        documents.write(run / RECORD, record)
 
     if len(record.finished_at) == len(plan.members):
         members.end()
@@ -91,3 +92,14 @@ def conduct(folder: ConsortiumFolder, grid: Grid, context: Context) -> None:
     # Until every site has the model, the keys must stay, or `--resume` could not bring it to the rest.
     if len(finished) == len(plan.members):
         members.end()
+
+
+def _record_start(run: Path, plan: str, config: dict[str, Value], flower_run: int) -> ServerRecord:
+    """Before any site is asked, so that a run which fails at once is on record too."""
+    if (run / RECORD).exists():
+        record = documents.read(run / RECORD, ServerRecord, "the record of a run")
+    else:
+        record = ServerRecord(name=run.name, started=datetime.now(UTC).isoformat(), plan=plan, config=config)
+    record = record.model_copy(update={"flower_run": flower_run})
+    documents.write(run / RECORD, record)
+    return record

@@ -1,6 +1,7 @@
 """Everything that could keep a site out of a run, tried beforehand."""
 
 import shutil
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from flwr_cardio.deployment.apps import import_app
 from flwr_cardio.deployment.plan import Plan
 from flwr_cardio.deployment.readiness import Readiness
 from flwr_cardio.deployment.site.audit import AuditLog
-from flwr_cardio.deployment.site.fleet import ServerCheck, fleet_of, joined, probe_server
+from flwr_cardio.deployment.site.fleet import ServerCheck, connected_under, joined, probe_server
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.own_data import own_data, own_paths, own_settings
 from flwr_cardio.deployment.site.versions import describe_versions
@@ -24,6 +25,8 @@ from flwr_cardio.tasks.screening import screen_sites
 
 # Many times what a run with the largest built-in model stores.
 LEAST_FREE_MB = 200
+# In which a running service follows a new approval, or finds a server that has just started.
+RECONNECT_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def check_site(folder: SiteFolder) -> Iterator[CheckResult]:
     passed = {""}
     for check in _checks(folder):
         if check.needs not in passed:
-            yield CheckResult(check.topic, False, f"Not checked, for want of the {check.needs}.")
+            yield CheckResult(check.topic, False, f"Not checked, since `{check.needs}` did not pass.")
             continue
         result = _try(check)
         if result.ok:
@@ -56,17 +59,20 @@ def check_site(folder: SiteFolder) -> Iterator[CheckResult]:
         yield result
 
 
-def readiness_of(folder: SiteFolder, fingerprint: str) -> Readiness:
-    """For the plan with that fingerprint. Under DP it tells no more of the data than a run's first message would."""
+def readiness_of(folder: SiteFolder, fingerprint: str) -> tuple[Readiness, str]:
+    """The code for the plan with that fingerprint, and details that must stay at the site.
+
+    Under DP the code tells no more of the data than a run's first message would.
+    """
     for check in _checks(folder):
         if check.topic == "data" and (plan := folder.approved()).is_private:
-            reading = Check("data", partial(_read_data, folder, plan))
-            return Readiness.READY if _try(reading).ok else Readiness.DATA
-        if check.code and not _try(check).ok:
-            return check.code
+            result = _try(Check("data", partial(_read_data, folder, plan)))
+            return (Readiness.READY, "") if result.ok else (Readiness.DATA, result.detail)
+        if check.code and not (result := _try(check)).ok:
+            return check.code, result.detail
         if check.topic == "plan" and folder.approved().fingerprint != fingerprint:
-            return Readiness.OTHER_PLAN
-    return Readiness.READY
+            return Readiness.OTHER_PLAN, "The coordinator has another plan. Ask it for that one, and approve it."
+    return Readiness.READY, ""
 
 
 def _checks(folder: SiteFolder) -> list[Check]:
@@ -86,7 +92,7 @@ def _checks(folder: SiteFolder) -> list[Check]:
         Check("audit log", partial(_audit_log, folder), code=Readiness.FOLDER),
         Check("disk", partial(_disk, folder), code=Readiness.DISK),
         Check("versions", describe_versions),
-        Check("plan", lambda: plan().fingerprint, "keys", Readiness.OTHER_PLAN),
+        Check("plan", lambda: _plan(folder, plan()), "keys", Readiness.OTHER_PLAN),
         Check("certificate", lambda: f"trusted, and valid until {probe().certificate_ends:%Y-%m-%d}", "plan"),
         Check("clock", lambda: _clock(probe()), "certificate"),
         Check("connection", lambda: _connection(folder, probe()), "clock"),
@@ -125,6 +131,15 @@ def _keys(folder: SiteFolder) -> str:
     return "readable by this user alone"
 
 
+def _plan(folder: SiteFolder, plan: Plan) -> str:
+    """With the files that the approval brought."""
+    if plan.init:
+        folder.earlier_model(plan.init)
+    if plan.own_app:
+        folder.own_app(plan)
+    return plan.fingerprint
+
+
 def _clock(probe: ServerCheck) -> str:
     probe.check_clock()
     return f"within {abs(probe.seconds_ahead) + 1:.0f} s of the server's"
@@ -135,13 +150,19 @@ def _connection(folder: SiteFolder, probe: ServerCheck) -> str:
         raise DeploymentError(
             "Anyone who can reach the server can start runs on it. Ask the coordinator for its proxy."
         )
-    with fleet_of(folder, folder.approved()) as fleet:
-        # A running service is online already, and must stay so.
-        if not (folder.is_started() and fleet.beat()):
-            with joined(folder, folder.approved()):
-                pass
-    found = "the server accepts this site's key, and its Control API is closed"
-    return found if folder.is_started() else f"{found}; the site is offline until `site start` runs"
+    plan, found = folder.approved(), "the server accepts this site's key, and its Control API is closed"
+    if not folder.is_started():
+        with joined(folder, plan):
+            return f"{found}; the site is offline until `site start` runs"
+    deadline = time.monotonic() + RECONNECT_SECONDS
+    while (report := folder.connection()) != connected_under(plan):
+        if time.monotonic() > deadline:
+            raise DeploymentError(
+                f"This command reaches the server, but the running service is not connected under this plan. It says: "
+                f'"{report}" Mend that, or restart it. It does not see this shell\'s variables, such as HTTPS_PROXY.'
+            )
+        time.sleep(0.2)
+    return found
 
 
 def _budget(folder: SiteFolder) -> str:

@@ -39,6 +39,11 @@ class ServerCheck:
             )
 
 
+def connected_under(plan: Plan) -> str:
+    """What a site's service says when all is well."""
+    return f"Connected to {plan.address}, under plan {plan.fingerprint}."
+
+
 def probe_server(folder: SiteFolder, plan: Plan) -> ServerCheck:
     """Asks, as anyone on the network could, for a page of the Control API that changes nothing."""
     try:
@@ -51,24 +56,33 @@ def probe_server(folder: SiteFolder, plan: Plan) -> ServerCheck:
             # The header drops the fraction of its second.
             ahead = (now - parsedate_to_datetime(response.headers["date"])).total_seconds() - 0.5
             return ServerCheck(ends, ahead, response.status_code == httpx.codes.FORBIDDEN)
-    except httpx.ProxyError as error:
-        raise DeploymentError(
-            f"The web proxy refuses to connect to {plan.address} ({error}). Check `proxy` in {folder.policy_file}, "
-            "and ask its administrator to allow that host and port."
-        ) from error
     except (httpx.HTTPError, ssl.SSLError, KeyError, ValueError) as error:
-        if "CERTIFICATE" in str(error):
-            raise DeploymentError(
-                f"The certificate at {plan.address} is not one that the plan's authority vouches for now ({error}). "
-                "Check this machine's date and any proxy that inspects TLS, then ask the coordinator."
-            ) from error
-        raise DeploymentError(
-            f"Cannot reach {plan.address} ({error}). Check that the coordinator runs `consortium start`, and that "
-            f"this machine may connect to it, directly or through the `proxy` in {folder.policy_file.name}."
-        ) from error
+        raise DeploymentError(_why_unreachable(folder, plan.address, error)) from error
 
 
-def fleet_of(folder: SiteFolder, plan: Plan) -> closing[Fleet]:
+def _why_unreachable(folder: SiteFolder, address: str, error: Exception) -> str:
+    # Its text begins with the proxy's status code. With one from 500, the proxy tried and failed.
+    if isinstance(error, httpx.ProxyError) and not str(error).startswith("5"):
+        return (
+            f"The web proxy refuses to connect to {address} ({error}). Check `proxy` in {folder.policy_file}, "
+            "and ask its administrator to allow that host and port."
+        )
+    if "CERTIFICATE" in str(error):
+        return (
+            f"The certificate at {address} is not one that the plan's authority vouches for now ({error}). "
+            "Check this machine's date and any proxy that inspects TLS, then ask the coordinator."
+        )
+    # httpx raises the same classes for the first connection as for the TLS handshake within the tunnel.
+    at_first_hop = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and "ssl" not in str(error).casefold()
+    if at_first_hop and folder.policy().proxy:
+        return f"Cannot reach the web proxy ({error}). Check the host and port of `proxy` in {folder.policy_file}."
+    return (
+        f"Cannot reach {address} ({error}). Check that the coordinator runs `consortium start`, and that "
+        f"this machine may connect to it, directly or through the `proxy` in {folder.policy_file.name}."
+    )
+
+
+def _fleet_of(folder: SiteFolder, plan: Plan) -> closing[Fleet]:
     """Under the node id that the site last had."""
     known = int(folder.node_id_file.read_bytes()) if folder.node_id_file.exists() else 0
     return closing(Fleet(plan.address, _http(folder, plan), folder.node_key(), known))
@@ -77,7 +91,7 @@ def fleet_of(folder: SiteFolder, plan: Plan) -> closing[Fleet]:
 @contextmanager
 def joined(folder: SiteFolder, plan: Plan) -> Iterator[Fleet]:
     """Keeps the site online. Raises unless the server accepts its key."""
-    with fleet_of(folder, plan) as fleet:
+    with _fleet_of(folder, plan) as fleet:
         # After a crash the server would turn the site away for a minute, and go on waiting for its reply.
         if fleet.deactivate():
             time.sleep(OFFLINE_SECONDS)

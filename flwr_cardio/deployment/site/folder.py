@@ -36,6 +36,8 @@ class SiteFolder(Folder):
         self.models = self.path / "models"
         """Those that approved plans start from, by digest."""
         self.node_id_file = self.service / "node-id"
+        self.connection_file = self.service / "connection"
+        """The last thing that the service said of its connection."""
 
     def policy(self) -> SitePolicy:
         return SitePolicy.load(self.policy_file)
@@ -88,6 +90,14 @@ class SiteFolder(Folder):
         if not self.app_file.exists() or hash_of(fab := self.app_file.read_bytes()) != plan.app:
             raise UnapprovedAppError(f"{self.app_file} is not the plan's app. Approve the plan again, with `--app`.")
         return fab
+
+    def connection(self) -> str | None:
+        """What the running service says of its connection. It may fail where a command in a shell succeeds."""
+        if not self.is_started():
+            return None
+        if not self.connection_file.exists():
+            return "The service is of an earlier version."
+        return self.connection_file.read_text("utf-8")
 
     def position(self, plan: Plan) -> int:
         return [member.identity for member in plan.members].index(self.identity().public)

@@ -15,7 +15,7 @@ from flwr.clientapp import ClientApp
 
 from flwr_cardio.deployment.apps import import_app
 from flwr_cardio.deployment.plan import RESUME, Plan
-from flwr_cardio.deployment.readiness import READINESS_QUERY, READINESS_RECORD
+from flwr_cardio.deployment.readiness import READINESS_QUERY, READINESS_RECORD, Readiness
 from flwr_cardio.deployment.site import audit_entries
 from flwr_cardio.deployment.site.audit import AuditLog
 from flwr_cardio.deployment.site.checks import readiness_of
@@ -91,6 +91,9 @@ class Gate:
         request, _ = disclose(message.content, Request)
         run = SiteRun(self._folder.runs, str(context.run_id)) if plan.own_app else self._run_of(context)
         run.pin(plan.fingerprint, choices)
+        # The consortium's own app may go on after it has concluded, and may then still fail.
+        if plan.own_app and run.record().progress == FINISHED:
+            run.note(progress="")
 
         state, index = run.take_up(), self._folder.position(plan)
         node: UserConfig = {"partition-id": index, "num-partitions": len(plan.members), **own_paths(self._folder)}
@@ -104,12 +107,16 @@ class Gate:
         if plan.is_private and (ledger := self._folder.ledger(run.name)):
             ledger.settle()
         if failures:
+            # The data may be mended before the run is resumed.
+            self.rest()
             run.note(failure=public_error(failures[-1]).reason or "")
             return Message(public_error(failures[-1]), reply_to=message)
         if reply.has_error() or list(reply.content) != [ENVELOPE]:
             raise PlainMessageError("The app's reply is not the mod's. List `encryption_mod` first among its mods.")
-        progress = _progress(message, request) or run.record().progress
-        run.note(progress=progress, failure="", flower_run=context.run_id)
+        progress = _progress(plan, message, request) or run.record().progress
+        # Our app also concludes at a site that failed to write its results, which does not mend that.
+        mended = {} if request.action == "conclude" else {"failure": ""}
+        run.note(progress=progress, flower_run=context.run_id, **mended)
         log.info("Run %s: %s", run.name, progress)
         return reply
 
@@ -121,10 +128,14 @@ class Gate:
         # The checks' warnings name patients, and this log goes to the system's journal.
         log.disabled = True
         try:
-            code = readiness_of(self._folder, str(message.content[READINESS_RECORD]["plan"]))
+            code, details = readiness_of(self._folder, str(message.content[READINESS_RECORD]["plan"]))
         finally:
             log.disabled = False
         log.info("The coordinator asked whether this site is ready: %s", code.name)
+        # `site check` would not see a fault of the service's own, such as a folder that systemd hides from it.
+        if code is not Readiness.READY:
+            log.warning("Details: %s", self._folder.log_file)
+            self._log_privately(f"Not ready ({code.name}): {details}\n")
         return Message(RecordDict({READINESS_RECORD: ConfigRecord({"code": code.name})}), reply_to=message)
 
     def _app_of(self, plan: Plan) -> ClientApp:
@@ -173,17 +184,21 @@ class Gate:
         return Message(public_error(failure), reply_to=message)
 
     def _record(self, failure: Exception) -> None:
-        """The details may name patients and files, so they go to a private file and not to the system's journal."""
         log.warning("%s Details: %s", public_error(failure).reason, self._folder.log_file)
-        text = f"{datetime.now(UTC).isoformat(timespec='seconds')}\n{''.join(traceback.format_exception(failure))}\n"
+        self._log_privately("".join(traceback.format_exception(failure)))
+
+    def _log_privately(self, details: str) -> None:
+        """They may name patients and files, so they go to a private file and not to the system's journal."""
+        text = f"{datetime.now(UTC).isoformat(timespec='seconds')}\n{details}\n"
         with suppress(OSError), open(self._folder.log_file, "ab", opener=partial(os.open, mode=0o600)) as file:
             file.write(text.encode(errors="replace"))
 
 
-def _progress(message: Message, request: Request) -> str:
+def _progress(plan: Plan, message: Message, request: Request) -> str:
     if request.action in ("hello", "deal"):
         return "agreeing on the key"
-    if request.action in ("conclude", "end") or message.metadata.message_type == "query.finish":
+    is_last = request.action == "conclude" if plan.own_app else message.metadata.message_type == "query.finish"
+    if is_last:
         return FINISHED
     config = message.content.config_records.get("config", ConfigRecord())
     stage, round_ = config.get("stage"), config.get("server-round")

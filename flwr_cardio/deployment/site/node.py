@@ -10,8 +10,9 @@ from typing import NoReturn
 
 from flwr.app import Context, RecordDict
 
+from flwr_cardio.deployment import documents
 from flwr_cardio.deployment.plan import Plan
-from flwr_cardio.deployment.site.fleet import OFFLINE_SECONDS, joined, probe_server
+from flwr_cardio.deployment.site.fleet import OFFLINE_SECONDS, connected_under, joined, probe_server
 from flwr_cardio.deployment.site.folder import SiteFolder
 from flwr_cardio.deployment.site.gate import Gate
 from flwr_cardio.deployment.site.runs import SiteRun
@@ -29,6 +30,7 @@ def run_node(folder: SiteFolder, gate: Gate) -> NoReturn:
     """Outlasts a server that is down or restarts, and follows a new approval or new keys."""
     folder.approved()
     with folder.started():
+        _note_connection(folder, "The service has just started.")
         last_problem = ""
         while True:
             gate.delete_expired_keys()
@@ -40,6 +42,8 @@ def run_node(folder: SiteFolder, gate: Gate) -> NoReturn:
             # Of Flower's own calls, when the network fails or a run ends in the middle of a message.
             except Exception as error:
                 problem = f"The connection was interrupted ({type(error).__name__})."
+            if problem:
+                _note_connection(folder, problem)
             if problem not in ("", last_problem):
                 log.warning("%s Trying again.", problem)
             last_problem = problem
@@ -51,7 +55,8 @@ def _serve(folder: SiteFolder, gate: Gate) -> None:
     stamp, plan = _stamp(folder), folder.approved()
     probe_server(folder, plan).check_clock()
     with joined(folder, plan) as fleet:
-        log.info("%s is connected to %s, under plan %s.", folder.policy().name, plan.address, plan.fingerprint)
+        _note_connection(folder, connected_under(plan))
+        log.info("%s", connected_under(plan))
         last_message = last_look = time.monotonic()
         while _stamp(folder) == stamp:
             if message := fleet.receive():
@@ -82,6 +87,13 @@ def _close_ended_runs(folder: SiteFolder, plan: Plan, fleet: Fleet) -> None:
             keeps_own_apps_keys = plan.own_app and record.keys_expire and record.plan == plan.fingerprint
             if keeps_own_apps_keys and not fleet.is_running(int(run.name)):
                 run.delete_keys()
+
+
+def _note_connection(folder: SiteFolder, text: str) -> None:
+    """For `site check` and `site status`. A full disk must not take the site offline."""
+    if text != folder.connection():
+        with suppress(CardioError):
+            documents.save(folder.connection_file, text.encode(errors="replace"))
 
 
 def _stamp(folder: SiteFolder) -> list[int]:

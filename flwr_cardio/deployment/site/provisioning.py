@@ -88,8 +88,8 @@ def approve(folder: SiteFolder, plan_file: Path, fingerprint: str, app: Path | N
     log.append("approved", {"plan": plan.fingerprint, "app": plan.app, "members": members, "policy": policy})
     if app and plan.own_app:
         documents.save(folder.app_file, bundle(app))
-    for file in model_files(_find_model(folder, plan.init, model)) if plan.init else ():
-        documents.save(folder.models / plan.init / file.name, file.read_bytes())
+    if plan.init:
+        _keep_model(_find_model(folder, plan.init, model), folder.models / plan.init)
     documents.write(folder.plan_file, plan, as_read=True)
     return plan
 
@@ -106,6 +106,15 @@ def _find_model(folder: SiteFolder, digest: str, given: Path | None) -> Path:
         f"The plan starts from the model {digest}, but {problem}. Get that model's folder from a site that holds it, "
         "and give it as `--model`."
     )
+
+
+def _keep_model(model: Path, copy: Path) -> None:
+    contents = {copy / file.name: file.read_bytes() for file in model_files(model)}
+    for file, content in contents.items():
+        documents.save(file, content)
+    # Any other weights in the copy would change its digest.
+    for file in set(model_files(copy)) - contents.keys():
+        file.unlink()
 
 
 def _make_keys(folder: SiteFolder) -> None:

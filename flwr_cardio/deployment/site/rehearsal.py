@@ -22,7 +22,8 @@ def rehearse(settings: Settings, data: SiteData, scratch: Path) -> None:
     """Raises what the run would, in full."""
     with tempfile.TemporaryDirectory(dir=scratch) as out:
         settings = settings.replace({**ALONE, "out": out})
-        host = Host(Mode.SIMULATED, Policy.simulated(1, keeps_results=False), 0, Path(out))
+        # The site is as strict with its data as in a real run. Only the protocol around it is simulated.
+        host = Host(Mode.DEPLOYED, Policy.simulated(1, keeps_results=False), 0, Path(out))
         site, grid = build_site(settings, [data], host, ledger=lambda: None), LocalGrid(client_app.app, 1, {})
         with hosting() as failures, client_app.serving(lambda: site):
             try:

@@ -17,6 +17,8 @@ from flwr_cardio.models.files import CARD_NAME, model_digest
 class SiteStatus:
     name: str
     started: bool
+    connection: str | None
+    """What the running service says of it."""
     plan: str | None
     budget: dict[str, float] | None
     """`epsilon`, `spent`, `delta`, `colluders` (0: all) and `spent_against_all`; None where the policy has none."""
@@ -36,7 +38,7 @@ def status_of(folder: SiteFolder) -> SiteStatus:
     runs = [_summary(run) for run in runs_in(folder.runs)]
     model = next((run["model"] for run in reversed(runs) if run["model"]), None)
     digest = model_digest(Path(model)) if model and Path(model, CARD_NAME).exists() else None
-    return SiteStatus(folder.policy().name, folder.is_started(), plan, budget, runs, model, digest)
+    return SiteStatus(folder.policy().name, folder.is_started(), folder.connection(), plan, budget, runs, model, digest)
 
 
 def _summary(run: SiteRun) -> dict[str, Any]:

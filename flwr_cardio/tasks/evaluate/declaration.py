@@ -23,6 +23,8 @@ class ModelsReader(Reader):
         return declaration_of(Path(settings.init)).read_for_model(settings, sites)
 
     def agree(self, settings: Settings, classes: Sequence[str]) -> Codebook:
+        if not settings.init:
+            raise SettingsError("`task=evaluate` scores a finished model. Give its digest or its folder as `init`.")
         if classes:
             raise SettingsError("With `task=evaluate`, the model has the classes. Leave out `--classes`.")
         return Codebook()
