@@ -1,3 +1,4 @@
+import pickle
 from collections import defaultdict
 from dataclasses import replace
 
@@ -105,6 +106,11 @@ def test_no_study_is_similar_to_itself_under_any_name(site):
     assert len({other.id for other in similar} & {other.case.id for other in others}) == 5
     assert similar[0].label == own.case.label
     assert [other.distance for other in similar] == sorted(other.distance for other in similar)
+
+
+def test_a_worker_is_not_sent_the_sources_of_the_whole_cohort_with_each_report(site):
+    assert b"PhantomSource" in pickle.dumps(site.members)
+    assert b"PhantomSource" not in pickle.dumps(site.explainer)
 
 
 def test_every_feature_has_a_clinical_name():

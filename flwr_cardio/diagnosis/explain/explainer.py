@@ -12,12 +12,11 @@ from flwr_cardio.diagnosis.explain.probe import Probe
 from flwr_cardio.diagnosis.explain.saliency import Occluder, region_saliency
 from flwr_cardio.diagnosis.explain.similar import CohortStudy, Neighbourhood
 from flwr_cardio.imaging.features import FEATURES, cycle_features
-from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.segments import SEGMENTS
 from flwr_cardio.models.classifier import Classifier
 from flwr_cardio.models.folder import ModelCard
-from flwr_cardio.report.case.content import Explanations, Neighbour
+from flwr_cardio.report.case.content import Explanations
 
 
 class Explainer:
@@ -48,14 +47,9 @@ class Explainer:
             average=self.average.cycle(phases),
             average_label=self._card.classes[int(self.model.logits(self.baseline[None]).argmax())],
             typical={name: typical.cycle(phases) for name, typical in self.typical.items()},
-            similar=[_neighbour(other, distance) for other, distance in nearest],
+            similar=nearest,
             cohort_patients=self._cohort.patients if self._cohort else 0,
         )
 
     def occluder(self, heart: OutlinedHeart, covariates: Covariates) -> Occluder:
         return Occluder(heart.anatomy, heart.study.spacing, heart.curves, covariates, self.average, len(self.baseline))
-
-
-def _neighbour(other: CohortStudy, distance: float) -> Neighbour:
-    function = cardiac_function(other.curves, other.case.covariates.body_surface_m2)
-    return Neighbour(other.case.id, other.case.label, distance, other.curves, function)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,9 @@ from torch import Tensor
 from flwr_cardio.data.cohort.leaks import Marks
 from flwr_cardio.data.study import Case
 from flwr_cardio.diagnosis.explain.probe import Probe
+from flwr_cardio.imaging.function import cardiac_function
 from flwr_cardio.imaging.measures import Floats
+from flwr_cardio.report.case.content import Neighbour
 
 PROBES = 128
 NEIGHBOURS = 5
@@ -60,23 +63,41 @@ class CohortStudy:
     """Of its images, by which a copy is known under any name."""
 
 
+class _Listed(NamedTuple):
+    """Without the case, whose source holds every image's header: a neighbourhood goes to a worker with each report."""
+
+    id: str
+    patient: str
+    label: str | None
+    body_surface_m2: float | None
+    curves: Floats
+
+    def at(self, distance: float) -> Neighbour:
+        function = cardiac_function(self.curves, self.body_surface_m2)
+        return Neighbour(self.id, self.label, distance, self.curves, function)
+
+
 class Neighbourhood:
     def __init__(self, model: Probe, baseline: Tensor, others: Sequence[CohortStudy]) -> None:
-        self._model, self._metric, self._others = model, Metric(model, baseline), others
+        self._metric = Metric(model, baseline)
+        self._others = [
+            _Listed(own.case.id, own.case.patient, own.case.label, own.case.covariates.body_surface_m2, own.curves)
+            for own in others
+        ]
         self._points = self._metric.embed(model.inputs([other.features for other in others]))
         self._marks = np.concatenate([other.marks for other in others])
         self._owners = np.repeat(np.arange(len(others)), [len(other.marks) for other in others])
-        self.patients = len({other.case.patient for other in others})
+        self.patients = len({other.patient for other in self._others})
 
-    def nearest(self, inputs: Tensor, patient: str, marks: Marks) -> list[tuple[CohortStudy, float]]:
-        """With their distances. One study a patient, and none of this patient or of one who shares an image."""
+    def nearest(self, inputs: Tensor, patient: str, marks: Marks) -> list[Neighbour]:
+        """One study a patient, and none of this patient or of one who shares an image."""
         copies = np.unique(self._owners[np.isin(self._marks, marks)])
-        taken = {patient, *(self._others[index].case.patient for index in copies)}
+        taken = {patient, *(self._others[index].patient for index in copies)}
         distances = np.linalg.norm(self._points - self._metric.embed(inputs[None]), axis=1)
-        found: list[tuple[CohortStudy, float]] = []
+        found: list[Neighbour] = []
         for index in np.argsort(distances, kind="stable"):
             other = self._others[index]
-            if other.case.patient not in taken and len(found) < NEIGHBOURS:
-                taken.add(other.case.patient)
-                found.append((other, float(distances[index])))
+            if other.patient not in taken and len(found) < NEIGHBOURS:
+                taken.add(other.patient)
+                found.append(other.at(float(distances[index])))
         return found
