@@ -177,7 +177,8 @@ class TableClassification(TableTask):
         missed = [name for name, recall in recalls.items() if recall is not None and recall < POOR_RECALL]
         if missed and not self.setup.settings.table.balance and not self._schema.weights:
             remedy = "Give the schema `weights`" if self._private else "Set `table.balance=true`"
-            yield f"Most rows of these classes were missed: {', '.join(missed)}. {remedy} to make rare ones count more."
+            names = " and ".join(f"the class {name!r}" for name in missed)
+            yield f"Most rows of {names} were missed. {remedy} to make rare classes count more."
 
 
 def moments(columns: Tensor) -> NDArray[np.float64]:
