@@ -156,7 +156,9 @@ def _checked(study: Measured, verdict: Verdict, warnings: Sequence[str], card: M
     """Quality control has the last word."""
     analysis, patient = study.analysis, study.case.covariates
     function = analysis.function(patient.body_surface_m2)
-    problems = [*study.problems, *answer_problems(verdict.label, function, patient, of_children=card.children)]
+    wall_mm = float(analysis.thickest_segment_mm)
+    of_answer = answer_problems(verdict.label, function, wall_mm, patient, of_children=card.children)
+    problems = [*study.problems, *of_answer]
     doubts = [text for text in study.warnings if text in DOUBTFUL_WARNINGS]
     reasons = [*(problem.reason for problem in problems), *doubts, *study.case.doubts]
     if verdict.label or isinstance(verdict, NumberVerdict):

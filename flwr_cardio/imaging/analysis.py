@@ -14,6 +14,7 @@ from flwr_cardio.imaging.measures import Floats
 from flwr_cardio.imaging.quality.checks import study_problems
 from flwr_cardio.imaging.quality.scene import Scene
 from flwr_cardio.imaging.segmenters import OwnContours, Segmenter
+from flwr_cardio.imaging.segments import find_anatomy
 from flwr_cardio.imaging.signs import study_signs
 
 
@@ -29,6 +30,8 @@ class Analysis:
     """Their number."""
     curves: Floats
     """(frame, measure), in the order of `MEASURES`."""
+    thickest_segment_mm: Floats
+    """Of the AHA segments at end-diastole; 0 if none shows. The walls of `curves` are means from base to apex."""
     signs: Floats
     """In the order of `SIGNS`."""
     pair_signs: Floats
@@ -63,13 +66,16 @@ def analyse(study: Study, segmenter: Segmenter) -> Analysis:
     scene = Scene(study, masks, curves, _function(curves, corrected))
     extremes = scene.extremes
     pair, signs = only_frames(study, extremes), study_signs(study, masks, curves)
+    pair_signs = signs if study.is_pair else study_signs(pair, masks[extremes], curves[extremes])
+    walls = find_anatomy(pair, masks[extremes]).walls(0, 1)
     return Analysis(
         frames=np.array(frames),
         corrected=corrected,
         slices=np.array(masks.shape[1]),
         curves=curves,
+        thickest_segment_mm=np.asarray(np.nan_to_num(walls[:, 0]).max()),
         signs=signs,
-        pair_signs=signs if study.is_pair else study_signs(pair, masks[extremes], curves[extremes]),
+        pair_signs=pair_signs,
         codes=np.array([problem.code for problem in study_problems(scene)], np.str_),
         packed_masks=np.frombuffer(zlib.compress(masks.tobytes(), level=1), np.uint8),
     )

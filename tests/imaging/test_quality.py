@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from flwr_cardio.data import phantom
-from flwr_cardio.data.study import Case, Covariates, Structure
+from flwr_cardio.data.study import Case, Covariates, Spacing, Structure, Study
+from flwr_cardio.imaging.analysis import analyse
 from flwr_cardio.imaging.preprocess import Preprocessor
 from flwr_cardio.imaging.quality.checks import answer_problems, marked
 from flwr_cardio.imaging.segments import find_anatomy
@@ -115,12 +116,28 @@ def test_a_small_heart_is_possible_in_a_small_patient(cine):
 )
 def test_a_child_needs_a_model_of_children(cine, patient, of_children, expected):
     function = measured(as_pair(cine)).analysis.function()
-    assert [own.code for own in answer_problems("DCM", function, patient, of_children=of_children)] == expected
+    assert [own.code for own in answer_problems("DCM", function, 8, patient, of_children=of_children)] == expected
+
+
+@pytest.mark.parametrize(("basal_mm", "contradicted"), [(8, False), (16, True)])
+def test_normal_is_no_answer_for_a_wall_that_is_thick_at_the_base_alone(basal_mm, contradicted):
+    """Rings of known width, on pixels of 1 mm."""
+    radius, walls = np.hypot(*(np.indices((100, 100)) - 49.5)), np.array([basal_mm] * 3 + [7] * 6)[:, None, None]
+    cavities = np.linspace(27, 15, len(walls))[:, None, None]
+    frames = [np.select([radius < own, radius < own + walls], [3, 2]) for own in (cavities, 0.6 * cavities)]
+    masks = np.array(frames, np.uint8)
+    study = Study(masks.astype(np.float32), Spacing(1, 1, (8,) * len(walls)), base_first=True)
+    analysis = analyse(study, lambda _: masks)
+    function = replace(analysis.function(), rv=analysis.function().lv)
+    assert analysis.thickest_segment_mm == pytest.approx(basal_mm, abs=0.2)
+    assert max(function.wall_thickness_mm) < 13
+    found = answer_problems("NOR", function, analysis.thickest_segment_mm, Covariates(), of_children=False)
+    assert bool(list(found)) == contradicted
 
 
 @pytest.mark.parametrize(("label", "contradicted"), [("NOR", True), ("Healthy", True), ("DCM", False)])
 def test_normal_is_no_answer_for_a_failing_heart(cine, label, contradicted):
     sound = measured(as_pair(cine)).analysis.function()
     failing = replace(sound, lv=replace(sound.lv, ejection_fraction=20))
-    assert not list(answer_problems(label, sound, Covariates(), of_children=False))
-    assert bool(list(answer_problems(label, failing, Covariates(), of_children=False))) == contradicted
+    assert not list(answer_problems(label, sound, 8, Covariates(), of_children=False))
+    assert bool(list(answer_problems(label, failing, 8, Covariates(), of_children=False))) == contradicted

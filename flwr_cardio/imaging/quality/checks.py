@@ -26,12 +26,12 @@ def case_problems(codes: Iterable[str], function: CardiacFunction, patient: Cova
 
 
 def answer_problems(
-    label: str | None, function: CardiacFunction, patient: Covariates, *, of_children: bool
+    label: str | None, function: CardiacFunction, thickest_segment_mm: float, patient: Covariates, *, of_children: bool
 ) -> Iterator[Problem]:
     """Those of a model's answer. `of_children` says whether the model was trained on children."""
     if is_child(patient) and not of_children:
         yield CHILD
-    if label and contradicts(label, function, patient):
+    if label and contradicts(label, function, thickest_segment_mm, patient):
         yield NOT_NORMAL
 
 

@@ -28,13 +28,14 @@ ADULT_YEARS = 18
 CHILD_HEIGHT_CM = 140
 CHILD_WEIGHT_KG = 33
 NAMES_OF_NORMAL = ("nor", "norm", "normal", "healthy", "control", "controls", "no disease", "normal heart")
-# Well outside the normal ranges of both sexes.
+# Outside the normal ranges of both sexes.
 NORMAL_LVEF_FROM = 45
-NORMAL_RVEF_FROM = 30
+NORMAL_RVEF_FROM = 40
 NORMAL_LV_ML_PER_M2 = 125
 NORMAL_RV_ML_PER_M2 = 140
 NORMAL_MASS_G_PER_M2 = 110
-NORMAL_WALL_MM = 14
+# For a segment's mean. Its thickest point is then near the 15 mm that define hypertrophic cardiomyopathy.
+NORMAL_WALL_MM = 13
 
 
 def function_problems(scene: Scene) -> Iterator[Problem]:
@@ -78,7 +79,7 @@ def is_child(patient: Covariates) -> bool:
     return height < CHILD_HEIGHT_CM or weight < CHILD_WEIGHT_KG
 
 
-def contradicts(label: str, function: CardiacFunction, patient: Covariates) -> bool:
+def contradicts(label: str, function: CardiacFunction, thickest_segment_mm: float, patient: Covariates) -> bool:
     """Whether the answer is a normal heart, and a measurement clearly is not."""
     body = patient.body_surface_m2 or TYPICAL_BODY_SURFACE_M2
     return label.casefold().replace("_", " ") in NAMES_OF_NORMAL and (
@@ -87,7 +88,7 @@ def contradicts(label: str, function: CardiacFunction, patient: Covariates) -> b
         or function.lv.edv_ml / body > NORMAL_LV_ML_PER_M2
         or function.rv.edv_ml / body > NORMAL_RV_ML_PER_M2
         or function.mass_g / body > NORMAL_MASS_G_PER_M2
-        or max(function.wall_thickness_mm) > NORMAL_WALL_MM
+        or max(thickest_segment_mm, *function.wall_thickness_mm) > NORMAL_WALL_MM
     )
 
 

@@ -20,7 +20,8 @@ def count_problems(studies: Sequence[Measured], answers: Iterable[tuple[Measured
     counts = {problem: sum(problem in own for own in found) for problem in PROBLEMS.values()}
     counts[CHILD] = sum(is_child(study.case.covariates) for study in studies)
     counts[NOT_NORMAL] = sum(
-        contradicts(label, study.analysis.function(), study.case.covariates) for study, label in answers
+        contradicts(label, study.analysis.function(), float(study.analysis.thickest_segment_mm), study.case.covariates)
+        for study, label in answers
     )
     return {
         "problems": np.array(list(counts.values())),
