@@ -18,6 +18,8 @@ from flwr_cardio.data import phantom
 from flwr_cardio.data.readers import nifti
 from flwr_cardio.data.readers.nifti.extension import CineFacts
 from flwr_cardio.data.study import Case
+from flwr_cardio.diagnosis.prediction import Prediction
+from flwr_cardio.report.case.normal import has_unequal_strokes
 from flwr_cardio.settings import Settings
 
 PICTURE = Path(__file__).parent.parent / "docs" / "case-report.webp"
@@ -48,6 +50,11 @@ def write_patient(folder: Path, index: int) -> Path:
     return folder
 
 
+def is_plain(prediction: Prediction) -> bool:
+    """Its page then has all its parts, and no warning."""
+    return prediction.decision == "accept" and not has_unequal_strokes(prediction.function)
+
+
 def photograph(page: Path) -> PIL.Image.Image:
     """Two stretches of the page, side by side, with the heart at end-systole."""
     with open_tab() as tab:
@@ -68,7 +75,6 @@ if __name__ == "__main__":
         model = Path(sys.argv[1]) if sys.argv[1:] else train(folder / "run")
         studies = [write_patient(folder / "cohort" / str(index), index) for index in range(COHORT)]
         alike = [study for index, study in enumerate(studies) if phantom.draw_patient(1, index).label == DIAGNOSIS]
-        # A page shows all its parts only for a study that is not referred.
-        shown = next(study for study in alike if predict(study, model)[0].decision == "accept")
+        shown = next(study for study in alike if is_plain(predict(study, model)[0]))
         predict(shown, model, reports=CaseReports(folder, cohort=folder / "cohort"))
         photograph(folder / f"{shown.name}.html").save(PICTURE, quality=75, method=6)

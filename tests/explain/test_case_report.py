@@ -27,6 +27,7 @@ from flwr_cardio.imaging.heart import OutlinedHeart
 from flwr_cardio.imaging.measures import MEASURES
 from flwr_cardio.imaging.preprocess import Preprocessor, Unoutlined
 from flwr_cardio.imaging.quality.problems import MISSING_APEX, SHORT_STACK
+from flwr_cardio.imaging.segments import SEGMENTS
 from flwr_cardio.report.case.cine import draw_cine
 from flwr_cardio.report.case.content import CaseReport
 from flwr_cardio.report.case.findings import cycle_of, factors, tell_regions
@@ -139,7 +140,7 @@ def test_explanations_without_weight_are_left_out_and_a_coded_outcome_is_named(r
     why = replace(why, **faint, label="1", typical={"1": why.average}, similar=[], cohort_patients=0)
     text = words(case_page(replace(report, verdict=verdict, explanations=why, outcome="mace")))
     assert re.search("for mace .* Best match: mace = 1 .* Shortlist: mace = 1 .* No single measure speaks", text)
-    assert not re.search("Which measures|Where in the heart|most similar|Against it", text)
+    assert not re.search("Which measures|Which regions|most similar|Against it", text)
 
 
 def test_spoilt_figures_give_no_output_no_promise_and_no_false_reason(report):
@@ -169,6 +170,21 @@ def test_slices_that_lack_a_contour_are_shown_within_the_heart_and_beside_it(rep
     strips = draw_cine(replace(report.heart, masks=masks), hide_lettering=False).strips
     shown = sorted((strip.number, any(strip.outlines)) for strip in strips)
     assert shown == [(2, False), (3, True), (4, False), (5, True), (6, False)]
+
+
+@pytest.mark.parametrize(("copies", "thinned"), [(4, False), (8, True)])
+def test_a_stack_of_thin_slices_is_shown_whole_or_said_not_to_be(report, copies, thinned):
+    study, masks = report.heart.study, report.heart.masks.repeat(copies, axis=1)
+    spacing = replace(study.spacing, slices=(study.spacing.slices[0] / copies,) * masks.shape[1])
+    study = replace(study, images=study.images.repeat(copies, axis=1), spacing=spacing)
+    text = words(case_page(replace(report, heart=replace(report.heart, study=study, masks=masks), explanations=None)))
+    assert ("too many slices to show them all" in text) == thinned
+
+
+def test_the_thickest_segment_is_named(report, page):
+    thickness = report.heart.walls[0]
+    told = f"thickest segment, the {SEGMENTS[np.nanargmax(thickness)].name}, is {np.nanmax(thickness):.1f} mm thick"
+    assert told in words(page.read_text(encoding="utf-8"))
 
 
 def test_chromium_loads_it_without_a_request_or_a_complaint(tab, page):

@@ -25,7 +25,7 @@ SIDE = 480
 PIXELS = 160
 MARGIN_MM = 8
 MOST_FRAMES = 30
-MOST_SLICES = 14
+MOST_SLICES = 24
 SMOOTHING_PIXELS = 0.9
 # Lettering is recognised by the line, so the search reaches beyond what is shown.
 LETTERING_REACH_PIXELS = 12
@@ -60,6 +60,11 @@ class Cine:
     lettering: bool
     """Whether pixels were blacked out because they seemed to hold text."""
     side: int = SIDE
+
+    @property
+    def thinned(self) -> bool:
+        """Whether slices between those shown were left out."""
+        return bool(np.ptp([strip.number for strip in self.strips]) >= len(self.strips))
 
 
 def draw_cine(heart: OutlinedHeart, *, hide_lettering: bool) -> Cine:

@@ -7,6 +7,7 @@ import numpy as np
 from flwr_cardio.data.study import Covariates
 from flwr_cardio.data.tables.schema import class_title
 from flwr_cardio.imaging.heart import OutlinedHeart
+from flwr_cardio.imaging.quality.physiology import NORMAL_WALL_MM
 from flwr_cardio.imaging.segments import LEVELS, SEGMENTS
 from flwr_cardio.report.case.bullseye import bullseye
 from flwr_cardio.report.case.charts import sparklines, typical_charts, volume_chart
@@ -62,10 +63,20 @@ def _function(heart: OutlinedHeart, patient: Covariates) -> dict[str, object]:
         "sexes": compared_sexes(patient),
         "source": SOURCE,
         "unequal_strokes": has_unequal_strokes(heart.function),
+        "thickest": _thickest_segment(heart),
         "volumes": volume_chart(heart),
         "thickening": bullseye("Wall thickening, %", thickening, THICKENING, "z.0f"),
         "thickness": bullseye("Wall thickness at ED, mm", diastole, THICKNESS, ".1f"),
     }
+
+
+def _thickest_segment(heart: OutlinedHeart) -> dict[str, object] | None:
+    diastole = heart.walls[0]
+    if np.isnan(diastole).all() or "myocardium" in heart.function.unreliable:
+        return None
+    place = int(np.nanargmax(diastole))
+    name = SEGMENTS[place].name if heart.anatomy.septum is not None else ""
+    return {"name": name, "mm": diastole[place], "thick": diastole[place] > NORMAL_WALL_MM}
 
 
 def _why(heart: OutlinedHeart, explanations: Explanations, outcome: str) -> dict[str, object]:
