@@ -232,7 +232,7 @@ def unit(folder: Folder) -> None:
 
 
 def _state_in_words(run: Mapping[str, Any]) -> str:
-    where = f" ({run['progress']})" if run["progress"] and run["state"] != "finished" else ""
+    where = f", after {run['progress']}" if run["progress"] and run["state"] != "finished" else ""
     return f"{run['state']}{where}"
 
 
