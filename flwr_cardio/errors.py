@@ -179,7 +179,7 @@ class BudgetError(PolicyError):
 class UnapprovedAppError(PolicyError):
     """The server sent code other than that of the approved plan."""
 
-    public = "The site has not approved this app."
+    public = "The site has not approved this app. Every site must approve the same plan."
 
 
 class OversizedAppError(UnapprovedAppError):

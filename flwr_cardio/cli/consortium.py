@@ -119,7 +119,7 @@ def run(
     from flwr_cardio.api import consortium
 
     if record := consortium.run(folder, _pairs(settings), resume=resume):
-        print(f"Run {record.name} is finished. The model is at: {', '.join(record.finished_at)}")
+        print(f"Run {record.name} is finished. Its results are at: {', '.join(record.finished_at)}")
         print(f"Pooled scores: {scores_in_words(record.scores) or 'kept by the sites'}")
 
 
@@ -150,7 +150,7 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
     )
     if now.runs:
         print_table(
-            ["Run", "Started (UTC)", "State", "Model at", "Pooled scores"],
+            ["Run", "Started (UTC)", "State", "Results at", "Pooled scores"],
             (
                 [r["name"], r["started"][:19], r["state"], ", ".join(r["finished_at"]), scores_in_words(r["scores"])]
                 for r in now.runs
