@@ -89,7 +89,8 @@ class Conductor:
         if index == self._progress.stage:
             self.coordinator.take_cost()
             # No rounds of evaluation: those counts ride in the training sum, which saves a round trip.
-            with progress(f"{stage.name.capitalize()}, {stage.part}: round", stage.rounds) as advance:
+            title = (stage.title or stage.name).capitalize()
+            with progress(f"{title}, {stage.part}: round", stage.rounds) as advance:
                 for number in range(1, stage.rounds + 1):
                     advance(self._train(index, number) if self._progress.enter(index, number) else "")
         if self._progress.enter(index, EVALUATE):

@@ -42,7 +42,7 @@ class Stage:
     threaded: bool = False
     """Whether its training spends long enough outside the GIL for simulated sites to gain from threads."""
     title: str = ""
-    """What a report calls it, if not by its name."""
+    """What a report and the log call it, if not by its name."""
 
 
 @dataclass(frozen=True)
