@@ -22,7 +22,7 @@ COMMANDS = {
     "segment": "segment {studies} --out {out}",
     "measure": "measure {studies} --out {out}/measures.csv",
     "predict": "predict {studies} --model {model}",
-    "report": "predict {studies} --model {model} --report {out}",
+    "report": "predict {studies} --model {model} --report {out} --cohort {studies}",
     "evaluate": "evaluate {studies} --model {model} --out {out}",
     "deidentify": "deidentify {studies} {out}/copy --secret {out}/secret",
     "simulate": "simulate data.path={studies} out={out}",
