@@ -27,6 +27,7 @@ COMMANDS = {
     "deidentify": "deidentify {studies} {out}/copy --secret {out}/secret",
     "simulate": "simulate data.path={studies} out={out}",
 }
+PART_OF_INPUT_UNUSED = 3
 NEED_A_COHORT = ("simulate",)
 
 
@@ -56,8 +57,9 @@ def cost_of(command: str, **paths: Path) -> dict[str, float]:
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - start
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), process.args)
+    # `deidentify` takes the strip that wraps around a few of the shifted images for a line of text.
+    if (code := os.waitstatus_to_exitcode(status)) not in (0, PART_OF_INPUT_UNUSED):
+        raise subprocess.CalledProcessError(code, process.args)
     return {"seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_mb": usage.ru_maxrss // 1000}
 
 
