@@ -21,7 +21,10 @@ CENTRING_STEPS = 5
 MIN_BEAT_TO_NOISE = 1.5
 # With fewer frames, a beat's own overtones fold onto the few harmonics that there are.
 FRAMES_TO_TELL_NOISE = 6
-NO_BEAT = "Nothing in the cine beats, so the heart cannot be found. Give a series whose frames cover one heartbeat."
+NO_BEAT = (
+    "Nothing in the cine beats exactly once, so the heart cannot be found. Give a series whose frames cover one "
+    "heartbeat, and no more."
+)
 
 
 def locate_heart(study: Study) -> tuple[float, float]:
