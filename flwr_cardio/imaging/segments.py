@@ -74,7 +74,10 @@ class Anatomy:
         return np.outer(on_level & self.has_cavity, abs(degrees_off) < segment.width / 2)
 
     def walls(self, diastole: int, systole: int) -> Floats:
-        """(segment, 2): the thickness in mm at the two frames; NaN for a segment that either does not show."""
+        """(segment, 2): the thickness in mm at the two frames; NaN where a frame does not show the segment.
+
+        An apex whose cavity closes in systole thus keeps its thickness at end-diastole.
+        """
         thickness = np.full((len(SEGMENTS), 2), np.nan)
         for column, (frame, levels) in enumerate(((diastole, self.levels), (systole, self._descended(systole)))):
             for row, segment in enumerate(SEGMENTS):
@@ -84,7 +87,7 @@ class Anatomy:
                 )
                 if (shown := (inner > 0) & (outer - inner >= MIN_WALL_MM)).any():
                     thickness[row, column] = np.average((outer - inner)[shown], weights=outer[shown])
-        return np.where(np.isnan(thickness).any(axis=1, keepdims=True), np.nan, thickness)
+        return np.where(np.isnan(thickness[:, :1]), np.nan, thickness)
 
     def _descended(self, systole: int) -> NDArray[np.intp]:
         """The levels at end-systole, when the base has left its slices and the apex has not moved."""

@@ -119,17 +119,17 @@ def test_a_child_needs_a_model_of_children(cine, patient, of_children, expected)
     assert [own.code for own in answer_problems("DCM", function, 8, patient, of_children=of_children)] == expected
 
 
-@pytest.mark.parametrize(("basal_mm", "contradicted"), [(8, False), (16, True)])
-def test_normal_is_no_answer_for_a_wall_that_is_thick_at_the_base_alone(basal_mm, contradicted):
-    """Rings of known width, on pixels of 1 mm."""
-    radius, walls = np.hypot(*(np.indices((100, 100)) - 49.5)), np.array([basal_mm] * 3 + [7] * 6)[:, None, None]
-    cavities = np.linspace(27, 15, len(walls))[:, None, None]
-    frames = [np.select([radius < own, radius < own + walls], [3, 2]) for own in (cavities, 0.6 * cavities)]
+@pytest.mark.parametrize(("basal_mm", "apical_mm", "contradicted"), [(8, 7, False), (16, 7, True), (7, 16, True)])
+def test_normal_is_no_answer_for_a_wall_that_is_thick_at_one_end_alone(basal_mm, apical_mm, contradicted):
+    """Rings of known width, on pixels of 1 mm. The apex's cavity closes in systole."""
+    radius, walls = np.hypot(*(np.indices((100, 100)) - 49.5)), np.repeat([basal_mm, 7, apical_mm], 3)[:, None, None]
+    cavities, left = np.linspace(27, 15, len(walls))[:, None, None], np.repeat([0.6, 0.6, 0], 3)[:, None, None]
+    frames = [np.select([radius < own, radius < own + walls], [3, 2]) for own in (cavities, left * cavities)]
     masks = np.array(frames, np.uint8)
     study = Study(masks.astype(np.float32), Spacing(1, 1, (8,) * len(walls)), base_first=True)
     analysis = analyse(study, lambda _: masks)
     function = replace(analysis.function(), rv=analysis.function().lv)
-    assert analysis.thickest_segment_mm == pytest.approx(basal_mm, abs=0.2)
+    assert analysis.thickest_segment_mm == pytest.approx(max(basal_mm, apical_mm), abs=0.2)
     assert max(function.wall_thickness_mm) < 13
     found = answer_problems("NOR", function, analysis.thickest_segment_mm, Covariates(), of_children=False)
     assert bool(list(found)) == contradicted

@@ -71,7 +71,7 @@ def test_what_a_study_does_not_show_is_not_made_up():
     masks = drawn_heart()
     assert np.isfinite(anatomy_of(masks[:, 2:4]).walls(0, 1)[:, 0]).tolist() == [s.level == 1 for s in SEGMENTS]
     masks[1, :-2] = 0
-    assert np.isfinite(anatomy_of(masks).walls(0, 1)[:, 0]).tolist() == [s.level == 2 for s in SEGMENTS]
+    assert np.isfinite(anatomy_of(masks).walls(0, 1)).tolist() == [[True, s.level == 2] for s in SEGMENTS]
     assert anatomy_of(masks * (masks != Structure.RV)).septum is None
 
 
