@@ -20,13 +20,21 @@ ITEMS_PER_WORKER = 6
 PART_BYTES = 2**23
 
 
-def map_on_all_cores(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
-    """Results in order, with progress."""
+def map_on_all_cores(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str, *, threads: bool = False
+) -> Iterator[Result]:
+    """Results in order, with progress.
+
+    `threads` is for a function that lets go of the GIL, and that fills the cores by itself in the main thread. It runs
+    there if the items are too few to fill them.
+    """
     if not items:
         return
-    workers = max(1, min(joblib.cpu_count(), len(items) // ITEMS_PER_WORKER))
+    cores = joblib.cpu_count()
+    processes = max(1, min(cores, len(items) // ITEMS_PER_WORKER))
+    workers = (cores if len(items) >= cores else 1) if threads else processes
     with progress(title, len(items)) as advance:
-        for result in joblib.Parallel(workers, return_as="generator")(
+        for result in joblib.Parallel(workers, prefer="threads" if threads else None, return_as="generator")(
             joblib.delayed(_with_one_blas_thread)(function, item) for item in items
         ):
             advance("")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 
-import joblib
 import numpy as np
 
 from flwr_cardio.data.cohort import warn_of_studies
@@ -74,8 +73,8 @@ class Preprocessor:
     def map(self, function: Callable[[Case], Result], cases: Sequence[Case]) -> list[Result]:
         """On all cores, for work that is mostly this segmenter's."""
         # A network lets go of the GIL, and a new process would take seconds to import torch.
-        with joblib.parallel_config(prefer="processes" if isinstance(self.segmenter, AdaptiveKMeans) else "threads"):
-            return list(map_on_all_cores(function, cases, "Segmenting"))
+        threads = not isinstance(self.segmenter, AdaptiveKMeans)
+        return list(map_on_all_cores(function, cases, "Segmenting", threads=threads))
 
     def measure(self, case: Case) -> Measured | Skipped:
         """Afresh. The masks go to the cache if there is one, and otherwise stay in the result."""

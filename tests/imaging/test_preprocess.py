@@ -1,6 +1,8 @@
 import shutil
+import threading
 from dataclasses import dataclass, field
 
+import joblib
 import numpy as np
 import pytest
 
@@ -73,3 +75,12 @@ def test_studies_are_worked_on_with_one_blas_thread_so_that_results_do_not_depen
     with blas().limit(limits=2):
         assert list(map_on_all_cores(threads, [0], "Counting")) == [{1}]
         assert threads(0) == {2}
+
+
+@pytest.mark.parametrize(("studies", "in_main_thread"), [(3, True), (4, False), (30, False)])
+def test_threads_share_the_cores_by_study_only_if_the_studies_fill_them(monkeypatch, studies, in_main_thread):
+    def is_main(_):
+        return threading.current_thread() is threading.main_thread()
+
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 4)
+    assert list(map_on_all_cores(is_main, range(studies), "Counting", threads=True)) == [in_main_thread] * studies

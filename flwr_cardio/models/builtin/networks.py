@@ -1,5 +1,7 @@
 """The two networks' sizes, and the weights that the package ships."""
 
+import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,9 @@ from flwr_cardio.models.weights import Weights, best_device, set_weights
 FOLDER = Path(__file__).parent
 # Larger batches fall out of a CPU's cache, and are slower.
 SLICES_AT_ONCE = 12
+
+# Frames are outlined in threads, and calls from several at once can crash Apple's GPU backend.
+_accelerator_turn = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -47,5 +52,7 @@ def shipped_weights(network: Network = OUTLINER) -> Weights:
 @torch.inference_mode()
 def probabilities(network: UNet, slices: Tensor) -> Tensor:
     """From (slice, channel, row, column) to (slice, structure, row, column)."""
-    logits = [network(batch.to(best_device())).cpu() for batch in torch.split(slices, SLICES_AT_ONCE)]
+    device = best_device()
+    with nullcontext() if device.type == "cpu" else _accelerator_turn:
+        logits = [network(batch.to(device)).cpu() for batch in torch.split(slices, SLICES_AT_ONCE)]
     return torch.cat(logits).contiguous().softmax(dim=1)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import joblib
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -43,8 +42,7 @@ class Segmentation(Task):
 
     def examples(self, cases: Sequence[Case]) -> Examples:
         read = partial(_annotated_frames, BuiltinSegmenter())
-        with joblib.parallel_config(prefer="threads"):
-            frames = [frame for own in map_on_all_cores(read, cases, "Reading masks") for frame in own]
+        frames = [frame for own in map_on_all_cores(read, cases, "Reading masks", threads=True) for frame in own]
         square = STORED_SIDE, STORED_SIDE
         return Examples(
             torch.cat([torch.zeros(0, CHANNELS, *square).half(), *(frame.inputs for frame in frames)]),
