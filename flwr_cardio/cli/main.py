@@ -105,12 +105,18 @@ class _ConsoleHandler(logging.Handler):
         console.print(Text(record.getMessage(), style), soft_wrap=True)
 
 
+def _end_start_up(*_: object) -> None:
+    """It must not stay, since Python drops a Ctrl-C that lands in such a callback."""
+    gc.callbacks.remove(_end_start_up)
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+
+
 def main() -> None:
     # Flower reads these when it is imported.
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
     # Importing torch makes a great many objects that all stay, and searching them for garbage slows a short command.
     gc.set_threshold(OBJECTS_AT_START_UP)
-    gc.callbacks.append(lambda *_: gc.set_threshold(NEW_OBJECTS_PER_COLLECTION))
+    gc.callbacks.append(_end_start_up)
     atexit.register(gc.freeze)
     log.handlers = [_ConsoleHandler()]
     unwind_on_signals()
