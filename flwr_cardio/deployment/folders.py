@@ -31,13 +31,13 @@ class Folder:
     def open(cls, path: Path, *, only_to_read: bool = False) -> Self:
         folder = cls(path)
         try:
-            owner = (folder.path / cls.marker).stat().st_uid
+            (folder.path / cls.marker).stat()
         except OSError as error:
             raise DeploymentError(
                 f"{folder.path} is not a {cls.command} folder of this user ({cls.marker}: {error.strerror}). "
                 f"`flwr-cardio {cls.command} init` makes one."
             ) from error
-        if owner != os.geteuid() and not only_to_read:
+        if (owner := folder.path.stat().st_uid) != os.geteuid() and not only_to_read:
             raise DeploymentError(
                 f"{folder.path} belongs to another user, whose service could not read what this command writes. "
                 f"Run it as that user, for instance with `sudo -u '#{owner}'`."
