@@ -28,7 +28,7 @@ COMMANDS = {
     "simulate": "simulate data.path={studies} out={out}",
 }
 PART_OF_INPUT_UNUSED = 3
-NEED_A_COHORT = ("simulate",)
+NEED_A_COHORT = ("evaluate", "simulate")
 
 
 def run(studies: int = 1000, names: Iterable[str] = COMMANDS) -> dict[str, object]:
