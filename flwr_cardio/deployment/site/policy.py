@@ -45,7 +45,9 @@ class SitePolicy(_Section):
     min_contributors: int = Field(
         default=3, ge=2, description="The fewest sites in a sum. With 2, each can work out the other's update."
     )
-    min_k: int = Field(default=5, ge=0, description="The least `anonymity.k` that a plan may have.")
+    min_k: int = Field(
+        default=5, ge=0, description="The least `anonymity.k` that a plan may have. A run with DP does not use it."
+    )
     release_totals: bool = Field(
         default=False, description="Let the server see a run's final pooled scores, if every site's policy does."
     )
