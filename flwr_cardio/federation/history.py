@@ -24,9 +24,10 @@ class History:
         self._entries: dict[tuple[str, int], dict[str, dict[int, NDArray[Any]]]] = defaultdict(
             lambda: defaultdict(dict)
         )
-        for key, array in filed.items():
+        # Flower's messages keep no order, so curves would change places from round to round.
+        for key in sorted(filed):
             kind, stage, after_round, name = key.split("/", 3)
-            self._entries[kind, int(stage)][name][int(after_round)] = np.asarray(array)
+            self._entries[kind, int(stage)][name][int(after_round)] = np.asarray(filed[key])
 
     def latest(self, kind: Kind, stage: int) -> Totals:
         return {name: by_round[max(by_round)] for name, by_round in self._entries[kind, stage].items()}
