@@ -58,7 +58,8 @@ def cost_of(command: str, **paths: Path) -> dict[str, float]:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - start
     # `deidentify` takes the strip that wraps around a few of the shifted images for a line of text.
-    if (code := os.waitstatus_to_exitcode(status)) not in (0, PART_OF_INPUT_UNUSED):
+    code = os.waitstatus_to_exitcode(status)
+    if code and (words[0], code) != ("deidentify", PART_OF_INPUT_UNUSED):
         raise subprocess.CalledProcessError(code, process.args)
     return {"seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_mb": usage.ru_maxrss // 1000}
 
